@@ -1,0 +1,5 @@
+"""`python -m ortbuild`."""
+
+from ortbuild.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Lay out, write and read the archive of a build."""

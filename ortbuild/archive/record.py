@@ -1,0 +1,71 @@
+"""The build record, `ortbuild.json`: the first member of every archive."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ortbuild.recipe.plan import DebianFile, GitCommit, WebFile
+
+RECORD_NAME = "ortbuild.json"
+_NAME = r"^[A-Za-z0-9][A-Za-z0-9._+-]*$"
+
+
+class _Frozen(BaseModel):
+    # Unknown keys are ignored, so that a later release can add some.
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class SourceRecord(_Frozen):
+    name: str
+    version: str
+    pin: str
+    """`git:COMMIT`, `sha256:HEX`, `sha1:HEX`, or `tree:HEX` for the contents of a local folder."""
+    origin: GitCommit | WebFile | DebianFile | None = None
+    """Where to get it again, with no credentials and no local paths."""
+
+
+class PatchRecord(_Frozen):
+    name: str
+    source: str
+    sha256: str
+
+
+class FileRecord(_Frozen):
+    sha256: str
+    size: int
+
+
+class Record(_Frozen):
+    format: Literal[1] = 1
+    id: str = Field(pattern=r"^[0-9a-f]{64}$")
+    recipe: str
+    version: str = Field(pattern=_NAME)
+    api_version: int
+    snapshot: bool
+    variant: str = Field(pattern=_NAME)
+    platform: str
+    arch: str
+    eps: tuple[str, ...]
+    providers: tuple[str, ...]
+    features: tuple[str, ...]
+    requires: dict[str, str]
+    """Floors that the loading system must meet, such as `glibc: "2.28"`."""
+    library: str
+    """The main library, as a path below the top folder."""
+    source_set: str
+    sources: tuple[SourceRecord, ...]
+    patches: tuple[PatchRecord, ...]
+    cmake: dict[str, str]
+    toolchain: dict[str, str]
+    unity: bool
+    files: dict[str, FileRecord] = {}
+    """Every regular file below the top folder, but for the record itself."""
+    links: dict[str, str] = {}
+    """Every symbolic link, with its target."""
+
+    @property
+    def stem(self) -> str:
+        """The archive's name without `.tar.zst`, which is also its top folder."""
+        return f"onnxruntime-{self.version}-{self.variant}-{self.id[:12]}"

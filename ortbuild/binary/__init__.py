@@ -1,0 +1,1 @@
+"""Read compiled files into facts."""

@@ -1,0 +1,26 @@
+"""`ortbuild completion`."""
+
+from __future__ import annotations
+
+import click
+from click.shell_completion import get_completion_class
+
+from ortbuild.cli.options import json_option, print_json
+
+
+@click.command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@json_option
+@click.pass_context
+def command(context: click.Context, shell: str, as_json: bool) -> None:
+    """Print the completion script for a shell.
+
+    For bash, put this in ~/.bashrc: eval "$(ortbuild completion bash)"
+    """
+    completer = get_completion_class(shell)
+    assert completer is not None
+    script = completer(context.find_root().command, {}, "ortbuild", "_ORTBUILD_COMPLETE").source()
+    if as_json:
+        print_json({"shell": shell, "script": script})
+    else:
+        click.echo(script)

@@ -1,0 +1,97 @@
+"""Options and output that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from ortbuild.recipe.plan import Selection
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2, default=str))
+
+
+def comma_separated(
+    _context: click.Context, _option: click.Parameter, values: tuple[str, ...]
+) -> tuple[str, ...]:
+    return tuple(name.strip() for value in values for name in value.split(",") if name.strip())
+
+
+def _complete(kind: str) -> Callable[[click.Context, click.Parameter, str], list[CompletionItem]]:
+    def complete(context: click.Context, _option: click.Parameter, typed: str) -> list[CompletionItem]:
+        from ortbuild.recipe.catalog import known_names
+
+        before, comma, last = typed.rpartition(",")
+        names = known_names(kind, context.params.get("recipe"))
+        return [CompletionItem(before + comma + name) for name in names if name.startswith(last.lower())]
+
+    return complete
+
+
+def _names(
+    flag: str, name: str, kind: str, help: str
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        flag,
+        name,
+        multiple=True,
+        metavar="NAME,...",
+        callback=comma_separated,
+        shell_complete=_complete(kind),
+        help=help,
+    )
+
+
+_SELECTION = (
+    click.option(
+        "--recipe",
+        metavar="NAME|FILE",
+        shell_complete=_complete("recipe"),
+        help="A shipped recipe, or yours.",
+    ),
+    click.option(
+        "--variant",
+        metavar="NAME",
+        shell_complete=_complete("variant"),
+        help="A selection named in the recipe.",
+    ),
+    click.option(
+        "--platform", metavar="NAME", shell_complete=_complete("platform"), help="Default: this host."
+    ),
+    click.option("--arch", metavar="NAME", shell_complete=_complete("arch"), help="Default: this host's."),
+    _names("--ep", "eps", "ep", "Execution providers besides the CPU."),
+    _names("--feature", "features", "feature", "Features to add."),
+    _names("--no-feature", "no_features", "feature", "Features to take away from the recipe or variant."),
+    click.option(
+        "--source", metavar="git|debian", shell_complete=_complete("source"), help="The source set."
+    ),
+    click.option(
+        "--source-dir",
+        type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+        help="A local checkout of ONNX Runtime, in place of the pinned one. It is only read.",
+    ),
+)
+
+
+def selection_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the selection flags, and pass them to the command as one `selection`."""
+
+    @functools.wraps(command)
+    def with_selection(**values: Any) -> None:
+        selection = Selection(**{field.name: values.pop(field.name) for field in fields(Selection)})
+        command(selection=selection, **values)
+
+    decorated: Callable[..., None] = with_selection
+    for option in reversed(_SELECTION):
+        decorated = option(decorated)
+    return decorated

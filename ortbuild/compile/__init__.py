@@ -1,0 +1,1 @@
+"""Drive CMake and Ninja, with unity batches, precompiled headers and a compiler cache."""

@@ -1,0 +1,135 @@
+"""The one way to run another program: an argument list, a clean environment and a log."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortbuild.errors import MissingTool, disk_full
+
+# What programs need in order to start at all. CFLAGS, CPATH, LD_LIBRARY_PATH and their kin stay out.
+_BASIC_VARIABLES = (
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "TEMP",
+    "TMP",
+    "SYSTEMROOT",
+    "USERPROFILE",
+    "PATHEXT",
+    "COMSPEC",
+)
+_NETWORK_VARIABLES = (
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "SSH_AUTH_SOCK",
+)
+_SECONDS_TO_STOP = 10
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    output: str
+    """Standard output and standard error, interleaved."""
+    timed_out: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+
+def clean_environment(*, network: bool = False, prefixes: tuple[str, ...] = ()) -> dict[str, str]:
+    """The basics, with proxy and CA settings if `network`, and variables that start with a prefix."""
+    names = _BASIC_VARIABLES + (_NETWORK_VARIABLES if network else ())
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name.upper() in names or name.startswith(prefixes)
+    }
+    return kept | {"LC_ALL": "C", "TZ": "UTC"}
+
+
+def run(
+    arguments: Sequence[str | Path],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    log: Path | None = None,
+    on_line: Callable[[str], None] | None = None,
+    timeout: float | None = None,
+) -> Finished:
+    """Run a program to its end. The caller judges the status, except that a full disk is raised here."""
+    command = [str(argument) for argument in arguments]
+    lines: list[str] = []
+    expired = threading.Event()
+    with ExitStack() as stack:
+        record = stack.enter_context(log.open("a", encoding="utf-8", buffering=1)) if log else None
+        if record:
+            record.write(f"$ {shlex.join(command)}\n")
+        child = _start(command, cwd, clean_environment() if env is None else env)
+        stack.callback(_stop, child)
+        if timeout is not None:
+            timer = threading.Timer(timeout, _expire, (child, expired))
+            timer.start()
+            stack.callback(timer.cancel)
+        assert child.stdout is not None
+        for line in child.stdout:
+            lines.append(line)
+            if record:
+                record.write(line)
+            if on_line:
+                on_line(line.rstrip("\n"))
+        finished = Finished(child.wait(), "".join(lines), expired.is_set())
+    if not finished.ok and any(
+        text in finished.output for text in ("No space left on device", "Disk quota exceeded")
+    ):
+        raise disk_full(f"the output of {Path(command[0]).name}" + (f" in {cwd}" if cwd else ""))
+    return finished
+
+
+def _start(command: list[str], cwd: Path | None, env: Mapping[str, str]) -> subprocess.Popen[str]:
+    try:
+        return subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except OSError as error:
+        raise MissingTool(
+            "missing-tool",
+            f"Cannot run {command[0]}: {error.strerror}.",
+            "Install it; `ortbuild doctor` gives the command.",
+        ) from error
+
+
+def _expire(child: subprocess.Popen[str], expired: threading.Event) -> None:
+    expired.set()
+    child.kill()
+
+
+def _stop(child: subprocess.Popen[str]) -> None:
+    """Ask first: Ninja stops its compilers on SIGTERM, and cannot on SIGKILL."""
+    with child:
+        child.terminate()
+        try:
+            child.wait(_SECONDS_TO_STOP)
+        except subprocess.TimeoutExpired:
+            child.kill()

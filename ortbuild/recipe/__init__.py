@@ -1,0 +1,1 @@
+"""Load and validate recipes, and resolve a selection to a Plan."""

@@ -1,0 +1,132 @@
+"""The Plan: everything that a build will do, as pure data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+RUNTIME = "onnxruntime"
+"""The name of the source that holds ONNX Runtime itself."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the user asked for, as typed."""
+
+    recipe: str | None = None
+    platform: str | None = None
+    arch: str | None = None
+    eps: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    no_features: tuple[str, ...] = ()
+    variant: str | None = None
+    source: str | None = None
+    source_dir: Path | None = None
+
+
+@dataclass(frozen=True)
+class GitCommit:
+    urls: tuple[str, ...]
+    """The repository, then its mirrors."""
+    commit: str
+
+
+@dataclass(frozen=True)
+class WebFile:
+    urls: tuple[str, ...]
+    digest: str
+    """`sha256:HEX`, or `sha1:HEX` as in upstream's `deps.txt`."""
+
+
+@dataclass(frozen=True)
+class DebianFile:
+    """A source package's upstream tarball, or a binary package if `file` ends in `.deb`."""
+
+    package: str
+    version: str
+    suite: str
+    file: str
+    """The path below a mirror's root: `pool/main/...`."""
+    digest: str
+    size: int
+
+
+@dataclass(frozen=True)
+class LocalFolder:
+    path: Path
+
+
+Origin = GitCommit | WebFile | DebianFile | LocalFolder
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """`RUNTIME`, `protoc` for a prebuilt host compiler, or upstream's FetchContent name in lower case."""
+    version: str
+    origin: Origin | None
+    """None gives an empty folder, for a dependency that upstream declares but never uses."""
+    take: Mapping[str, str] = field(default_factory=dict)
+    """If given, only these paths of the download are unpacked, each to the path that it maps to."""
+    skip: tuple[str, ...] = ()
+    """Paths that no build reads, left packed to save time."""
+    upstream_patches: tuple[str, ...] = ()
+    """Upstream's own patches for this dependency, as paths in the runtime's tree."""
+    licences: tuple[str, ...] = ()
+    """Licence files in the unpacked folder. If none is named, the usual names are looked for."""
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    source: str
+    """The name of the source that it changes."""
+    path: Path
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Need:
+    """A tool or SDK that the build host must have."""
+
+    name: str
+    why: str
+    install: str
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Flags for a gcc-style compiler driver."""
+
+    compile: tuple[str, ...] = ()
+    cxx: tuple[str, ...] = ()
+    link: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: str
+    version: str
+    api_version: int
+    snapshot: bool
+    """A development commit, which guarantees only API version `api_version - 1`."""
+    variant: str
+    """The canonical name of the selection, such as `linux-x86_64-cpu-static`."""
+    platform: str
+    arch: str
+    eps: tuple[str, ...]
+    """Canonical names in order of preference, ending in `cpu`."""
+    providers: tuple[str, ...]
+    """The same, as `GetAvailableProviders` names them."""
+    features: tuple[str, ...]
+    source_set: Literal["git", "debian"]
+    sources: tuple[Source, ...]
+    """The runtime first."""
+    locked: bool
+    """False if the dependencies are not in `sources` yet, and must be read from the runtime's `deps.txt`."""
+    patches: tuple[Patch, ...]
+    cmake: Mapping[str, str]
+    flags: Flags
+    needs: tuple[Need, ...]

@@ -1,0 +1,1 @@
+"""Manifests: which release of a host application loads which build."""

@@ -1,0 +1,21 @@
+"""How stages tell of their progress. They never print; the command line supplies a reporter that does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Reporter:
+    """The interface, and the reporter that says nothing. Any thread may call `progress` and `note`."""
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[None]:
+        """A timed stretch of work. Steps do not nest."""
+        yield
+
+    def progress(self, done: float, total: float, detail: str = "") -> None:
+        """How far the current step is, in any unit that is roughly proportional to time."""
+
+    def note(self, message: str) -> None:
+        """One line that is worth keeping in a CI log."""

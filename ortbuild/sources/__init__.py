@@ -1,0 +1,1 @@
+"""Fetch, check, unpack and patch the sources that a Plan pins."""

@@ -1,0 +1,56 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+from ortbuild.cache import Cache
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    @property
+    def error(self):
+        """The first problem of a failed `--json` run."""
+        return self.json["errors"][0]
+
+
+def run_ortbuild(*arguments, env=None, cwd=None):
+    done = subprocess.run(
+        [sys.executable, "-m", "ortbuild", *map(str, arguments)],
+        env=os.environ | (env or {}),
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return Cache(tmp_path / "the cache")
+
+
+@pytest.fixture
+def ortbuild(cache, tmp_path):
+    """Run the real command line in an empty folder, with an empty cache."""
+
+    def run(*arguments, env=None, cwd=tmp_path):
+        return run_ortbuild(*arguments, env={"ORTBUILD_CACHE": str(cache.root)} | (env or {}), cwd=cwd)
+
+    return run
