@@ -1,0 +1,207 @@
+"""Read and unpack an archive, trusting nothing in it."""
+
+from __future__ import annotations
+
+import io
+import json
+import posixpath
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING, BinaryIO
+
+import zstandard
+from pydantic import ValidationError
+
+from ortbuild.archive.record import RECORD_NAME, Record
+from ortbuild.errors import InputError
+from ortbuild.files import remove, replacing
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+SUFFIX = ".tar.zst"
+SYMBOLS_SUFFIX = ".symbols.tar.zst"
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+RECORD_LIMIT = 4_000_000
+UNPACKED_LIMIT = 8_000_000_000
+# Room for the record and tar's headers, beyond the sizes that the record lists.
+_OVERHEAD = 64_000_000
+# zstd can expand its input 32,000 times, so small reads are what bounds memory.
+_READ_BYTES = 2048
+
+
+def read_record(archive: Path) -> Record:
+    """The build record. Only the first member is read, so damage further on goes unseen."""
+    if archive.name.endswith(SYMBOLS_SUFFIX):
+        raise InputError(
+            "not-an-archive",
+            f"{archive} holds debug symbols, not a build.",
+            f"Name the build itself, {archive.name.removesuffix(SYMBOLS_SUFFIX)}{SUFFIX}.",
+        )
+    with _opened(archive, RECORD_LIMIT + 100_000, to_end=False) as tar:
+        member = tar.next()
+        if member is None or not member.isfile() or posixpath.basename(member.name) != RECORD_NAME:
+            raise _foreign(archive, f"its first member is not {RECORD_NAME}")
+        if member.size > RECORD_LIMIT:
+            raise _foreign(archive, f"its {RECORD_NAME} is over the limit of {RECORD_LIMIT:,} bytes")
+        record = _parse_record(_data(tar, member), archive)
+    if member.name != f"{record.stem}/{RECORD_NAME}":
+        raise _foreign(archive, f"its record is at {member.name!r}, not in the folder {record.stem}")
+    for path in (record.library, *record.files, *record.links):
+        if not _is_inside(path) or ".." in path.split("/"):
+            raise _escaping(archive, path)
+    for path, target in record.links.items():
+        if not _is_inside(posixpath.join(posixpath.dirname(path), target)):
+            raise _escaping(archive, f"{path} -> {target}")
+    return record
+
+
+def check_archive(archive: Path) -> Record:
+    """The build record, once the whole archive is known to be there and to match its checksum."""
+    record = read_record(archive)
+    with _opened(archive, _limit(record)):
+        return record
+
+
+def read_member(archive: Path, name: str) -> bytes | None:
+    """The contents of one regular file of a build or symbols archive."""
+    with _opened(archive, UNPACKED_LIMIT) as tar:
+        return next((_data(tar, member) for member in tar if member.name == name and member.isfile()), None)
+
+
+def unpack_archive(archive: Path, into: Path) -> tuple[Record, Path]:
+    """Unpack below `into`, all or nothing. Returns the record and the top folder."""
+    from ortbuild.unpack import extract_tar
+
+    # A pass costs milliseconds, and tells damage apart from whatever else extracting may meet.
+    record = check_archive(archive)
+    top = into / record.stem
+    with replacing(top) as result:
+        scratch = result.with_suffix(".all.tmp")
+        try:
+            scratch.mkdir()
+            with _opened(archive, _limit(record)) as tar:
+                extract_tar(tar, scratch, label=str(archive))
+            inside = (scratch / record.stem).resolve()
+            for path in scratch.rglob("*"):
+                if not path.resolve().is_relative_to(inside):
+                    raise _escaping(archive, path.relative_to(scratch).as_posix())
+            inside.rename(result)
+        finally:
+            remove(scratch)
+    return record, top
+
+
+def _parse_record(data: bytes, archive: Path) -> Record:
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise _foreign(archive, f"its {RECORD_NAME} is not JSON") from error
+    version = document.get("format") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > Record.model_fields["format"].default:
+        raise InputError(
+            "newer-format",
+            f"{archive} has format {version}, which is newer than this ortbuild reads.",
+            "Upgrade ortbuild.",
+        )
+    try:
+        return Record.model_validate(document)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(map(str, fault["loc"])) or "the top"
+        raise _foreign(archive, f"its {RECORD_NAME} is wrong at {key} ({fault['msg']})") from error
+
+
+def _is_inside(path: str) -> bool:
+    """Whether a relative path stays below its folder on every operating system."""
+    if "\\" in path or "\0" in path or PureWindowsPath(path).anchor:
+        return False
+    return bool(path) and posixpath.normpath(path).split("/")[0] != ".."
+
+
+def _limit(record: Record) -> int:
+    return min(sum(file.size for file in record.files.values()) + _OVERHEAD, UNPACKED_LIMIT)
+
+
+def _data(tar: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+    stream = tar.extractfile(member)
+    assert stream is not None
+    return stream.read()
+
+
+@contextmanager
+def _opened(archive: Path, limit: int, *, to_end: bool = True) -> Iterator[tarfile.TarFile]:
+    try:
+        file = archive.open("rb")
+    except OSError as error:
+        raise InputError(
+            "unreadable-file", f"Cannot read the archive {archive}: {error.strerror}.", "Check the path."
+        ) from error
+    with file:
+        if file.read(len(ZSTD_MAGIC)) != ZSTD_MAGIC:
+            raise _foreign(archive, "it is not compressed with zstd")
+        file.seek(0)
+        stream = _Decompressed(file, archive, limit)
+        try:
+            with tarfile.open(fileobj=stream, mode="r|", encoding="utf-8") as tar:
+                yield tar
+        except tarfile.TarError as error:
+            raise _foreign(archive, f"what it holds is not a whole tar file ({error})") from error
+        while to_end and stream.read(1 << 20):
+            pass
+
+
+class _Decompressed(io.RawIOBase):
+    """zstandard's own stream reader takes a file that was cut short for one that has ended."""
+
+    def __init__(self, file: BinaryIO, archive: Path, limit: int) -> None:
+        self._file, self._archive, self._limit = file, archive, limit
+        self._frame = zstandard.ZstdDecompressor().decompressobj()
+        self._ready = memoryview(b"")
+        self._given = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        while not self._ready:
+            data = self._frame.unused_data or self._file.read(_READ_BYTES)
+            if self._frame.eof:
+                if not data:
+                    return 0
+                self._frame = zstandard.ZstdDecompressor().decompressobj()
+            elif not data:
+                raise _damaged(self._archive, "it is cut short")
+            try:
+                self._ready = memoryview(self._frame.decompress(data))
+            except zstandard.ZstdError as error:
+                raise _damaged(self._archive, str(error)) from error
+        target = memoryview(buffer)
+        count = min(len(target), len(self._ready))
+        target[:count], self._ready = self._ready[:count], self._ready[count:]
+        self._given += count
+        if self._given > self._limit:
+            raise _damaged(self._archive, f"it expands past {self._limit:,} bytes, the limit for it")
+        return count
+
+
+def _foreign(archive: Path, why: str) -> InputError:
+    return InputError(
+        "not-an-archive",
+        f"{archive} is not an ortbuild archive: {why}.",
+        f"Name a {SUFFIX} file that `ortbuild build` wrote.",
+    )
+
+
+def _damaged(archive: Path, why: str) -> InputError:
+    return InputError("damaged-archive", f"{archive} is damaged: {why}.", "Download or build it again.")
+
+
+def _escaping(archive: Path, path: str) -> InputError:
+    return InputError(
+        "unsafe-archive",
+        f"{archive} has a path that leads out of its folder: {path!r}.",
+        "Do not use it. Get the archive again from a source that you trust.",
+    )

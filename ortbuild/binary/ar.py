@@ -1,0 +1,41 @@
+"""Static libraries, read into their members."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from ortbuild.errors import InputError
+
+AR_MAGIC = b"!<arch>\n"
+_HEADER = re.compile(rb"(.{16}).{32}(?=.{10}`\n)(\d+) *`\n", re.DOTALL)
+_INDEXES = (b"/", b"/SYM64/")
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    data: bytes
+
+
+def parse_ar(data: bytes, label: str) -> tuple[Member, ...]:
+    """The members of a GNU archive, without its symbol index and its table of long names."""
+    members = []
+    long_names = b""
+    position = len(AR_MAGIC)
+    while position < len(data):
+        header = _HEADER.match(data, position)
+        if not header or header.end() + int(header[2]) > len(data):
+            raise InputError(
+                "damaged-library", f"{label} is damaged or cut short.", "Download or build it again."
+            )
+        name, size = header[1].rstrip(), int(header[2])
+        contents = data[header.end() : header.end() + size]
+        position = header.end() + size + size % 2
+        if name == b"//":
+            long_names = contents
+        elif name not in _INDEXES:
+            if name.startswith(b"/") and name[1:].isdigit():
+                name = long_names[int(name[1:]) :].partition(b"\n")[0]
+            members.append(Member(name.removesuffix(b"/").decode(errors="replace"), contents))
+    return tuple(members)

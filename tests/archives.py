@@ -1,0 +1,68 @@
+"""Small archives with real records, for tests."""
+
+import hashlib
+import io
+import tarfile
+
+import zstandard
+
+from ortbuild.archive.record import Record
+from ortbuild.archive.write import write_archive
+
+LIBRARY = "lib/libonnxruntime.so.1.21.0"
+
+
+def make_record(**changes):
+    values = {
+        "recipe": "onnxruntime-1.21",
+        "version": "1.21.0",
+        "api_version": 21,
+        "snapshot": False,
+        "variant": "linux-x86_64-cpu",
+        "platform": "linux",
+        "arch": "x86_64",
+        "eps": ("cpu",),
+        "providers": ("CPUExecutionProvider",),
+        "features": (),
+        "requires": {"glibc": "2.28"},
+        "library": LIBRARY,
+        "source_set": "git",
+        "sources": (),
+        "patches": (),
+        "cmake": {},
+        "toolchain": {},
+        "unity": True,
+    } | changes
+    return Record(**{"id": hashlib.sha256(repr(values).encode()).hexdigest()} | values)
+
+
+def make_folder(folder, library=b"a library", name=LIBRARY):
+    (folder / "lib").mkdir(parents=True)
+    (folder / "include").mkdir()
+    (folder / "include/api.h").write_text("int f(void);\n")
+    (folder / name).write_bytes(library)
+    (folder / "lib/link.so").symlink_to(name.removeprefix("lib/"))
+    return folder
+
+
+def make_archive(out_dir, contents=b"a library", **changes):
+    record = make_record(**changes)
+    return write_archive(
+        make_folder(out_dir / f"stage-{record.id}", contents, record.library), record, out_dir
+    )
+
+
+def forge(path, members):
+    """An archive that the tool would not write. A member is bytes, or a string for a link's target."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as tar:
+        for name, value in members.items():
+            member = tarfile.TarInfo(name)
+            if isinstance(value, str):
+                member.type, member.linkname = tarfile.SYMTYPE, value
+                tar.addfile(member)
+            else:
+                member.size = len(value)
+                tar.addfile(member, io.BytesIO(value))
+    path.write_bytes(zstandard.compress(packed.getvalue()))
+    return path
