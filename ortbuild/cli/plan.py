@@ -1,0 +1,95 @@
+"""`ortbuild plan`"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import asdict, fields
+
+import click
+
+from ortbuild.cli.options import json_option, print_json, selection_options
+from ortbuild.recipe.plan import DebianFile, GitCommit, LocalFolder, Plan, Selection, Source, WebFile
+
+
+@click.command("plan")
+@selection_options
+@json_option
+def command(selection: Selection, as_json: bool) -> None:
+    """Show what a build would do. Works on any host, with no network."""
+    from ortbuild.recipe.host import Host
+    from ortbuild.recipe.resolve import resolve
+
+    plan = resolve(selection, Host.current())
+    if as_json:
+        print_json(_document(plan))
+    else:
+        click.echo("\n".join(_lines(plan)))
+
+
+def _origin(source: Source) -> tuple[str, str | None, list[str]]:
+    """Its kind, its pin and where it is. Plans end up in CI logs, so a URL loses its credentials."""
+    match source.origin:
+        case GitCommit(urls, commit):
+            return "git", f"git:{commit}", [_public(url) for url in urls]
+        case WebFile(urls, digest):
+            return "web", digest, [_public(url) for url in urls]
+        case DebianFile(file=file, digest=digest):
+            return "debian", digest, [file]
+        case LocalFolder(path):
+            return "local", None, [str(path)]
+        case None:
+            return "empty", None, []
+
+
+def _public(url: str) -> str:
+    return re.sub(r"(?i)^(https?://)(?:[^/]*@)?([^?#]*).*", r"\1\2", url)
+
+
+def _document(plan: Plan) -> dict[str, object]:
+    sources = [
+        {
+            "name": source.name,
+            "version": source.version,
+            **dict(zip(("kind", "pin", "locations"), _origin(source), strict=True)),
+            "upstream_patches": source.upstream_patches,
+        }
+        for source in plan.sources
+    ]
+    return {field.name: getattr(plan, field.name) for field in fields(Plan)} | {
+        "sources": sources,
+        "patches": [asdict(patch) for patch in plan.patches],
+        "flags": asdict(plan.flags),
+        "needs": [asdict(need) for need in plan.needs],
+    }
+
+
+def _lines(plan: Plan) -> Iterator[str]:
+    snapshot = ", a development snapshot" if plan.snapshot else ""
+    yield click.style(plan.variant, bold=True)
+    yield f"  ONNX Runtime {plan.version}{snapshot}, API {plan.api_version}, from the recipe {plan.recipe}"
+    yield f"  Providers: {', '.join(plan.eps)}"
+    yield f"  Features: {', '.join(plan.features) or 'none'}"
+
+    name_width = max(len(source.name) for source in plan.sources)
+    version_width = max(len(source.version) for source in plan.sources)
+    sources = [
+        f"{s.name:{name_width}}  {s.version:{version_width}}  {next(iter(_origin(s)[2]), 'an empty folder')}"
+        for s in plan.sources
+    ]
+    if isinstance(runtime := plan.sources[0].origin, GitCommit):
+        sources[0] += f" at {runtime.commit[:12]}"
+    if not plan.locked:
+        sources.append("The rest are not locked: they come from that commit's cmake/deps.txt, once fetched.")
+    sections = {
+        f"Sources ({plan.source_set})": sources,
+        "Patches": [f"{patch.name} (to {patch.source})" for patch in plan.patches],
+        "CMake": [f"{name}={value}" for name, value in plan.cmake.items()],
+        "Flags": [f"{use}: {shlex.join(flags)}" for use, flags in asdict(plan.flags).items() if flags],
+        "Needs": [f"{need.name}: {need.why}. {need.install}" for need in plan.needs],
+    }
+    for title, lines in sections.items():
+        if lines:
+            yield "\n" + click.style(title, bold=True)
+            yield from (f"  {line}" for line in lines)

@@ -1,0 +1,48 @@
+"""The names that a selection can use."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ortbuild.errors import OrtbuildError
+from ortbuild.recipe.load import DEFAULT_RECIPE, Recipe, load_recipe, shipped_recipes
+from ortbuild.recipe.names import canonical, rows, spellings
+
+__all__ = ["canonical", "describe", "known_names"]
+
+
+def known_names(kind: str, recipe: str | None = None) -> list[str]:
+    """For shell completion, where a broken recipe has to give no names rather than an error."""
+    if kind == "recipe":
+        return list(shipped_recipes())
+    if kind != "variant":
+        return list(dict.fromkeys(spellings(kind).values()))
+    try:
+        return list(load_recipe(recipe).variants)
+    except (OrtbuildError, OSError):
+        return []
+
+
+def describe(chosen: Recipe) -> dict[str, list[dict[str, Any]]]:
+    """Everything that can be named, as plain data. The variants are those of `chosen`."""
+    recipes = [*map(load_recipe, shipped_recipes()), *([] if chosen.is_shipped else [chosen])]
+    public = {"description", "aliases", "platforms", "arches", "provider", "implies"}
+    kinds = {"platforms": "platform", "arches": "arch", "eps": "ep", "features": "feature"}
+    return {
+        "recipes": [
+            {
+                "name": recipe.name,
+                "description": recipe.description,
+                "default": recipe.is_shipped and recipe.name == DEFAULT_RECIPE,
+                "version": recipe.version,
+                "api_version": recipe.api_version,
+                "source_sets": recipe.source_sets,
+            }
+            for recipe in recipes
+        ],
+        **{
+            key: [{"name": name, **row.model_dump(include=public)} for name, row in rows(kind).items()]
+            for key, kind in kinds.items()
+        },
+        "variants": [{"name": name, **variant.model_dump()} for name, variant in chosen.variants.items()],
+    }

@@ -1,0 +1,286 @@
+"""The recipe format. These models are its only definition: the JSON Schema is generated from them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+
+from ortbuild.errors import InputError
+
+SourceSet = Literal["git", "debian"]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What validation needs beyond the file. Without one, names and paths stay as they are written."""
+
+    folder: Path
+    canonical: Callable[[str, str], str]
+
+
+class Mistake(ValueError):
+    """A bad value, with the way to mend it."""
+
+    def __init__(self, message: str, next: str) -> None:
+        super().__init__(message)
+        self.next = next
+
+
+def _matching(pattern: str, what: str, example: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise Mistake(f"{text!r} is not {what}.", f"Write it like {example}.")
+        return text
+
+    return AfterValidator(check)
+
+
+def _known(kind: str) -> AfterValidator:
+    def check(name: str, info: ValidationInfo) -> str:
+        try:
+            return str(info.context.canonical(kind, name)) if info.context else name
+        except InputError as error:
+            raise Mistake(str(error), error.problems[0].next) from error
+
+    return AfterValidator(check)
+
+
+def _beside_recipe(what: str, exists: Callable[[Path], bool]) -> AfterValidator:
+    def check(text: str, info: ValidationInfo) -> str:
+        if not info.context:
+            return text
+        path: Path = info.context.folder / text.replace("\\", "/")
+        if not exists(path):
+            raise Mistake(f"There is no {what} {path}.", "Give its path from the recipe's own folder.")
+        return str(path.resolve())
+
+    return AfterValidator(check)
+
+
+def _repository(text: str, info: ValidationInfo) -> str:
+    if not text or text.startswith("-") or "::" in text.partition("/")[0] or not text.isprintable():
+        raise Mistake(f"{text!r} is not a repository.", "Give a URL, or a path from the recipe's folder.")
+    is_remote = ":" in text.partition("/")[0]
+    return text if is_remote or not info.context else str((info.context.folder / text).resolve())
+
+
+def _version_range(text: str) -> str:
+    try:
+        SpecifierSet(text)
+    except InvalidSpecifier as error:
+        raise Mistake(f"{text!r} is not a version range.", 'Write it like ">=1.21,<1.23".') from error
+    return text
+
+
+def _cmake_value(value: object) -> str:
+    if isinstance(value, bool):
+        return "ON" if value else "OFF"
+    if not isinstance(value, int | str) or not str(value).isprintable():
+        raise Mistake(f"{value!r} is not a CMake value.", "Give true, false, an integer or quoted text.")
+    return str(value)
+
+
+def _cmake_name(name: str) -> str:
+    if re.fullmatch(r"CMAKE_(C|CXX|ASM|(SHARED|MODULE|EXE)_LINKER)_FLAGS", name):
+        raise Mistake("ortbuild sets this variable itself.", "Put your flags under [flags].")
+    if name.startswith("FETCHCONTENT_SOURCE_DIR_"):
+        raise Mistake("ortbuild sets this variable itself.", "Pin the source under [dependencies].")
+    return name
+
+
+def _inside(path: str) -> str:
+    if not path or path.startswith("/") or ".." in path.split("/") or re.search(r"[\\:\0]", path):
+        raise Mistake(f"{path!r} is not a path inside the source.", 'Write it like "docs/images".')
+    return path.rstrip("/")
+
+
+_lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+Name = Annotated[str, _lower, _matching(r"[a-z0-9][a-z0-9._+-]*", "a name", '"linux-gpu"')]
+PlatformName = Annotated[str, _known("platform")]
+ArchName = Annotated[str, _known("arch")]
+EpName = Annotated[str, _known("ep")]
+FeatureName = Annotated[str, _known("feature")]
+SourceSetName = Annotated[SourceSet, _lower]
+Version = Annotated[str, _matching(r"[0-9]{1,6}(\.[0-9]{1,6}){2}", "a version", '"1.21.0"')]
+Commit = Annotated[str, _lower, _matching(r"[0-9a-f]{40}", "a full commit hash", "`git rev-parse` prints it")]
+Digest = Annotated[
+    str, _lower, _matching(r"sha256:[0-9a-f]{64}|sha1:[0-9a-f]{40}", "a digest", '"sha256:HEX" or "sha1:HEX"')
+]
+Url = Annotated[str, _matching(r"(?i)(https?|file)://[^\0-\x1f]+", "a URL", '"https://host/file.zip"')]
+Repository = Annotated[str, AfterValidator(_repository)]
+InnerPath = Annotated[str, AfterValidator(_inside)]
+Flag = Annotated[str, _matching(r"[^\0-\x1f]+", "a flag", '"-DNAME=1", one flag to an item')]
+CMakeName = Annotated[
+    str,
+    _matching(r"[A-Za-z_][A-Za-z0-9_.+-]*", "a CMake variable", "CMAKE_BUILD_TYPE, with no -D"),
+    AfterValidator(_cmake_name),
+]
+CMakeValue = Annotated[str, BeforeValidator(_cmake_value, json_schema_input_type=bool | int | str)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
+
+
+class When(Table):
+    """A condition. Every key that is given must hold, and a list holds if any of its names does."""
+
+    versions: Annotated[str, AfterValidator(_version_range)] = Field(
+        default="", description='ONNX Runtime versions, such as ">=1.21,<1.23".'
+    )
+    source_set: SourceSetName | None = None
+    platforms: list[PlatformName] = []
+    arches: list[ArchName] = []
+    eps: list[EpName] = []
+    features: list[FeatureName] = []
+    no_features: list[FeatureName] = Field(default=[], description="Holds if the build has none of these.")
+
+
+class FlagLists(Table):
+    """Flags for the compiler driver, one to an item."""
+
+    compile: list[Flag] = Field(default=[], description="For C and C++.")
+    cxx: list[Flag] = Field(default=[], description="For C++ only.")
+    link: list[Flag] = []
+
+
+class Settings(Table):
+    cmake: dict[CMakeName, CMakeValue] = Field(default={}, description="CMake cache variables.")
+    flags: FlagLists = Field(default_factory=FlagLists)
+
+
+class Case(Settings):
+    """CMake options and flags for only some builds."""
+
+    when: When
+
+
+class Git(Table):
+    """The repository of ONNX Runtime, or of a fork."""
+
+    url: Repository | None = None
+    mirrors: list[Repository] = Field(default=[], description="Tried in order when `url` fails.")
+    commit: Commit | None = None
+
+
+class Pin(Table):
+    url: str
+    digest: Digest
+
+
+class Lock(Table):
+    """A copy of `cmake/deps.txt`, which `ortbuild recipe update` writes."""
+
+    commit: Commit = Field(description="The lock is used only while this equals `git.commit`.")
+    files: dict[str, Pin]
+
+
+class DebianPin(Table):
+    package: Name
+    version: Annotated[str, _matching(r"[0-9][A-Za-z0-9.+:~-]*", "a Debian version", '"3.4.0-5"')]
+    suite: Name
+    file: InnerPath = Field(description="The path below a mirror's root.")
+    digest: Digest
+    size: int = Field(gt=0)
+    take: dict[InnerPath, InnerPath] = Field(
+        default={}, description="The only paths to unpack, and where to."
+    )
+    licences: list[InnerPath] = []
+
+
+class Debian(Table):
+    """The `debian` source set."""
+
+    commit: Commit = Field(description="The set is offered only while this equals `git.commit`.")
+    files: dict[Name, DebianPin]
+    empty: list[Name] = Field(default=[], description="Dependencies for which an empty folder will do.")
+
+
+class Override(Table):
+    """A change to where one dependency comes from."""
+
+    url: Url | None = Field(default=None, description="Replaces the pinned file. Needs `digest`.")
+    digest: Digest | None = None
+    version: Name | None = Field(default=None, description="Its version, if the URL does not show it.")
+    mirrors: list[Url] = Field(
+        default=[], description="More addresses of the same bytes, tried after the first."
+    )
+    upstream_patches: list[InnerPath] | None = Field(
+        default=None, description="Replaces the list of patches in the runtime's tree that apply to it."
+    )
+    extra: bool = Field(
+        default=False, description="A dependency that only your fork has, by its FetchContent name."
+    )
+
+    @model_validator(mode="after")
+    def _pinned(self) -> Self:
+        if self.url and not self.digest:
+            raise Mistake("A `url` needs a `digest`.", "Add one, or use `mirrors` for the same bytes.")
+        return self
+
+
+class PatchEntry(Table):
+    file: Annotated[str, _beside_recipe("file", Path.is_file)] = Field(
+        description="A unified diff, by its path from the recipe's folder."
+    )
+    source: Name = Field(default="onnxruntime", description="The source that it changes.")
+    when: When = Field(default_factory=When)
+
+
+class Variant(Table):
+    """A named selection."""
+
+    description: str = ""
+    platform: PlatformName | None = None
+    arch: ArchName | None = None
+    eps: list[EpName] = []
+    features: list[FeatureName] = []
+    no_features: list[FeatureName] = []
+    source: SourceSetName | None = None
+
+
+class RecipeFile(Settings):
+    """An ortbuild recipe: one release or fork of ONNX Runtime, and how to build it."""
+
+    format: Literal[1] = Field(default=1, description="The version of this file format.")
+    extends: str | None = Field(
+        default=None, description="A shipped recipe, or a file from this one's folder."
+    )
+    description: str = ""
+    version: Version | None = Field(default=None, description="As in the commit's VERSION_NUMBER.")
+    api_version: int | None = Field(default=None, gt=0, description="The commit's ORT_API_VERSION.")
+    snapshot: bool | None = Field(default=None, description="Whether the commit is a development snapshot.")
+    source: SourceSetName | None = Field(
+        default=None, description="The source set, unless --source names one."
+    )
+    features: list[FeatureName] = Field(default=[], description="Features of every build.")
+    no_features: list[FeatureName] = Field(
+        default=[], description="Inherited or implied features to take away."
+    )
+    git: Git = Field(default_factory=Git)
+    lock: Lock | None = None
+    debian: Debian | None = None
+    dependencies: dict[Name, Override] = {}
+    cases: list[Case] = []
+    patches: list[PatchEntry] = Field(default=[], description="Applied in order, after the inherited ones.")
+    patch_folders: list[Annotated[str, _beside_recipe("folder", Path.is_dir)]] = Field(
+        default=[],
+        description="Folders of patches, applied by name. A subfolder's go to the source of its name.",
+    )
+    no_patches: list[str] = Field(default=[], description="File names of inherited patches to leave out.")
+    variants: dict[Name, Variant] = {}

@@ -1,0 +1,59 @@
+"""From a name as typed to the name in the tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import get_args
+
+from ortbuild.errors import InputError, nearest
+from ortbuild.recipe.model import SourceSet
+from ortbuild.recipe.tables import EpRow, Row, tables
+
+_NOUNS = {"arch": "architecture", "ep": "execution provider", "source": "source set"}
+
+
+def rows(kind: str) -> Mapping[str, Row]:
+    shared = tables()
+    by_kind: dict[str, Mapping[str, Row]] = {
+        "platform": shared.platforms,
+        "arch": shared.arches,
+        "ep": shared.eps,
+        "feature": shared.features,
+    }
+    return by_kind[kind]
+
+
+def _fold(name: str) -> str:
+    return name.strip().lower().replace("_", "-")
+
+
+def spellings(kind: str) -> dict[str, str]:
+    """Every accepted spelling, folded, with the name that it stands for."""
+    if kind == "source":
+        return {name: name for name in get_args(SourceSet)}
+    return {
+        _fold(spelling): name
+        for name, row in rows(kind).items()
+        for spelling in (name, *row.aliases, *([row.provider] if isinstance(row, EpRow) else []))
+    }
+
+
+def advice(name: str, known: Mapping[str, str]) -> str:
+    """The next action for a name that is not among the spellings in `known`."""
+    match = nearest(name, known)
+    if match:
+        return f"Did you mean {known[match]!r}?"
+    return f"Choose from {', '.join(dict.fromkeys(known.values()))}." if known else "There are none to name."
+
+
+def canonical(kind: str, name: str) -> str:
+    known = spellings(kind)
+    if _fold(name) in known:
+        return known[_fold(name)]
+    # The suffix that all provider names share would make any two of them look alike.
+    short = {spelling.removesuffix("executionprovider"): meant for spelling, meant in known.items()}
+    next = advice(_fold(name).removesuffix("executionprovider"), short)
+    for other in ("ep", "feature", "platform"):
+        if _fold(name) in spellings(other):
+            next = f"It is among the {_NOUNS.get(other, other)}s: name it with --{other}."
+    raise InputError(f"unknown-{kind}", f"There is no {_NOUNS.get(kind, kind)} {name!r}.", next)

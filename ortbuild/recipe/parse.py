@@ -1,0 +1,97 @@
+"""One recipe file into a `RecipeFile`, or into every mistake that it holds."""
+
+from __future__ import annotations
+
+import json
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from ortbuild.errors import InputError, Problem
+from ortbuild.files import read_text
+from ortbuild.recipe.model import Context, Mistake, RecipeFile
+from ortbuild.recipe.names import advice, canonical
+
+_SIZE_LIMIT = 1_000_000
+_EXPECTED = {
+    "string_type": "text in quotes",
+    "int_type": "an integer, without quotes",
+    "bool_type": "true or false, without quotes",
+    "list_type": "a list, in square brackets",
+    "dict_type": "a table",
+    "model_type": "a table",
+}
+
+Key = Sequence[str | int]
+
+
+def mistake(path: Path, key: Key, message: str, next: str) -> Problem:
+    dotted = ""
+    for part in key:
+        if isinstance(part, int):
+            dotted += f"[{part}]"
+        else:
+            dotted += "." + (part if re.fullmatch(r"[\w-]+", part) else json.dumps(part))
+    return Problem("bad-recipe", f"{path}: {dotted.removeprefix('.')}: {message}", next)
+
+
+def read_recipe_text(path: Path) -> str:
+    return read_text(path, limit=_SIZE_LIMIT, what="recipe")
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise InputError(
+            "bad-recipe",
+            f"{path} is not TOML: {cause}.",
+            'Mend that place. Text takes straight quotes ("), and a path takes forward slashes.',
+        ) from error
+
+
+def validate(document: dict[str, Any], path: Path) -> RecipeFile:
+    if isinstance(version := document.get("format"), int) and version > 1:
+        raise InputError.of(
+            [mistake(path, ["format"], f"This ortbuild reads format 1, not {version}.", "Upgrade ortbuild.")]
+        )
+    try:
+        return RecipeFile.model_validate(document, context=Context(path.parent, canonical))
+    except ValidationError as error:
+        raise InputError.of(_explain(path, detail) for detail in error.errors()) from error
+
+
+def _explain(path: Path, detail: ErrorDetails) -> Problem:
+    key = [part for part in detail["loc"] if part != "[key]"]
+    cause = detail.get("ctx", {}).get("error")
+    if isinstance(cause, Mistake):
+        return mistake(path, key, str(cause), cause.next)
+    if detail["type"] == "extra_forbidden":
+        name, known = str(key[-1]), _keys_of(key[:-1])
+        misplaced = name in RecipeFile.model_fields
+        next = "Move it above the first [table]." if misplaced else advice(name, {k: k for k in known})
+        return mistake(path, key, "There is no such key.", next)
+    if detail["type"] == "missing":
+        return mistake(path, key, "This key is missing.", "Add it.")
+    if expected := _EXPECTED.get(detail["type"]):
+        return mistake(path, key, f"{detail['input']!r:.60} has the wrong type.", f"Write {expected}.")
+    return mistake(path, key, f"{detail['input']!r:.60} is not allowed.", f"{detail['msg']}.")
+
+
+def _keys_of(table: Key) -> list[str]:
+    schema = node = RecipeFile.model_json_schema()
+    for part in table:
+        if isinstance(part, int):
+            node = node["items"]
+        else:
+            node = node["properties"][part] if "properties" in node else node["additionalProperties"]
+        node = node.get("anyOf", [node])[0]
+        if "$ref" in node:
+            node = schema["$defs"][node["$ref"].rpartition("/")[2]]
+    return list(node["properties"])

@@ -1,0 +1,33 @@
+"""What is being built, in canonical names: the facts that conditions are held against."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+
+from ortbuild.recipe.model import SourceSet, When
+
+
+@dataclass(frozen=True)
+class Target:
+    version: str
+    source_set: SourceSet
+    platform: str
+    arch: str
+    eps: tuple[str, ...]
+    features: tuple[str, ...]
+
+    def meets(self, when: When) -> bool:
+        wanted_and_present = (
+            (when.platforms, [self.platform]),
+            (when.arches, [self.arch]),
+            (when.eps, self.eps),
+            (when.features, self.features),
+        )
+        return (
+            all(not wanted or set(wanted) & set(present) for wanted, present in wanted_and_present)
+            and not set(when.no_features) & set(self.features)
+            and when.source_set in (None, self.source_set)
+            and self.version in SpecifierSet(when.versions)
+        )
