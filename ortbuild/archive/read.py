@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import io
 import json
+import os
 import posixpath
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 import zstandard
@@ -17,6 +18,7 @@ from pydantic import ValidationError
 from ortbuild.archive.record import RECORD_NAME, Record
 from ortbuild.errors import InputError
 from ortbuild.files import remove, replacing
+from ortbuild.unpack import escapes, extract_tar
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -50,10 +52,10 @@ def read_record(archive: Path) -> Record:
     if member.name != f"{record.stem}/{RECORD_NAME}":
         raise _foreign(archive, f"its record is at {member.name!r}, not in the folder {record.stem}")
     for path in (record.library, *record.files, *record.links):
-        if not _is_inside(path) or ".." in path.split("/"):
+        if not path or escapes(path):
             raise _escaping(archive, path)
     for path, target in record.links.items():
-        if not _is_inside(posixpath.join(posixpath.dirname(path), target)):
+        if escapes(posixpath.normpath(posixpath.join(posixpath.dirname(path), target))):
             raise _escaping(archive, f"{path} -> {target}")
     return record
 
@@ -73,8 +75,6 @@ def read_member(archive: Path, name: str) -> bytes | None:
 
 def unpack_archive(archive: Path, into: Path) -> tuple[Record, Path]:
     """Unpack below `into`, all or nothing. Returns the record and the top folder."""
-    from ortbuild.unpack import extract_tar
-
     # A pass costs milliseconds, and tells damage apart from whatever else extracting may meet.
     record = check_archive(archive)
     top = into / record.stem
@@ -86,7 +86,7 @@ def unpack_archive(archive: Path, into: Path) -> tuple[Record, Path]:
                 extract_tar(tar, scratch, label=str(archive))
             inside = (scratch / record.stem).resolve()
             for path in scratch.rglob("*"):
-                if not path.resolve().is_relative_to(inside):
+                if not Path(os.path.realpath(path)).is_relative_to(inside):
                     raise _escaping(archive, path.relative_to(scratch).as_posix())
             inside.rename(result)
         finally:
@@ -112,13 +112,6 @@ def _parse_record(data: bytes, archive: Path) -> Record:
         fault = error.errors()[0]
         key = ".".join(map(str, fault["loc"])) or "the top"
         raise _foreign(archive, f"its {RECORD_NAME} is wrong at {key} ({fault['msg']})") from error
-
-
-def _is_inside(path: str) -> bool:
-    """Whether a relative path stays below its folder on every operating system."""
-    if "\\" in path or "\0" in path or PureWindowsPath(path).anchor:
-        return False
-    return bool(path) and posixpath.normpath(path).split("/")[0] != ".."
 
 
 def _limit(record: Record) -> int:

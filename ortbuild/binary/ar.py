@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from ortbuild.errors import InputError
+from ortbuild.binary.elf_tables import damaged_library
 
 AR_MAGIC = b"!<arch>\n"
 _HEADER = re.compile(rb"(.{16}).{32}(?=.{10}`\n)(\d+) *`\n", re.DOTALL)
@@ -26,9 +26,7 @@ def parse_ar(data: bytes, label: str) -> tuple[Member, ...]:
     while position < len(data):
         header = _HEADER.match(data, position)
         if not header or header.end() + int(header[2]) > len(data):
-            raise InputError(
-                "damaged-library", f"{label} is damaged or cut short.", "Download or build it again."
-            )
+            raise damaged_library(label)
         name, size = header[1].rstrip(), int(header[2])
         contents = data[header.end() : header.end() + size]
         position = header.end() + size + size % 2

@@ -1,0 +1,126 @@
+"""The section and symbol tables of an ELF file.
+
+LIEF finds no sections at all in a file with more than 65,279, as a merged static library can have.
+"""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ortbuild.errors import InputError
+
+ELF_MAGIC = b"\x7fELF"
+_OBJECT_FILE = 1
+_NULL, _SYMTAB, _NOBITS, _SYMTAB_SHNDX = 0, 2, 8, 18
+_EXECINSTR = 4
+_FIRST_RESERVED, _EXTENDED = 0xFF00, 0xFFFF
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    offset: int
+    size: int
+    """Bytes in the file, so 0 for `.bss`."""
+    address: int
+    executable: bool
+
+
+@dataclass(frozen=True)
+class Symbol:
+    name: str
+    section: int
+    """An index into the file's sections, or 0 if it is in none."""
+    start: int
+    """Its offset in that section."""
+    size: int
+    defined: bool
+    local: bool
+
+
+@dataclass(frozen=True)
+class Tables:
+    is_object: bool
+    sections: tuple[Section, ...]
+    symbols: tuple[Symbol, ...]
+    """From the full symbol table, which a stripped file lacks."""
+
+
+class _Header(NamedTuple):
+    name: int
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+
+
+def damaged_library(label: str) -> InputError:
+    return InputError("damaged-library", f"{label} is damaged or cut short.", "Download or build it again.")
+
+
+def parse_tables(data: bytes, label: str) -> Tables:
+    if not data.startswith(ELF_MAGIC):
+        raise InputError("not-elf", f"{label} is not an ELF file.", "Name a library for Linux or Android.")
+    try:
+        return _parse(data)
+    except (struct.error, LookupError, ValueError, OverflowError) as error:
+        raise damaged_library(label) from error
+
+
+def _parse(data: bytes) -> Tables:
+    word, order = {1: "I", 2: "Q"}[data[4]], {1: "<", 2: ">"}[data[5]]
+    kind, _, _, table, count, names_index = struct.unpack_from(f"{order}16xH6x{word * 3}12xHH", data)
+    if not table:
+        return Tables(kind == _OBJECT_FILE, (), ())
+    row = struct.Struct(f"{order}II{word * 4}II{word * 2}")
+
+    def header(index: int) -> _Header:
+        return _Header(*row.unpack_from(data, table + index * row.size)[:7])
+
+    # Numbers that do not fit the file's header stand in the first row.
+    headers = [header(index) for index in range(count or header(0).size)]
+    names = _contents(data, headers[headers[0].link if names_index == _EXTENDED else names_index])
+    sections = tuple(
+        Section(
+            _string(names, each.name),
+            each.offset,
+            0 if each.type in (_NULL, _NOBITS) else each.size,
+            each.address,
+            bool(each.flags & _EXECINSTR),
+        )
+        for each in headers
+    )
+    if any(section.size and section.offset + section.size > len(data) for section in sections):
+        raise ValueError("a section ends after the file")
+    return Tables(kind == _OBJECT_FILE, sections, _symbols(data, headers, order, wide=word == "Q"))
+
+
+def _symbols(data: bytes, headers: list[_Header], order: str, *, wide: bool) -> tuple[Symbol, ...]:
+    by_type = {header.type: header for header in headers}
+    if _SYMTAB not in by_type:
+        return ()
+    table, names = _contents(data, by_type[_SYMTAB]), _contents(data, headers[by_type[_SYMTAB].link])
+    extended = _contents(data, by_type[_SYMTAB_SHNDX]) if _SYMTAB_SHNDX in by_type else b""
+    symbols = []
+    for number, row in enumerate(struct.iter_unpack(order + ("IBxHQQ" if wide else "IIIBxH"), table)):
+        name, info, index, value, size = row if wide else (row[0], *row[3:], *row[1:3])
+        if index == _EXTENDED:
+            (section,) = struct.unpack_from(order + "I", extended, 4 * number)
+        else:
+            section = index if index < _FIRST_RESERVED else 0
+        if name:
+            start = value - headers[section].address
+            symbols.append(Symbol(_string(names, name), section, start, size, index != 0, info >> 4 == 0))
+    return tuple(symbols)
+
+
+def _contents(data: bytes, header: _Header) -> bytes:
+    return data[header.offset : header.offset + header.size]
+
+
+def _string(table: bytes, start: int) -> str:
+    return table[start : table.index(0, start)].decode(errors="replace")

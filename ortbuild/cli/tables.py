@@ -1,0 +1,31 @@
+"""Tables for a terminal or Markdown: a heading row, a column of names, then columns of numbers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+Rows = Sequence[Sequence[str]]
+
+
+def printable(text: str) -> str:
+    """Names come from other people's files, and must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|~&!#@$]", r"\\\g<0>", printable(text))
+
+
+def text_table(rows: Rows) -> str:
+    rows = [[printable(cell) for cell in row] for row in rows]
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]).rstrip() for row in rows
+    )
+
+
+def markdown_table(rows: Rows) -> str:
+    heading, *body = ([markdown_text(cell) for cell in row] for row in rows)
+    rule = ["---", *["---:"] * (len(heading) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, rule, *body))

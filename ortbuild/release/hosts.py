@@ -1,0 +1,93 @@
+"""Host definitions: an application's version scheme, and the API version that its releases ask for."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ortbuild.errors import InputError, nearest
+from ortbuild.files import read_text, shipped
+from ortbuild.release.model import NAME, Host, HostApi
+from ortbuild.release.versions import parse_range
+
+DEFINITION_LIMIT = 1_000_000
+
+
+def plain_name(text: str, what: str) -> str:
+    name = text.strip().lower()
+    if not re.fullmatch(NAME, name):
+        raise InputError(
+            "bad-name",
+            f"{text!r} cannot be the name of a {what}.",
+            "Use up to 100 letters, digits, dots, dashes and underscores.",
+        )
+    return name
+
+
+def find_host(name_or_file: str) -> tuple[str, Host | None]:
+    """The host's name, and its definition if that is the file named or a shipped one."""
+    if name_or_file.lower().endswith(".toml"):
+        return _load(Path(name_or_file))
+    name = plain_name(name_or_file, "host")
+    path = shipped("manifests") / f"{name}.toml"
+    return _load(path) if path.is_file() else (name, None)
+
+
+def with_rows(host: Host, rows: Iterable[HostApi]) -> Host:
+    """Each row takes the place of an earlier one for the same range."""
+    merged = {row.versions: row for row in host.api}
+    for row in rows:
+        old = merged.get(row.versions)
+        if old is None or old.api_version != row.api_version or row.commit not in (None, old.commit):
+            merged[row.versions] = row
+    return host.model_copy(update={"api": list(merged.values())})
+
+
+def _load(path: Path) -> tuple[str, Host]:
+    try:
+        table = tomllib.loads(read_text(path, limit=DEFINITION_LIMIT, what="host definition"))
+    except (ValueError, RecursionError) as error:
+        raise _wrong(path, f"it is not TOML: {error}") from error
+    _check_keys(path, table, ("format", "name", *Host.model_fields))
+    if table.pop("format", 1) != 1:
+        raise InputError("newer-format", f"{path} has a format other than 1.", "Upgrade ortbuild.")
+    name = plain_name(str(table.pop("name", path.stem)), "host")
+    scheme = table["scheme"] = str(table.get("scheme", "numeric")).lower()
+    try:
+        Host(scheme=scheme)  # type: ignore[arg-type]
+        for row in table["api"] if isinstance(table.get("api"), list) else ():
+            if isinstance(row, dict):
+                _check_keys(path, row, HostApi.model_fields)
+                if isinstance(row.get("versions"), str):
+                    row["versions"] = _normal_range(path, row["versions"], table["scheme"])
+        host = Host.model_validate(table)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise _wrong(path, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error
+    if len({row.versions for row in host.api}) < len(host.api):
+        raise _wrong(path, "two [[api]] rows have the same versions")
+    return name, host
+
+
+def _normal_range(path: Path, text: str, scheme: Any) -> str:
+    try:
+        return parse_range(text, scheme).text
+    except InputError as error:
+        raise _wrong(path, f"api.versions: {str(error).rstrip('.')}", error.problems[0].next) from error
+
+
+def _check_keys(path: Path, table: dict[str, Any], known: Iterable[str]) -> None:
+    for key in table:
+        if key not in known:
+            match = nearest(key, known)
+            advice = f"Did you mean {match!r}?" if match else f"The keys are {', '.join(known)}."
+            raise _wrong(path, f"there is no key {key!r}", advice)
+
+
+def _wrong(path: Path, why: str, advice: str = "Correct it; docs/manifests.md has an example.") -> InputError:
+    return InputError("bad-host", f"The host definition {path} is wrong: {why}.", advice)

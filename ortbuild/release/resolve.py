@@ -1,0 +1,132 @@
+"""Choose the builds that one release of a host can load. docs/manifests.md specifies these rules."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from ortbuild.errors import CheckFailed, nearest
+from ortbuild.release.model import Entry, HostApi, Signed
+from ortbuild.release.versions import parse_range, parse_version, release_numbers
+
+
+@dataclass(frozen=True)
+class Query:
+    host: str
+    version: str
+    platform: str
+    arch: str
+    eps: tuple[str, ...] = ()
+    """In order of preference. The CPU always comes last."""
+    features: tuple[str, ...] = ()
+    api: HostApi | None = None
+    """Takes the place of what the manifest says of the host."""
+    glibc: str | None = None
+    """None if it is not known, and so not weighed."""
+
+
+@dataclass(frozen=True)
+class Rejection:
+    entry: Entry
+    code: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Resolution:
+    artifacts: tuple[Entry, ...]
+    rejected: tuple[Rejection, ...]
+
+
+def api_shortfall(need: HostApi, api_version: int, snapshot: bool, commit: str | None) -> str | None:
+    """Why a build cannot serve a host that calls `GetApi(need.api_version)`, if it cannot."""
+    if api_version < need.api_version:
+        return f"has API version {api_version}, and the host needs {need.api_version}"
+    if snapshot and api_version == need.api_version and (commit is None or commit != need.commit):
+        return (
+            f"is a development snapshot, which guarantees only API version {api_version - 1}, "
+            f"and the host needs {need.api_version}"
+        )
+    return None
+
+
+def resolve(manifest: Signed, query: Query, now: datetime) -> Resolution:
+    if manifest.expires and manifest.expires <= f"{now.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}":
+        raise CheckFailed(
+            "expired-manifest", f"The manifest expired at {manifest.expires}.", "Get a newer one."
+        )
+    if not (host := manifest.hosts.get(query.host)):
+        match = nearest(query.host, manifest.hosts)
+        raise CheckFailed(
+            "no-match",
+            f"The manifest has no builds for the host {query.host!r}.",
+            f"Did you mean {match!r}?" if match else f"Its hosts are: {', '.join(manifest.hosts) or 'none'}.",
+        )
+    version = parse_version(query.version, host.scheme)
+    stated = [row for row in host.api if version in parse_range(row.versions, host.scheme)]
+    needs = [query.api] if query.api else stated
+    revoked = {revocation.id for revocation in manifest.revoked}
+
+    fitting: dict[str, Entry] = {}
+    rejected = []
+    for entry in reversed(manifest.entries):
+        if entry.host != query.host:
+            continue
+        if version not in parse_range(entry.versions, host.scheme):
+            rejected.append(Rejection(entry, "versions", f"is for {entry.host} {entry.versions}"))
+        elif entry.id in revoked:
+            rejected.append(Rejection(entry, "revoked", "is revoked"))
+        elif fault := _unmet(entry, query, needs):
+            rejected.append(Rejection(entry, *fault))
+        else:
+            fitting.setdefault(entry.id, entry)
+    artifacts, unwanted = _rank(list(fitting.values()), query)
+    return Resolution(artifacts, (*unwanted, *rejected))
+
+
+def _unmet(entry: Entry, query: Query, needs: list[HostApi]) -> tuple[str, str] | None:
+    requires = entry.requires
+    if requires.platform != query.platform:
+        return "platform", f"is for {requires.platform}"
+    if requires.arch != query.arch:
+        return "arch", f"is for {requires.arch}"
+    if requires.model_extra:
+        return "unknown-requirement", f"requires {', '.join(requires.model_extra)}, unknown to this ortbuild"
+    linkage = "static" if "static" in query.features else "shared"
+    if requires.linkage != linkage:
+        return "linkage", f"is a {requires.linkage} library, and the host asks for a {linkage} one"
+    if missing := [feature for feature in requires.features if feature not in query.features]:
+        return "features", f"is only for a host that asks for {', '.join(missing)}"
+    if requires.glibc and query.glibc and release_numbers(query.glibc) < release_numbers(requires.glibc):
+        return "glibc", f"needs glibc {requires.glibc} or later"
+    for need in needs:
+        if shortfall := api_shortfall(need, entry.api_version, entry.snapshot, entry.commit):
+            return "api", shortfall
+    return None
+
+
+def _rank(entries: list[Entry], query: Query) -> tuple[tuple[Entry, ...], list[Rejection]]:
+    """`entries` come latest first, which settles ties."""
+    eps = (*query.eps, "cpu")
+    wanted = eps[: eps.index("cpu")]
+
+    def preference(entry: Entry) -> int:
+        return next((place for place, ep in enumerate(wanted) if ep in entry.eps), len(wanted))
+
+    def unasked(entry: Entry) -> list[str]:
+        return [ep for ep in entry.eps if ep != "cpu" and ep not in wanted]
+
+    def order(entry: Entry) -> tuple[int, ...]:
+        features = sum(feature in entry.features for feature in query.features)
+        return preference(entry), -features, len(unasked(entry)), -entry.api_version
+
+    # Every build runs on the CPU, so one with other providers stands in if there is no plain one.
+    has_plain = any(entry.eps == ["cpu"] for entry in entries)
+    kept, unwanted = [], []
+    for entry in entries:
+        if has_plain and preference(entry) == len(wanted) and unasked(entry):
+            reason = f"adds {', '.join(unasked(entry))}, which the host does not ask for"
+            unwanted.append(Rejection(entry, "eps", reason))
+        else:
+            kept.append(entry)
+    return tuple(sorted(kept, key=order)), unwanted
