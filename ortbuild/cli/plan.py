@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import asdict, fields
@@ -11,6 +10,7 @@ import click
 
 from ortbuild.cli.options import json_option, print_json, selection_options
 from ortbuild.recipe.plan import DebianFile, GitCommit, LocalFolder, Plan, Selection, Source, WebFile
+from ortbuild.sources.urls import redact
 
 
 @click.command("plan")
@@ -32,19 +32,15 @@ def _origin(source: Source) -> tuple[str, str | None, list[str]]:
     """Its kind, its pin and where it is. Plans end up in CI logs, so a URL loses its credentials."""
     match source.origin:
         case GitCommit(urls, commit):
-            return "git", f"git:{commit}", [_public(url) for url in urls]
+            return "git", f"git:{commit}", [redact(url) for url in urls]
         case WebFile(urls, digest):
-            return "web", digest, [_public(url) for url in urls]
+            return "web", digest, [redact(url) for url in urls]
         case DebianFile(file=file, digest=digest):
             return "debian", digest, [file]
         case LocalFolder(path):
             return "local", None, [str(path)]
         case None:
             return "empty", None, []
-
-
-def _public(url: str) -> str:
-    return re.sub(r"(?i)^(https?://)(?:[^/]*@)?([^?#]*).*", r"\1\2", url)
 
 
 def _document(plan: Plan) -> dict[str, object]:

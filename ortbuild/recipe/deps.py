@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from ortbuild.errors import InputError, Problem
 from ortbuild.recipe.host import Host
@@ -113,7 +113,7 @@ def _web_source(name: str, pin: Pin | None, override: Override) -> Source | None
 
 
 def _version_in(url: str) -> str | None:
-    path = unquote(urlsplit(url).path)
+    path = unquote(re.sub(r"^\w+://[^/]*|[?#].*", "", url))
     if commit := re.search(r"\b[0-9a-f]{40}\b", path):
         return commit[0][:12]
     numbers = re.findall(r"[/_v-]([0-9]+(?:\.[0-9]+)+|[0-9]{4}-[0-9]{2}-[0-9]{2})", path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,7 +74,7 @@ def load_recipe(name_or_file: str | Path | None = None) -> Recipe:
 
 def recipe_from_text(text: str, path: Path) -> Recipe:
     """The recipe that `path` would be if it held `text`."""
-    return _merge(_read_layers(text, path))
+    return _merge(*_read_layers(text, path))
 
 
 def _find(name: str, folder: Path) -> Path:
@@ -83,34 +84,29 @@ def _find(name: str, folder: Path) -> Path:
     if stem := known.get(name.strip().lower()):
         return shipped_recipes()[stem]
     path = folder / name.replace("\\", "/")
-    if path.is_file():
-        return path.resolve()
+    if "\0" not in name and (real := Path(os.path.realpath(path))).is_file():
+        return real
     if "/" in name or "\\" in name or name.lower().endswith(".toml"):
         raise InputError("unknown-recipe", f"There is no recipe file {path}.", "Check the path.")
     raise InputError("unknown-recipe", f"There is no recipe {name!r}.", advice(name, known))
 
 
-def _read_layers(text: str, path: Path) -> _Layers:
+def _read_layers(text: str, path: Path) -> tuple[_Layers, list[Problem]]:
     layers: list[tuple[Path, RecipeFile]] = []
     problems: list[Problem] = []
     seen = [path]
     try:
         while True:
-            document = parse_toml(text, path)
-            try:
-                layers.insert(0, (path, validate(document, path)))
-            except InputError as error:
-                problems += error.problems
-            if not isinstance(parent := document.get("extends"), str):
-                break
-            path = _parent(parent, seen)
+            file, mistakes = validate(parse_toml(text, path), path)
+            layers.insert(0, (path, file))
+            problems += mistakes
+            if file.extends is None:
+                return layers, problems
+            path = _parent(file.extends, seen)
             seen.append(path)
             text = read_recipe_text(path)
     except InputError as error:
-        problems += error.problems
-    if problems:
-        raise InputError.of(problems)
-    return layers
+        raise InputError.of([*problems, *error.problems]) from error
 
 
 def _parent(name: str, children: Sequence[Path]) -> Path:
@@ -133,7 +129,7 @@ def _last(values: Iterator[_T | None]) -> _T | None:
     return next(reversed([value for value in values if value is not None]), None)
 
 
-def _merge(layers: _Layers) -> Recipe:
+def _merge(layers: _Layers, mistakes: Sequence[Problem]) -> Recipe:
     path, top = layers[-1]
     files = [file for _, file in layers]
     urls: list[str] = []
@@ -149,7 +145,7 @@ def _merge(layers: _Layers) -> Recipe:
         source = file.source or source
         features |= dict.fromkeys(file.features, True) | dict.fromkeys(file.no_features, False)
         for name, override in file.dependencies.items():
-            inherited = dependencies.get(name, override)
+            inherited = override if override.url else dependencies.get(name, override)
             dependencies[name] = inherited.model_copy(update=override.model_dump(exclude_unset=True))
 
     version = _last(file.version for file in files)
@@ -161,7 +157,8 @@ def _merge(layers: _Layers) -> Recipe:
         ("git", "url"): _last(file.git.url for file in files),
         ("git", "commit"): commit,
     }
-    problems = [
+    # After a mistake, a key may only seem to be missing.
+    problems = [*mistakes] or [
         mistake(path, key, "This key is missing.", f'Add it, or inherit it: extends = "{DEFAULT_RECIPE}".')
         for key, value in required.items()
         if value is None

@@ -16,6 +16,7 @@ from ortbuild.errors import InputError, Problem
 from ortbuild.files import read_text
 from ortbuild.recipe.model import Context, Mistake, RecipeFile
 from ortbuild.recipe.names import advice, canonical
+from ortbuild.recipe.schema import recipe_schema
 
 _SIZE_LIMIT = 1_000_000
 _EXPECTED = {
@@ -56,15 +57,20 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
         ) from error
 
 
-def validate(document: dict[str, Any], path: Path) -> RecipeFile:
+def validate(document: dict[str, Any], path: Path) -> tuple[RecipeFile, list[Problem]]:
+    """The keys that are sound, so that later checks can run too, and the mistakes in the others."""
     if isinstance(version := document.get("format"), int) and version > 1:
         raise InputError.of(
             [mistake(path, ["format"], f"This ortbuild reads format 1, not {version}.", "Upgrade ortbuild.")]
         )
+    context = Context(path.parent, canonical)
     try:
-        return RecipeFile.model_validate(document, context=Context(path.parent, canonical))
+        return RecipeFile.model_validate(document, context=context), []
     except ValidationError as error:
-        raise InputError.of(_explain(path, detail) for detail in error.errors()) from error
+        faulty = {detail["loc"][0] for detail in error.errors()}
+        sound = {key: value for key, value in document.items() if key not in faulty}
+        problems = [_explain(path, detail) for detail in error.errors()]
+        return RecipeFile.model_validate(sound, context=context), problems
 
 
 def _explain(path: Path, detail: ErrorDetails) -> Problem:
@@ -85,7 +91,7 @@ def _explain(path: Path, detail: ErrorDetails) -> Problem:
 
 
 def _keys_of(table: Key) -> list[str]:
-    schema = node = RecipeFile.model_json_schema()
+    schema = node = recipe_schema()
     for part in table:
         if isinstance(part, int):
             node = node["items"]

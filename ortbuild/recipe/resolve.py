@@ -31,6 +31,7 @@ def resolve_recipe(recipe: Recipe, selection: Selection, host: Host) -> Plan:
     asked, problems = _canonical_selection(selection)
     named = _named_variant(recipe, selection.variant, problems)
     folder = selection.source_dir
+    debian_api = recipe.api_version if "debian" in recipe.source_sets else None
     if folder:
         try:
             recipe = _at_checkout(recipe, folder)
@@ -41,7 +42,9 @@ def resolve_recipe(recipe: Recipe, selection: Selection, host: Host) -> Plan:
     target = _target(recipe, named, asked, host)
     wanted = asked.source or named.source or recipe.source
     obstacle = _debian_obstacle(recipe, target, is_local=folder is not None)
-    source_set: SourceSet = wanted or ("debian" if host.debian and not obstacle else "git")
+    # Debian's dependencies fit one release. A checkout of another gets them only by asking.
+    debian_fits = host.debian and not obstacle and recipe.api_version == debian_api
+    source_set: SourceSet = wanted or ("debian" if debian_fits else "git")
     target = replace(target, source_set=source_set)
     if obstacle and source_set == "debian":
         problems.append(obstacle)
@@ -128,7 +131,7 @@ def _named_variant(recipe: Recipe, name: str | None, problems: list[Problem]) ->
 
 def _at_checkout(recipe: Recipe, folder: Path) -> Recipe:
     version, api_version = checkout.read_versions(folder)
-    # Nothing in a tree says whether it was released, so past the recipe's API version, promise the least.
+    # Nothing in a tree says whether it was released, so at another API version, promise the least.
     snapshot = recipe.snapshot if api_version == recipe.api_version else True
     return replace(recipe, version=version, api_version=api_version, snapshot=snapshot)
 

@@ -1,0 +1,71 @@
+"""The shared tables and the default recipe, held against the real source of ONNX Runtime 1.21."""
+
+import re
+
+import pytest
+
+from ortbuild.cache import Cache
+from ortbuild.recipe import checkout
+from ortbuild.recipe.deps import parse_deps
+from ortbuild.recipe.host import Host
+from ortbuild.recipe.load import load_recipe
+from ortbuild.recipe.plan import Selection
+from ortbuild.recipe.resolve import resolve
+from ortbuild.recipe.tables import tables
+from ortbuild.report import Reporter
+from ortbuild.sources.pins import pin_sources
+from ortbuild.sources.tree import open_source
+from tests.recipe_support import possible_plans
+
+pytestmark = pytest.mark.runtime
+
+
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    runtime = pin_sources(resolve(Selection(), Host.current()))[0]
+    take = {path: path for path in ("cmake", "include", checkout.VERSION_FILE)}
+    return open_source(runtime, Cache.default(), Reporter(), tmp_path_factory.mktemp("source") / "tree", take)
+
+
+@pytest.fixture(scope="module")
+def cmake_code(tree):
+    files = [*(tree / "cmake").rglob("*.cmake"), tree / "cmake" / "CMakeLists.txt"]
+    return re.sub(r"(?m)^\s*#.*", "", "\n".join(path.read_text(errors="replace") for path in files))
+
+
+@pytest.fixture(scope="module")
+def plans():
+    return list(possible_plans(load_recipe()))
+
+
+def test_every_planned_option_exists(cmake_code, plans):
+    planned = {name for plan in plans for name in plan.cmake if name.startswith("onnxruntime_")}
+    declared = set(re.findall(r"option\((\w+)", cmake_code))
+    # Some options are never declared, only tested.
+    tested = set(re.findall(r"\bif\s*\((?:NOT )?(\w+)\)", cmake_code))
+    assert len(planned) > 20
+    assert planned - declared - tested == set()
+
+
+def test_every_planned_dependency_is_one_that_cmake_fetches(cmake_code, plans):
+    fetched = {name.lower() for name in re.findall(r"(?i)fetchcontent_declare\(\s*(\w+)", cmake_code)}
+    planned = {source.name for plan in plans for source in plan.sources[1:]}
+    assert planned == set(tables().dependencies)
+    assert planned - fetched == {"protoc"}
+
+
+def test_planned_upstream_patches_are_those_that_cmake_applies(tree, cmake_code, plans):
+    planned = {path for plan in plans for source in plan.sources for path in source.upstream_patches}
+    assert planned == {f"cmake/{path}" for path in re.findall(r"patches/\w+/[\w.]+\.patch", cmake_code)}
+    assert all((tree / path).is_file() for path in planned)
+
+
+def test_provider_names_are_the_runtimes(tree):
+    constants = (tree / "include/onnxruntime/core/graph/constants.h").read_text()
+    assert [row.provider for row in tables().eps.values() if f'"{row.provider}"' not in constants] == []
+
+
+def test_recipe_states_the_trees_versions_and_dependencies(tree):
+    recipe = load_recipe()
+    assert checkout.read_versions(tree) == (recipe.version, recipe.api_version)
+    assert parse_deps(checkout.read_deps(tree)) == recipe.lock.files
