@@ -1,9 +1,26 @@
-"""The verdict of one check."""
+"""The verdict of one check, and what a set of them means for the exit code."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
+
+from ortbuild.errors import Problem
+
+STANDARD = (
+    "contents",
+    "exports",
+    "executable-stack",
+    "glibc",
+    "load",
+    "providers",
+    "known-answers",
+    "unload",
+    "cmake-consumer",
+)
+"""The checks that every archive gets, in the order in which they are reported."""
 
 
 @dataclass(frozen=True)
@@ -11,3 +28,34 @@ class Check:
     name: str
     status: Literal["passed", "failed", "unverified"]
     detail: str
+
+
+def model_check(model: Path) -> str:
+    return f"model:{model}"
+
+
+def unverified(names: Iterable[str], reason: str) -> list[Check]:
+    return [Check(name, "unverified", reason) for name in names]
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """The start of a list that may be long, for a check's detail."""
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+
+
+def problems(checks: Iterable[Check], required: Collection[str] = ()) -> list[Problem]:
+    """One for each check that failed, or that is `required` (by name, kind or `all`) and did not run."""
+    found = []
+    for check in checks:
+        if check.status == "failed":
+            message = f"The check {check.name} failed: {check.detail}"
+            found.append(
+                Problem("check-failed", message, "Do not ship this archive until the cause is mended.")
+            )
+        elif check.status == "unverified" and {"all", check.name.partition(":")[0]} & set(required):
+            message = f"The required check {check.name} is unverified: {check.detail}"
+            found.append(
+                Problem("check-unverified", message, "Supply what it lacks, or verify on a host that has it.")
+            )
+    return found

@@ -1,0 +1,103 @@
+"""`ortbuild verify`: unpack an archive and run it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from ortbuild.cache import Cache
+from ortbuild.cli.options import comma_separated, json_option, print_json
+from ortbuild.cli.progress import make_reporter
+from ortbuild.errors import CheckFailed, InputError, nearest
+from ortbuild.verify.checks import STANDARD, problems
+from ortbuild.verify.runner import DEFAULT_SECONDS
+from ortbuild.verify.values import Tolerance
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_REQUIRABLE = (*STANDARD, "model", "conformance", "all")
+_COLOURS = {"passed": "green", "failed": "red", "unverified": "yellow"}
+
+
+@click.command("verify")
+@click.argument("archive", type=_FILE)
+@click.option("--model", "models", type=_FILE, multiple=True, help="Also run this .onnx or .ort model.")
+@click.option("--conformance", is_flag=True, help="Also run ONNX's test cases for every operator.")
+@click.option("--reference", type=_FILE, metavar="LIBRARY|ARCHIVE", help="The runtime to compare with.")
+@click.option(
+    "--require",
+    "required",
+    multiple=True,
+    metavar="NAME,...",
+    callback=comma_separated,
+    shell_complete=lambda _context, _option, typed: [name for name in _REQUIRABLE if name.startswith(typed)],
+    help="Fail if this check is unverified. `all` names every check.",
+)
+@click.option("--rtol", type=click.FloatRange(0, 1), default=Tolerance.rtol, help="Relative, for --model.")
+@click.option("--atol", type=click.FloatRange(0, 1e9), default=Tolerance.atol, help="Absolute, for --model.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0.1, 86_400),
+    default=DEFAULT_SECONDS,
+    metavar="SECONDS",
+    show_default=True,
+    help="The limit for each call of the library.",
+)
+@click.option("--receipt", is_flag=True, help="Write the results to ARCHIVE.checks.json.")
+@json_option
+def command(
+    archive: Path,
+    models: tuple[Path, ...],
+    conformance: bool,
+    reference: Path | None,
+    required: tuple[str, ...],
+    rtol: float,
+    atol: float,
+    timeout: float,
+    receipt: bool,
+    as_json: bool,
+) -> None:
+    """Unpack an archive somewhere else, and run it."""
+    from ortbuild.verify.receipt import write_receipt
+    from ortbuild.verify.suite import verify_archive
+
+    required = tuple(name.lower().replace("_", "-") for name in required)
+    _check_usage(required, {"model": bool(models), "conformance": conformance}, reference)
+    checks = verify_archive(
+        archive,
+        Cache.default(),
+        make_reporter(),
+        models=models,
+        conformance=conformance,
+        reference=reference,
+        tolerance=Tolerance(rtol, atol),
+        seconds=timeout,
+    )
+    if receipt:
+        write_receipt(archive, checks)
+    document: dict[str, object] = {"archive": str(archive), "checks": [asdict(check) for check in checks]}
+    if not as_json:
+        for check in checks:
+            status = click.style(f"{check.status:<10}", fg=_COLOURS[check.status])
+            click.echo(f"{status}  {check.name:<16}  {check.detail}")
+    if found := problems(checks, required):
+        failure = CheckFailed.of(found)
+        failure.document = document
+        raise failure
+    if as_json:
+        print_json(document)
+
+
+def _check_usage(required: tuple[str, ...], extras: dict[str, bool], reference: Path | None) -> None:
+    for name in required:
+        if name not in _REQUIRABLE:
+            match = nearest(name, _REQUIRABLE)
+            advice = f"Did you mean {match}?" if match else f"The names are {', '.join(_REQUIRABLE)}."
+            raise InputError("usage", f"There is no check {name!r}.", advice)
+        if not extras.get(name, True):
+            raise InputError("usage", f"The check {name} is required, but not asked for.", f"Add --{name}.")
+    if reference and not any(extras.values()):
+        raise InputError(
+            "usage", "There is nothing to compare with the reference.", "Add --model or --conformance."
+        )

@@ -1,0 +1,39 @@
+"""The process that holds a library: it answers a `Runner`'s requests until its input ends."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import pickle
+import sys
+from pathlib import Path
+
+from ortbuild.verify.capi import Library
+from ortbuild.verify.values import Refused, Uncarried
+
+
+def serve(seconds: float) -> None:
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Whatever the library prints must not land among the replies.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    library = Library()
+    with replies, Path(os.devnull).open("w") as nowhere:
+        while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+            method, arguments = pickle.load(sys.stdin.buffer)
+            # The parent enforces the limit. This ends a hung library whose parent was killed.
+            faulthandler.dump_traceback_later(2 * seconds, exit=True, file=nowhere)
+            try:
+                reply = getattr(library, method)(*arguments)
+            except (Refused, Uncarried) as error:
+                reply = error
+            faulthandler.cancel_dump_traceback_later()
+            pickle.dump(reply, replies)
+            replies.flush()
+
+
+if __name__ == "__main__":
+    serve(float(sys.argv[1]))

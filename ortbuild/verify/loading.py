@@ -1,0 +1,37 @@
+"""Load and unload the library as a browser does."""
+
+from __future__ import annotations
+
+from ortbuild.archive.record import Record
+from ortbuild.verify.checks import Check
+from ortbuild.verify.linkage import numbers
+from ortbuild.verify.runner import Runner
+from ortbuild.verify.values import LibraryError
+
+
+def check_load(record: Record, runner: Runner) -> Check:
+    try:
+        loaded = runner.load()
+    except LibraryError as error:
+        return Check("load", "failed", str(error))
+    if numbers(loaded.version) != numbers(record.version):
+        return Check("load", "failed", f"it says that it is version {loaded.version}, not {record.version}")
+    if not loaded.threads:
+        return Check("load", "failed", "its global thread pool ignored the host's thread callbacks")
+    done = f"dlopen, GetApi({record.api_version}), global thread pools on the host's threads"
+    return Check("load", "passed", f"version {loaded.version}: {done}")
+
+
+def check_providers(record: Record, available: tuple[str, ...]) -> Check:
+    listed = ", ".join(available) or "none"
+    if sorted(available) != sorted(record.providers):
+        return Check("providers", "failed", f"it has {listed}; the record says {', '.join(record.providers)}")
+    return Check("providers", "passed", listed)
+
+
+def check_unload(runner: Runner) -> Check:
+    try:
+        runner.unload()
+    except LibraryError as error:
+        return Check("unload", "failed", str(error))
+    return Check("unload", "passed", "it joins its threads, and the process exits cleanly")

@@ -1,0 +1,124 @@
+"""Run a user's model, and judge its outputs by the best evidence at hand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from ortbuild.errors import InputError
+from ortbuild.verify.cases import Sample, data_sets, read_sample
+from ortbuild.verify.checks import Check, model_check
+from ortbuild.verify.runner import Runner
+from ortbuild.verify.tensors import first_difference, from_array, is_float
+from ortbuild.verify.values import STRING, LibraryError, Port, Refused, Session, Tolerance, Uncarried, Value
+
+_MODEL_LIMIT = 2**31 - 1
+"""Protobuf's own limit. Larger models keep their weights in other files."""
+_ELEMENT_LIMIT = 100_000_000
+_FREE_SIZE = 32
+_OWN_INPUTS = "Put inputs in test_data_set_0 beside the model"
+
+
+def is_ort_format(model: Path) -> bool:
+    with model.open("rb") as stream:
+        return stream.read(8)[4:] == b"ORTM"
+
+
+def require_model(model: Path) -> None:
+    """Tell a bad model file from a bad library, which would refuse it in much the same words."""
+
+    def bad(why: str, next: str) -> InputError:
+        return InputError("bad-model", f"The model {model} {why}.", next)
+
+    if is_ort_format(model):
+        return
+    if model.stat().st_size > _MODEL_LIMIT:
+        raise bad(f"is over the limit of {_MODEL_LIMIT:,} bytes", "Save it with external weights.")
+    data = model.read_bytes()
+    if data.startswith(b"version https://git-lfs"):
+        raise bad("is a Git LFS pointer", "Run `git lfs pull` to get the real file.")
+    try:
+        graph = onnx.ModelProto.FromString(data).graph
+    except DecodeError:
+        graph = onnx.GraphProto()
+    if not graph.output:
+        raise bad("is not an ONNX model, or is cut short", "Name a whole .onnx or .ort file.")
+    places = {e.value for tensor in graph.initializer for e in tensor.external_data if e.key == "location"}
+    if missing := sorted(place for place in places if not (model.parent / place).is_file()):
+        raise bad(f"keeps weights in {missing[0]}, which is missing", "Put that file beside the model.")
+
+
+def generate_inputs(ports: tuple[Port, ...]) -> dict[str, Value]:
+    """Seeded values. Integers are 0 or 1, which suits token ids, indices and flags alike."""
+    random = np.random.default_rng(0)
+    batches = {port.shape[0] for port in ports if port.shape} - {""}
+    feeds: dict[str, Value] = {}
+    for port in ports:
+        if port.kind == "optional":
+            continue
+        if port.kind != "tensor":
+            raise Uncarried(f"the {port.kind} input {port.name!r} cannot be generated. {_OWN_INPUTS}")
+        shape = [
+            size if isinstance(size, int) else 1 if axis == 0 or size in batches else _FREE_SIZE
+            for axis, size in enumerate(port.shape)
+        ]
+        if math.prod(shape) > _ELEMENT_LIMIT:
+            raise Uncarried(f"the input {port.name!r} has over {_ELEMENT_LIMIT:,} elements. {_OWN_INPUTS}")
+        if is_float(port.element_type):
+            values = random.standard_normal(shape, np.float32)
+        else:
+            values = random.integers(1 if "mask" in port.name.lower() else 0, 2, shape, np.uint8)
+        if port.element_type == STRING:
+            values = values.astype(str)
+        feeds[port.name] = from_array(values.astype(onnx.helper.tensor_dtype_to_np_dtype(port.element_type)))
+    return feeds
+
+
+def check_model(model: Path, runner: Runner, reference: Runner | None, tolerance: Tolerance) -> Check:
+    name, shown = model_check(model), []
+    try:
+        with runner.open(model) as session:
+            for sample in _samples(model, session):
+                expected, judge = sample.expected, "the expected outputs"
+                if expected is None and reference:
+                    expected, judge = _reference_outputs(model, sample, reference), "the reference"
+                actual = _run(runner, session, sample, unproven=expected is None and not data_sets(model))
+                if expected is None:
+                    shown.append(f"{sample.name}: it runs, but there was nothing to compare its outputs with")
+                elif wrong := first_difference(session.outputs, actual, expected, tolerance):
+                    return Check(name, "failed", f"{sample.name}, against {judge}: {wrong}")
+                else:
+                    shown.append(f"{sample.name}: it matches {judge}")
+    except LibraryError as error:
+        return Check(name, "failed", str(error))
+    except Uncarried as error:
+        return Check(name, "unverified", str(error))
+    return Check(name, "passed", "; ".join(shown))
+
+
+def _samples(model: Path, session: Session) -> Iterator[Sample]:
+    if folders := data_sets(model):
+        yield from (read_sample(folder, session) for folder in folders)
+    else:
+        yield Sample("generated inputs", generate_inputs(session.inputs), None)
+
+
+def _run(runner: Runner, session: Session, sample: Sample, *, unproven: bool) -> list[Value]:
+    try:
+        return runner.run(session, sample.feeds)
+    except Refused as error:
+        hint = f" (The inputs may not suit the model. {_OWN_INPUTS}.)" if unproven else ""
+        raise Refused(f"{sample.name}: {error}{hint}") from error
+
+
+def _reference_outputs(model: Path, sample: Sample, reference: Runner) -> list[Value]:
+    try:
+        with reference.open(model) as session:
+            return reference.run(session, sample.feeds)
+    except LibraryError as error:
+        raise Uncarried(f"the reference cannot run it on {sample.name}: {error}") from error

@@ -1,0 +1,74 @@
+"""What passes between ortbuild and the child process that holds a library."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+STRING = 8
+"""ONNX's number for string elements. The C API numbers element types as ONNX does."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    element_type: int
+    shape: tuple[int, ...]
+    data: bytes | tuple[bytes, ...]
+    """The elements, packed as in ONNX's `raw_data`, or the strings."""
+
+
+Value: TypeAlias = "Tensor | list[Value] | None"
+"""A list is a sequence, or a map's keys and values. None is an empty optional."""
+
+Kind = Literal["unknown", "tensor", "sequence", "map", "opaque", "sparse tensor", "optional"]
+"""In the order of the C API's `ONNXType`."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of a model."""
+
+    name: str
+    kind: Kind
+    element_type: int = 0
+    shape: tuple[int | str, ...] = ()
+    """A free dimension is its name, which may be empty."""
+
+
+@dataclass(frozen=True)
+class Session:
+    handle: int
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    version: str
+    providers: tuple[str, ...]
+    threads: int
+    """How many workers the library started through the host's callback."""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """A float is right within `atol + rtol * abs(expected)`. Other types must be equal."""
+
+    rtol: float = 1e-3
+    atol: float = 1e-5
+
+
+class LibraryError(Exception):
+    """The library did not do what it was asked."""
+
+
+class Refused(LibraryError):
+    """It reported an error, and is still in working order."""
+
+
+class Crashed(LibraryError):
+    """It took its process down, or passed the time limit."""
+
+
+class Uncarried(Exception):
+    """A value that cannot pass through the C API, which is no fault of the library."""

@@ -1,0 +1,87 @@
+/* Hands every call on to the real library at REAL, but for the fault that a macro asks for. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "onnxruntime_c_api.h"
+
+static const OrtApiBase* real_base;
+static const OrtApi* real;
+static OrtApiBase base;
+static OrtApi api;
+
+#ifdef LEAK
+int google_protobuf_shutdown(void) { return 0; }
+#endif
+
+#ifdef NEEDS_GLIBC_2_28
+int fcntl64(int, int, ...);
+__attribute__((constructor)) static void use_it(void) { fcntl64(-1, 0); }
+#endif
+
+#ifdef INCOMPLETE
+void re2_match(void);
+__attribute__((constructor)) static void use_it(void) { re2_match(); }
+#endif
+
+#ifdef CRASH_AT_EXIT
+__attribute__((destructor)) static void at_exit(void) { raise(SIGSEGV); }
+#endif
+
+/* The faults of a run depend on the name of the model's first input. */
+static OrtStatus* run(void* session, void* options, const char** names, void** inputs, size_t count,
+                      const char** wanted, size_t wanted_count, void** outputs) {
+#ifdef ABORT_ON
+  if (!strcmp(names[0], ABORT_ON)) {
+    fputs("out of luck\n", stderr);
+    abort();
+  }
+#endif
+#ifdef HANG_ON
+  if (!strcmp(names[0], HANG_ON)) pause();
+#endif
+  OrtStatus* status = real->Run(session, options, names, inputs, count, wanted, wanted_count, outputs);
+#ifdef WRONG_ON
+  float* data;
+  if (!status && !strcmp(names[0], WRONG_ON) && !real->GetTensorMutableData(outputs[0], (void**)&data))
+    data[1] *= 1.01f;
+#endif
+  return status;
+}
+
+#ifdef KEEP_THREADS
+static void keep_env(OrtEnv* env) {}
+#endif
+
+static const OrtApi* get_api(uint32_t version) {
+  if (!(real = real_base->GetApi(version))) return NULL;
+  api = *real;
+  api.Run = run;
+#ifdef KEEP_THREADS
+  api.ReleaseEnv = keep_env;
+#endif
+  return &api;
+}
+
+const OrtApiBase* OrtGetApiBase(void) {
+#ifdef CRASH
+  raise(SIGSEGV);
+#endif
+#ifdef HANG
+  pause();
+#endif
+#ifdef EXIT
+  exit(0);
+#endif
+  puts("Libraries may print what they like.");
+  fflush(stdout);
+  const OrtApiBase* (*entry)(void) = dlsym(dlopen(REAL, RTLD_NOW), "OrtGetApiBase");
+  real_base = entry();
+  base.GetApi = get_api;
+  base.GetVersionString = real_base->GetVersionString;
+  return &base;
+}

@@ -1,0 +1,29 @@
+/* Just enough of the C API's shape for a consumer and for library.c. The numbers are slots. */
+#include <stddef.h>
+#include <stdint.h>
+
+#define ORT_API_VERSION 21
+#define ORT_LOGGING_LEVEL_ERROR 3
+
+typedef struct OrtEnv OrtEnv;
+typedef struct OrtStatus OrtStatus;
+
+typedef struct {
+  void* slots_0_to_1[2];
+  const char* (*GetErrorMessage)(const OrtStatus*);
+  OrtStatus* (*CreateEnv)(int, const char*, OrtEnv**);
+  void* slots_4_to_8[5];
+  OrtStatus* (*Run)(void*, void*, const char**, void**, size_t, const char**, size_t, void**);
+  void* slots_10_to_50[41];
+  OrtStatus* (*GetTensorMutableData)(void*, void**);
+  void* slots_52_to_91[40];
+  void (*ReleaseEnv)(OrtEnv*);
+  void* slots_93_to_201[109];
+} OrtApi;
+
+typedef struct {
+  const OrtApi* (*GetApi)(uint32_t);
+  const char* (*GetVersionString)(void);
+} OrtApiBase;
+
+const OrtApiBase* OrtGetApiBase(void);
