@@ -88,7 +88,7 @@ def _blocks(
         blocks.append(
             _rows("Component", report.components, report.bytes, change.components if change else None)
         )
-        if change.components if change else None is None:
+        if change and change.components is None:
             blocks.append(f"Components cannot be compared, as {against} has no symbols.")
     return [*blocks, _rows("Section", report.sections, report.bytes, change.sections if change else None)]
 

@@ -38,11 +38,13 @@ def find_host(name_or_file: str) -> tuple[str, Host | None]:
     return _load(path) if path.is_file() else (name, None)
 
 
-def with_rows(host: Host, rows: Iterable[HostApi]) -> Host:
+def with_rows(host: Host, rows: Iterable[HostApi], *, may_lower: bool) -> Host:
     """Each row takes the place of an earlier one for the same range."""
     merged = {row.versions: row for row in host.api}
     for row in rows:
         old = merged.get(row.versions)
+        if old and old.api_version > row.api_version and not may_lower:
+            continue
         if old is None or old.api_version != row.api_version or row.commit not in (None, old.commit):
             merged[row.versions] = row
     return host.model_copy(update={"api": list(merged.values())})

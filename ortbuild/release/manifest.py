@@ -169,11 +169,9 @@ def _offer(old: Manifest | None, host: str, versions: str, api: int | None, comm
             )
         known = known.model_copy(update={"scheme": defined.scheme})
     span = parse_range(versions, known.scheme)
-    rows = {row.versions: row for row in defined.api} if defined else {}
-    stated = host_api(span.text, api, commit)
-    if stated and (span.text not in rows or rows[span.text].api_version < stated.api_version or commit):
-        rows[span.text] = stated
-    return _Offer(name, with_rows(known, rows.values()), span)
+    if stated := host_api(span.text, api, commit):
+        known = with_rows(known, [stated], may_lower=True)
+    return _Offer(name, with_rows(known, defined.api if defined else (), may_lower=False), span)
 
 
 def _url(archive: Path, manifest: Path, base_url: str | None) -> str:

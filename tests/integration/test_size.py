@@ -1,0 +1,154 @@
+"""`ortbuild size` and the ELF reader, on files from the system's compiler."""
+
+import contextlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ortbuild.archive.write import write_symbols
+from ortbuild.binary.ar import parse_ar
+from ortbuild.binary.elf import newest_glibc, read_elf
+from ortbuild.binary.size import measure
+from ortbuild.errors import InputError
+from tests.archives import LIBRARY, make_archive, make_folder, make_record
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a compiler that writes ELF")
+SOURCE = Path(__file__).parent / "sized/library.cc"
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("built")
+    shared = ("cc", "-shared", "-fPIC", SOURCE)
+    for command in (
+        (*shared, "-o", "plain.so", "-Wl,-soname,libx.so.1,-rpath,$ORIGIN:/opt"),
+        (*shared, "-o", "grown.so", "-DGROWN", "-Wl,-z,execstack"),
+        ("cc", "-c", "-fdata-sections", SOURCE, "-o", "a rather long member name.o"),
+        ("ar", "rcs", "static.a", "a rather long member name.o"),
+        ("objcopy", "--strip-all", "plain.so", "stripped.so"),
+        ("objcopy", "--only-keep-debug", "plain.so", "plain.debug"),
+        ("objcopy", "--only-keep-debug", "grown.so", "grown.debug"),
+    ):
+        subprocess.run(command, cwd=folder, check=True)
+    return folder
+
+
+def parts(listed):
+    return {part["name"]: part["bytes"] for part in listed}
+
+
+def archive_with_symbols(built, folder, debug):
+    stage = make_folder(folder / "symbols", (built / debug).read_bytes(), f"{LIBRARY}.debug")
+    write_symbols(stage, make_record(), folder)
+    return make_archive(folder, (built / "stripped.so").read_bytes())
+
+
+def test_facts_of_a_library(built):
+    facts = read_elf(built / "stripped.so")
+    assert (facts.soname, facts.run_paths, facts.needed) == ("libx.so.1", ("$ORIGIN", "/opt"), ("libc.so.6",))
+    assert (facts.glibc, facts.executable_stack) == ("2.26", False)
+    assert "entry" in facts.exports and "reallocarray" not in facts.exports
+    assert "reallocarray" in facts.imports
+    assert read_elf(built / "grown.so").executable_stack
+
+
+def test_glibc_versions_compare_as_numbers():
+    assert newest_glibc(["GLIBC_2.9", "GLIBC_2.17", "GLIBCXX_3.4", "GLIBC_PRIVATE"]) == "2.17"
+    assert newest_glibc(["GLIBC_2.17", "GLIBC_ABI_DT_RELR"]) == "2.36"
+
+
+def test_members_of_a_static_library(built):
+    (member,) = parse_ar((built / "static.a").read_bytes(), "static.a")
+    assert member.data == (built / member.name).read_bytes()
+
+
+def test_an_object_with_more_sections_than_its_header_can_count(tmp_path):
+    lines = (
+        f".section .rodata.{n}\n.globl Mlas{n}\nMlas{n}: .byte 1\n.size Mlas{n},1\n" for n in range(66_000)
+    )
+    subprocess.run(["as", "-o", tmp_path / "many.o"], input="".join(lines), text=True, check=True)
+    facts = read_elf(tmp_path / "many.o")
+    assert len(facts.exports) == 66_000
+    assert facts.executable_stack, "it has no .note.GNU-stack"
+    assert {part.name: part.bytes for part in measure(tmp_path / "many.o").components}["mlas"] == 66_000
+
+
+@pytest.mark.parametrize("kind", ["plain.so", "static.a", "archive"])
+def test_parts_are_exact_and_add_up(ortbuild, built, tmp_path, kind):
+    file = archive_with_symbols(built, tmp_path, "plain.debug") if kind == "archive" else built / kind
+    size = (built / "stripped.so" if kind == "archive" else file).stat().st_size
+    report = ortbuild("size", file, "--json").json
+    sections = parts(report["sections"])
+    assert report["bytes"] == sum(sections.values()) == size
+    assert 14_000 <= sections[".rodata"] < 14_100
+    assert parts(report["components"]) == {"onnx": 5000, "mlas": 2000, "unattributed": size - 7000}
+    assert list(report["compressed"]) == ["zstd", "gzip", "brotli"]
+    assert all(100 < packed < size / 2 for packed in report["compressed"].values())
+
+
+def test_symbols_of_another_library_are_refused(built, tmp_path):
+    with pytest.raises(InputError, match="another library"):
+        measure(archive_with_symbols(built, tmp_path, "grown.debug"))
+
+
+def test_a_stripped_library_is_unattributed_and_its_components_are_not_compared(ortbuild, built):
+    report = ortbuild("size", built / "stripped.so", "--against", built / "plain.so", "--format=JSON").json
+    assert parts(report["components"]) == {"unattributed": report["bytes"]}
+    assert report["change"]["components"] is None
+    assert parts(report["change"]["sections"])[".symtab"] < 0
+    assert (
+        "cannot be compared"
+        in ortbuild("size", built / "plain.so", "--against", built / "stripped.so").stdout
+    )
+    assert "cannot be compared" not in ortbuild("size", built / "plain.so").stdout
+
+
+def test_the_budget_is_exact_and_names_what_grew(ortbuild, built):
+    size = (built / "grown.so").stat().st_size
+    command = ("size", built / "grown.so", "--against", built / "plain.so", "--budget")
+    assert ortbuild(*command, size).status == 0
+    for style in ("--json", "--format=json"):
+        over = ortbuild(*command, size - 1, style)
+        assert (over.status, over.error["code"], over.json["bytes"]) == (1, "over-budget", size)
+        assert "abseil +3,000" in over.error["message"]
+
+
+def test_names_stay_text_in_markdown(ortbuild, built, tmp_path):
+    odd = tmp_path / "odd.so"
+    subprocess.run(["objcopy", "--rename-section", ".rodata=a|<b>\n", built / "plain.so", odd], check=True)
+    assert "\n| a\\|\\<b\\>? | 14,0" in ortbuild("size", odd, "--format", "markdown").stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "keep", "code"),
+    [
+        ("plain.so", 0, "unknown-format"),
+        ("plain.so", -9, "damaged-library"),
+        ("static.a", -9, "damaged-library"),
+    ],
+)
+def test_short_files(ortbuild, built, tmp_path, name, keep, code):
+    (tmp_path / name).write_bytes((built / name).read_bytes()[:keep])
+    failed = ortbuild("size", name, "--json")
+    assert (failed.status, failed.error["code"]) == (2, code)
+
+
+def test_damaged_tables_are_refused_or_still_add_up(built, tmp_path):
+    original = (built / "plain.so").read_bytes()
+
+    @given(st.dictionaries(st.integers(-3000, 63), st.integers(0, 255), min_size=1, max_size=20))
+    def check(damage):
+        data = bytearray(original)
+        for place, value in damage.items():
+            data[place] = value
+        (tmp_path / "damaged").write_bytes(data)
+        with contextlib.suppress(InputError):
+            report = measure(tmp_path / "damaged")
+            for listed in (report.sections, report.components):
+                assert sum(part.bytes for part in listed) == len(data)
+
+    check()
