@@ -17,6 +17,7 @@ _NAMESPACES = {
     "absl": "abseil",
     "Eigen": "Eigen",
     "flatbuffers": "flatbuffers",
+    "flexbuffers": "flatbuffers",
     "nlohmann": "json",
     "date": "date",
     "gsl": CORE,
@@ -28,7 +29,7 @@ _INNER_NAMESPACES = {"contrib": CONTRIB, "xnnpack": "xnnpack"} | dict.fromkeys(
     ("ml", "rnn", "functors"), PROVIDERS
 )
 _PREFIXES = {
-    "mlas": r"(?i:_*mlas)|Q?[GS]emm|Sconv|Spool|Conv(Sym|Depthwise)",
+    "mlas": r"(?i:_*mlas)|[HQ]?[GS]emm|[SH]?Q\d+(Bit|Blk)|Blockwise|Sconv|Spool|Conv(Sym|Depthwise)",
     "xnnpack": r"xnn_|pthreadpool_",
     "cpuinfo": r"cpuinfo_",
     "abseil": r"Absl",
@@ -45,10 +46,13 @@ _LENGTH = re.compile(r"L?(\d{1,4})")
 _TYPE_ARGUMENT = re.compile(r"N[rVK]*(?=\d)")
 # Kernels, optimizers and the core share one namespace. A class gives itself away by what it overrides.
 _METHODS = {
-    "Compute": PROVIDERS,
-    "ApplyImpl": OPTIMIZER,
-    "SatisfyCondition": OPTIMIZER,
+    "7ComputeEPNS_15OpKernelContextE": PROVIDERS,
+    "9ApplyImplERNS_5GraphE": OPTIMIZER,
+    "16SatisfyConditionERKNS_5GraphE": OPTIMIZER,
 }
+# A template over a lambda spells out the method that the lambda stands in.
+_LAMBDA = re.compile(r"Ul|\$_")
+_KERNEL_NAME = re.compile(r"Einsum|Quantize|TopK|Reduce|^math$")
 _KERNEL_SIGNATURE = re.compile(r"OpKernel(Context|Info)|BuildKernelCreateInfo|BroadcastHelper|_kCpuExec")
 _OPTIMIZER_NAME = re.compile(r"Fusion|Transformer|Optimizer|optimizer_utils|graph_utils|QDQ|Selector|Action")
 
@@ -60,8 +64,7 @@ def classify(names: Iterable[str]) -> dict[str, str]:
         scope[1]: component
         for name, scope in scopes.items()
         for method, component in _METHODS.items()
-        if len(scope) > 1 and scope[0] == "onnxruntime" and f"{len(method)}{method}E" in name
-        if component == OPTIMIZER or "15OpKernelContext" in name
+        if method in name and len(scope) > 1 and scope[0] == "onnxruntime" and not _LAMBDA.search(name)
     }
     components = {name: _component(name, scope, classes) for name, scope in scopes.items()}
     return {name: component for name, component in components.items() if component}
@@ -99,7 +102,7 @@ def _component(name: str, scope: tuple[str, ...], classes: dict[str, str]) -> st
             return known
         if _OPTIMIZER_NAME.search(inner):
             return OPTIMIZER
-        if not inner.startswith("OpKernel") and _KERNEL_SIGNATURE.search(name):
+        if _KERNEL_NAME.search(inner) or (_KERNEL_SIGNATURE.search(name) and "OpKernel" not in inner):
             return PROVIDERS
     by_prefix = (component for component, pattern in _PREFIX_PATTERNS if pattern.match(scope[0]))
     return _NAMESPACES.get(scope[0]) or next(by_prefix, None)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import brotli
@@ -157,13 +158,18 @@ def _sections(objects: Sequence[Tables]) -> Counter[str]:
 
 
 def _components(objects: Sequence[Tables]) -> Counter[str]:
-    owners = classify(symbol.name for tables in objects for symbol in tables.symbols if symbol.size)
+    owners = classify(symbol.name for tables in objects for symbol in tables.symbols)
 
     def spans(tables: Tables) -> Iterator[tuple[int, int, str]]:
+        places = sorted({(symbol.section, symbol.start) for symbol in tables.symbols})
+        following = {place: start for place, (index, start) in pairwise(places) if index == place[0]}
         for symbol in tables.symbols:
             section = tables.sections[symbol.section]
             if symbol.name in owners and 0 <= symbol.start < section.size:
                 end = min(symbol.start + symbol.size, section.size)
+                if not symbol.size and section.executable:
+                    # MLAS's assembly kernels state no size.
+                    end = min(following.get((symbol.section, symbol.start), section.size), section.size)
                 yield section.offset + symbol.start, section.offset + end, owners[symbol.name]
 
     return sum((_count_once(list(spans(tables))) for tables in objects), Counter())

@@ -56,8 +56,10 @@ def _load(path: Path) -> tuple[str, Host]:
     except (ValueError, RecursionError) as error:
         raise _wrong(path, f"it is not TOML: {error}") from error
     _check_keys(path, table, ("format", "name", *Host.model_fields))
-    if table.pop("format", 1) != 1:
-        raise InputError("newer-format", f"{path} has a format other than 1.", "Upgrade ortbuild.")
+    if not table:
+        raise _wrong(path, "it is empty")
+    if (version := str(table.pop("format", 1))) != "1":
+        raise _wrong(path, f"its format is {version}, not 1", "Upgrade ortbuild, or correct the format.")
     name = plain_name(str(table.pop("name", path.stem)), "host")
     scheme = table["scheme"] = str(table.get("scheme", "numeric")).lower()
     try:

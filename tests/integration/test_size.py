@@ -77,6 +77,12 @@ def test_an_object_with_more_sections_than_its_header_can_count(tmp_path):
     assert {part.name: part.bytes for part in measure(tmp_path / "many.o").components}["mlas"] == 66_000
 
 
+def test_assembly_with_no_size_reaches_to_the_next_symbol(tmp_path):
+    source = ".text\nMlasKernel: .space 64\nstranger: .space 16\nMlasLast: .space 32\n"
+    subprocess.run(["as", "-o", tmp_path / "kernel.o"], input=source, text=True, check=True)
+    assert {part.name: part.bytes for part in measure(tmp_path / "kernel.o").components}["mlas"] == 96
+
+
 @pytest.mark.parametrize("kind", ["plain.so", "static.a", "archive"])
 def test_parts_are_exact_and_add_up(ortbuild, built, tmp_path, kind):
     file = archive_with_symbols(built, tmp_path, "plain.debug") if kind == "archive" else built / kind

@@ -8,6 +8,8 @@ EXPECTED = {
     "_ZNK11onnxruntime7contrib9AttentionIfE7ComputeEPNS_15OpKernelContextE": "contrib operators",
     "_ZN11onnxruntime5Graph7ResolveEv": "core",
     "_ZN11onnxruntime15OpKernelContext6OutputEi": "core",
+    "_ZN11onnxruntime4Pool3RunIZNKS_4Conv7ComputeEPNS_15OpKernelContextEE3$_0EEvT_": "providers",
+    "_ZN11onnxruntime4Pool4WaitEv": "core",
     "_ZN7OrtApis3RunEv": "core",
     "OrtGetApiBase": "core",
     "MlasGemmFloatKernelFma3": "mlas",

@@ -321,6 +321,7 @@ def test_files_saved_on_windows(tmp_path, path, add, ask, encoding):
         ('[[api]]\nversions = ">=1"\napi_verison = 1', "Did you mean 'api_version'"),
         ('[[api]]\nversions = "new"\napi_version = 1', "not a range"),
         ('[[api]]\nversions = ">=1"\napi_version = 1\n' * 2, "same versions"),
+        ("", "it is empty"),
         ("api = 21", "valid list"),
         ("scheme = ", "not TOML"),
         ("format = 2", "Upgrade"),
