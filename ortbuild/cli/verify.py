@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 
@@ -64,6 +65,8 @@ def command(
 
     required = tuple(name.lower().replace("_", "-") for name in required)
     _check_usage(required, {"model": bool(models), "conformance": conformance}, reference)
+    if math.isnan(rtol + atol + timeout):
+        raise InputError("usage", "A tolerance or time limit is NaN.", "Give a number.")
     checks = verify_archive(
         archive,
         Cache.default(),

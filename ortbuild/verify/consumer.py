@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 import shutil
@@ -35,9 +36,14 @@ def link_static(library: Path, compiler: Sequence[str], shared: Path) -> Check |
     system = ("-lpthread", "-ldl", "-lm", "-lrt")
     try:
         linked = run([*compiler, "-shared", "-o", shared, *whole, *system], timeout=_SECONDS_TO_BUILD)
+        if linked.ok:
+            return None
+        empty = run([*compiler, "-shared", "-o", shared, "-xc", os.devnull], timeout=_SECONDS_TO_BUILD)
     except MissingTool as error:
         return Check("load", "unverified", str(error))
-    return None if linked.ok else Check("load", "failed", f"it does not link by itself: {_cause(linked)}")
+    if not empty.ok:
+        return Check("load", "unverified", f"{compiler[0]} cannot link any library: {_cause(empty)}")
+    return Check("load", "failed", f"it does not link by itself: {_cause(linked)}")
 
 
 def check_consumer(record: Record, top: Path, compiler: Sequence[str], build: Path, seconds: float) -> Check:

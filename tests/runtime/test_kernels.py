@@ -1,0 +1,48 @@
+"""Batching can change which macro or overload a file sees, and so which kernels and types it registers."""
+
+from collections import Counter
+from pathlib import PurePosixPath
+
+import pytest
+
+from ortbuild.archive.read import SUFFIX, SYMBOLS_SUFFIX, read_member, read_record, unpack_archive
+from tests.kernels import list_kernels
+
+pytestmark = pytest.mark.runtime
+
+
+def kernels_of(archive, folder):
+    record, top = unpack_archive(archive, folder)
+    symbols = archive.with_name(archive.name.removesuffix(SUFFIX) + SYMBOLS_SUFFIX)
+    member = f"{record.stem}/lib/{PurePosixPath(record.library).name}.debug"
+    (folder / "symbols").write_bytes(read_member(symbols, member))
+    return list_kernels(top / record.library, folder / "symbols")
+
+
+@pytest.fixture(scope="module")
+def default_kernels(default_archive, tmp_path_factory):
+    return kernels_of(default_archive, tmp_path_factory.mktemp("default"))
+
+
+def test_the_kernels_are_those_of_microsofts_build(default_kernels):
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+
+    # Its Python binding spells types another way, so they are only counted here.
+    def outline(domain, operator, since, until, constraints):
+        return domain, operator, since, until, *sorted((name, len(types)) for name, types in constraints)
+
+    theirs = Counter(
+        outline(k.domain, k.op_name, *k.version_range, k.type_constraints.items())
+        for k in get_all_opkernel_def()
+        if k.provider == "CPUExecutionProvider"
+    )
+    ours = Counter(outline(*kernel[1:]) for kernel in default_kernels)
+    assert theirs.total() > 1000
+    assert (list(theirs - ours), list(ours - theirs)) == ([], [])
+
+
+@pytest.mark.long
+def test_batching_registers_the_same_kernels(default_kernels, default_archive, unbatched_archive, tmp_path):
+    assert (read_record(default_archive).unity, read_record(unbatched_archive).unity) == (True, False)
+    assert len(default_kernels) > 1000
+    assert default_kernels == kernels_of(unbatched_archive, tmp_path)
