@@ -2,10 +2,9 @@
 
     python benchmarks/latency.py ARCHIVE|LIBRARY [--seconds 20] [--threads 1] [--json]
 
-Both run through the same runner. A round times a few runs of each, back to back and in alternating
-order, and gives the ratio of their fastest runs: other load on the machine only ever adds time, and what
-remains of it meets both alike. The result is the median over rounds. Several pairs of processes take
-turns, since where a process's memory happens to lie can shift it by a few percent for its whole life.
+Both run through the same runner. A round is one run of each, back to back and in alternating order, so
+that other load on the machine meets both alike. The result is the median ratio over rounds. Several pairs
+of processes take turns, since where a process's memory happens to lie can shift it for its whole life.
 With one thread the clock is CPU time, which stands still while another program has the core.
 """
 
@@ -32,10 +31,9 @@ from ortbuild.verify.values import LibraryError, Value
 
 MODELS = {"fp32": "onnx/model.onnx", "quantized": "onnx/model_quantized.onnx"}
 _PROCESS_PAIRS = 4
-_RUNS_PER_ROUND = 3
 
 Round = tuple[float, float]
-"""The seconds of our fastest run, and of the reference's."""
+"""The seconds of our run, and of the reference's."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,6 @@ def race(
     libraries: tuple[Path, Path], model: Path, feeds: Mapping[str, Value], threads: int, seconds: float
 ) -> list[Round]:
     """Rounds from one fresh pair of processes."""
-    deadline = time.monotonic() + seconds
     with (
         Runner(libraries[0], threads=threads) as ours,
         Runner(libraries[1], threads=threads) as theirs,
@@ -83,13 +80,14 @@ def race(
     ):
         sides = ((ours, our_session), (theirs, their_session))
         rounds: list[Round] = []
-        while len(rounds) < 3 or time.monotonic() < deadline:
-            fastest = [0.0, 0.0]
+        deadline = time.monotonic() + seconds
+        while len(rounds) < 4 or time.monotonic() < deadline:
+            taken = [0.0, 0.0]
             for side in (0, 1) if len(rounds) % 2 else (1, 0):
                 runner, session = sides[side]
-                fastest[side] = min(runner.time(session, feeds, _RUNS_PER_ROUND, cpu=threads == 1))
-            rounds.append((fastest[0], fastest[1]))
-    return rounds[1:]  # The first one fills the arenas.
+                taken[side] = runner.time(session, feeds, cpu=threads == 1)
+            rounds.append((taken[0], taken[1]))
+    return rounds[2:]  # The first two fill the arenas.
 
 
 def summarize(races: list[list[Round]]) -> Result:

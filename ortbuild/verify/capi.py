@@ -167,15 +167,12 @@ class Library:
         with self._fed(session, feeds) as infer, infer() as outputs:
             return [self._read(output) for output in outputs]
 
-    def time(self, session: Session, feeds: Mapping[str, Value], runs: int, cpu: bool) -> list[float]:
+    def time(self, session: Session, feeds: Mapping[str, Value], cpu: bool) -> float:
         clock = time.process_time if cpu else time.perf_counter
-        seconds = []
         with self._fed(session, feeds) as infer:
-            for _ in range(runs):
-                started = clock()
-                with infer():
-                    seconds.append(clock() - started)
-        return seconds
+            started = clock()
+            with infer():
+                return clock() - started
 
     def _create_thread(self, _options: int, work: Callable[[int], None], argument: int) -> int:
         self._threads.append(threading.Thread(target=work, args=(argument,), daemon=True))

@@ -74,11 +74,9 @@ class Runner:
         """The outputs, in the order of `session.outputs`."""
         return cast("list[Value]", self._ask("run", session, dict(feeds)))
 
-    def time(
-        self, session: Session, feeds: Mapping[str, Value], runs: int, *, cpu: bool = False
-    ) -> list[float]:
-        """The seconds of each run, by the wall clock or the CPU's, without the copying of values."""
-        return cast("list[float]", self._ask("time", session, dict(feeds), runs, cpu))
+    def time(self, session: Session, feeds: Mapping[str, Value], *, cpu: bool = False) -> float:
+        """The seconds of one run, by the wall clock or the CPU's, without the copying of values."""
+        return cast("float", self._ask("time", session, dict(feeds), cpu))
 
     def unload(self) -> None:
         """Release the environment and let the process exit, which runs the library's destructors."""
