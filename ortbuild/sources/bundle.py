@@ -1,0 +1,92 @@
+"""Bundles: every download of a build in one plain tar file, for a machine with no network."""
+
+from __future__ import annotations
+
+import io
+import json
+import shutil
+import tarfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from ortbuild.errors import DownloadError, InputError
+from ortbuild.files import replacing
+from ortbuild.recipe.plan import Source
+from ortbuild.sources.pins import Remote, entry_name, remote_pin
+
+_FORMAT = 1
+_INDEX = "ortbuild-bundle.json"
+_MAX_INDEX_BYTES = 10**6
+_MAKE_AGAIN = "Write it again with `ortbuild fetch --bundle FILE`, with the same selection flags as here."
+
+
+def write_bundle(bundle: Path, sources: Sequence[Source], fetched: Mapping[str, Path]) -> None:
+    rows = [
+        {
+            "name": source.name,
+            "version": source.version,
+            "pin": remote_pin(origin),
+            "file": entry_name(origin),
+        }
+        for source in sources
+        if isinstance(origin := source.origin, Remote)
+    ]
+    index = json.dumps({"format": _FORMAT, "sources": rows}, indent=2).encode() + b"\n"
+    with replacing(bundle) as scratch, tarfile.open(scratch, "w", format=tarfile.USTAR_FORMAT) as tar:
+        tar.addfile(_header(_INDEX, len(index)), io.BytesIO(index))
+        for name, path in sorted({row["file"]: fetched[row["name"]] for row in rows}.items()):
+            with path.open("rb") as stream:
+                tar.addfile(_header(name, path.stat().st_size), stream)
+
+
+def _header(name: str, size: int) -> tarfile.TarInfo:
+    header = tarfile.TarInfo(name)
+    header.size = size
+    return header
+
+
+def check_bundle(bundle: Path, wanted: Mapping[str, Remote]) -> None:
+    """Refuse a bundle that lacks a source, even if this machine's cache happens to have it."""
+    with _opened(bundle) as (tar, listed):
+        if not listed <= {member.name for member in tar if member.isreg()}:
+            raise damaged(bundle, "it is cut short")
+    if missing := [
+        f"{name} ({remote_pin(at)})" for name, at in wanted.items() if entry_name(at) not in listed
+    ]:
+        raise InputError("bundle-incomplete", f"The bundle {bundle} lacks {', '.join(missing)}.", _MAKE_AGAIN)
+
+
+def copy_from_bundle(bundle: Path, origin: Remote, to: Path) -> None:
+    with _opened(bundle) as (tar, _), to.open("wb") as output:
+        shutil.copyfileobj(tar.extractfile(entry_name(origin)) or io.BytesIO(), output)
+
+
+def damaged(bundle: Path, how: str) -> DownloadError:
+    return DownloadError(
+        "bundle-damaged", f"The bundle {bundle} is damaged: {how}.", f"Copy it again. Or: {_MAKE_AGAIN}"
+    )
+
+
+@contextmanager
+def _opened(bundle: Path) -> Iterator[tuple[tarfile.TarFile, set[str]]]:
+    """The tar file, and the files that its index lists."""
+    with bundle.open("rb") as stream:
+        try:
+            tar = tarfile.TarFile(fileobj=stream)
+            first = tar.next()
+            contents = tar.extractfile(first) if first and first.name == _INDEX and first.isreg() else None
+            index = json.loads(contents.read(_MAX_INDEX_BYTES) if contents else b"")
+            if index["format"] != _FORMAT:
+                raise InputError(
+                    "bad-bundle",
+                    f"The bundle {bundle} has format {index['format']}, and this ortbuild reads {_FORMAT}.",
+                    "Use the same version of ortbuild on both machines.",
+                )
+            listed = {row["file"] for row in index["sources"]}
+        except (tarfile.TarError, ValueError, LookupError, TypeError, RecursionError) as error:
+            raise InputError("bad-bundle", f"{bundle} is not an ortbuild bundle.", _MAKE_AGAIN) from error
+        try:
+            yield tar, listed
+        except tarfile.TarError as error:
+            raise damaged(bundle, "it is cut short") from error

@@ -1,0 +1,134 @@
+"""Files from Debian's pool, through apt's own transports and so with its proxies and credentials.
+
+The pin is the file's hash, so no index is needed to get it. Nothing here updates apt's lists, takes
+its locks or runs its hooks.
+"""
+
+from __future__ import annotations
+
+import lzma
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from ortbuild import process
+from ortbuild.errors import DownloadError, MissingTool
+from ortbuild.recipe.plan import DebianFile
+from ortbuild.sources.download import (
+    NotOnAnyMirror,
+    TransferFailed,
+    download,
+    http_failure,
+    web_transfer,
+)
+from ortbuild.sources.urls import is_remote
+
+MIRROR_VARIABLE = "ORTBUILD_DEBIAN_MIRROR"
+_ADD_MIRROR = f"set {MIRROR_VARIABLE} to a Debian mirror or snapshot that has the file"
+_APT_HELPER = Path("/usr/lib/apt/apt-helper")
+_SUITES = ("oldoldstable", "oldstable", "stable", "testing", "unstable", "sid")
+_CODE_NAMES = ("bullseye", "bookworm", "trixie", "forky", "duke")
+
+
+def find_mirrors() -> tuple[str, ...]:
+    named = os.environ.get(MIRROR_VARIABLE, "")
+    mirrors = tuple(filter(None, re.split(r"\s*,\s*|\s+(?=[\w+]+:/)", named.strip())))
+    if not mirrors and shutil.which("apt-get"):
+        with tempfile.TemporaryDirectory() as state:
+            columns = ("--no-release-info", "--format", "$(REPO_URI) $(RELEASE) $(COMPONENT)")
+            mirrors = debian_mirrors(_apt("apt-get", state, "indextargets", *columns).output)
+    if not mirrors:
+        raise MissingTool(
+            "no-debian-mirror",
+            "The debian source set needs a Debian mirror, and this machine's apt sources name none.",
+            f"Set {MIRROR_VARIABLE} to a mirror's URL (the folder that holds `pool`), or use `--source git`.",
+        )
+    return tuple(mirror.rstrip("/") for mirror in mirrors)
+
+
+def debian_mirrors(index_targets: str) -> tuple[str, ...]:
+    """Of apt's `URL SUITE COMPONENT` lines, the ones that are Debian's own archive."""
+    rows = (line.split() for line in index_targets.splitlines())
+    urls = dict.fromkeys(
+        row[0] for row in rows if len(row) == 3 and row[1] in _SUITES + _CODE_NAMES and row[2] == "main"
+    )
+    # Vendors' repositories use Debian's suite names too.
+    return tuple(sorted(urls, key=lambda url: not re.search(r"/debian(\.list)?/?$", url)))
+
+
+def fetch_debian_file(name: str, origin: DebianFile, mirrors: Sequence[str], partial: Path) -> None:
+    urls = [_join(mirror, origin.file) for mirror in mirrors]
+    try:
+        download(name, urls, origin.digest.lower(), partial, _transfer, _ADD_MIRROR)
+    except NotOnAnyMirror as error:
+        listed = _listed_versions(origin, mirrors)
+        if listed is None or origin.version in listed:
+            raise
+        now = f"now has {', '.join(listed)}" if listed else "no longer has the package"
+        raise DownloadError(
+            "version-left-index",
+            f"{origin.package} {origin.version} has left Debian's index: {origin.suite} {now}. {error}",
+            f"The pin is the file's hash, so any copy will do: {_ADD_MIRROR}. Or use `--source git`.",
+        ) from error
+
+
+def _join(mirror: str, path: str) -> str:
+    return f"{mirror}/{quote(path) if '://' in mirror or is_remote(mirror) else path}"
+
+
+def _apt(program: str | Path, state: str, *arguments: str | Path) -> process.Finished:
+    private = (
+        f"Dir::State::Lists={state}",
+        "Dir::State::status=/dev/null",
+        f"Dir::Cache={state}",
+        "Dir::Cache::pkgcache=",
+        "Dir::Cache::srcpkgcache=",
+        "Acquire::Retries=0",
+    )
+    options = (word for setting in private for word in ("-o", setting))
+    environment = process.clean_environment(network=True, prefixes=("APT_CONFIG",))
+    return process.run([program, *options, *arguments], env=environment)
+
+
+def _transfer(url: str, partial: Path) -> None:
+    if not (is_remote(url) and _APT_HELPER.exists()):
+        web_transfer(url, partial)
+        return
+    with tempfile.TemporaryDirectory() as state:
+        finished = _apt(_APT_HELPER, state, "download-file", "--", url, partial)
+    if finished.ok:
+        return
+    errors = re.findall(r"^E: (?:Failed to fetch \S+ +)?(.*)", finished.output, re.MULTILINE)
+    reason = " ".join(errors[0].split()) if errors else "apt-helper failed"
+    if status := re.match(r"\d{3}\b", reason):
+        raise http_failure(int(status[0]), f"HTTP {reason}")
+    raise TransferFailed(reason, transient=not re.search(r"Certificate|method driver", reason))
+
+
+def _listed_versions(origin: DebianFile, mirrors: Sequence[str]) -> list[str] | None:
+    """The package's versions in its suite's index, if that can be had. They only go into a message."""
+    arch = origin.file.removesuffix(".deb").rpartition("_")[2].replace("all", "amd64")
+    index = f"binary-{arch}/Packages.xz" if origin.file.endswith(".deb") else "source/Sources.xz"
+    for mirror in mirrors:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                _transfer(_join(mirror, f"dists/{origin.suite}/main/{index}"), Path(folder, "index"))
+                with lzma.open(Path(folder, "index"), "rt", encoding="utf-8", errors="replace") as lines:
+                    return _versions(lines, origin.package)
+            except (TransferFailed, lzma.LZMAError, EOFError):
+                continue
+    return None
+
+
+def _versions(index: Iterable[str], package: str) -> list[str]:
+    versions, current = [], ""
+    for line in index:
+        if line.startswith("Package:"):
+            current = line.partition(":")[2].strip()
+        elif current == package and line.startswith("Version:"):
+            versions.append(line.partition(":")[2].strip())
+    return versions

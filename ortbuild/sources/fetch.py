@@ -1,0 +1,45 @@
+"""From a Plan to checked files in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ortbuild.cache import Cache
+from ortbuild.recipe.plan import LocalFolder, Plan, Source
+from ortbuild.report import Reporter
+
+DEPS_FILE = "cmake/deps.txt"
+
+
+def fetch(
+    sources: Sequence[Source], cache: Cache, reporter: Reporter, bundle: Path | None = None
+) -> Mapping[str, Path]:
+    """Each source's checked download or local folder, by name. With a bundle, no network is used."""
+    from ortbuild.sources.store import Store
+
+    folders = {
+        source.name: source.origin.path for source in sources if isinstance(source.origin, LocalFolder)
+    }
+    with reporter.step(f"Fetch {sources[0].name if len(sources) == 1 else 'sources'}"):
+        return Store(cache, reporter, bundle).fill(sources) | folders
+
+
+def complete(plan: Plan, cache: Cache, reporter: Reporter, bundle: Path | None = None) -> Plan:
+    """Lock a Plan, by reading its dependencies from the runtime's own list."""
+    if plan.locked:
+        return plan
+    from ortbuild.recipe.deps import sources_from_deps
+    from ortbuild.recipe.host import Host
+    from ortbuild.sources.contents import read_files
+
+    runtime = plan.sources[0]
+    if isinstance(runtime.origin, LocalFolder):
+        fetched = runtime.origin.path
+    else:
+        fetched = fetch([runtime], cache, reporter, bundle)[runtime.name]
+    listed = sources_from_deps(read_files(runtime, fetched, [DEPS_FILE])[DEPS_FILE], plan, Host.current())
+    named = {source.name for source in plan.sources}
+    added = (source for source in listed if source.name not in named)
+    return replace(plan, sources=(*plan.sources, *added), locked=True)

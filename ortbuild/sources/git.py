@@ -1,0 +1,114 @@
+"""Getting one commit from a repository or its mirrors."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import zstandard
+
+from ortbuild.errors import DownloadError, InputError, nearest
+from ortbuild.files import remove
+from ortbuild.recipe.plan import GitCommit
+from ortbuild.sources.download import retry_pauses
+from ortbuild.sources.git_command import GitFailed, git, git_output, git_stream
+from ortbuild.sources.urls import is_remote, redact
+
+_COMMIT = re.compile(r"[0-9a-fA-F]{40}")
+_RECEIVED = re.compile(r"Receiving objects: +(\d+)%")
+_NEEDS_HISTORY = re.compile(r"not our ref|unadvertised object|shallow|couldn't find remote ref")
+_TRANSIENT = re.compile(
+    r"RPC failed|early EOF|hung up|reset by peer|timed out|Empty reply|error: (5\d\d|429)"
+)
+_CHECK_ACCESS = "Check the URL, your access to it and the network, or add a mirror to the recipe."
+
+
+def fetch_commit(name: str, origin: GitCommit, snapshot: Path, on_progress: Callable[[float], None]) -> None:
+    """Write the commit's snapshot. The caller holds the lock on that name, and checks the result."""
+
+    def on_line(line: str) -> None:
+        if received := _RECEIVED.search(line):
+            on_progress(int(received[1]) / 100)
+
+    # A git that outlives a killed run must not share a repository with this one.
+    for leftover in snapshot.parent.glob(f"{snapshot.stem}.*.tmp"):
+        with suppress(OSError):
+            remove(leftover)
+    failures = []
+    for url in origin.urls:
+        for pause in retry_pauses():
+            time.sleep(pause)
+            repository = snapshot.with_name(f"{snapshot.stem}.{os.urandom(4).hex()}.tmp")
+            try:
+                git("init", "--quiet", "--bare", "--template=", "--", repository)
+                _fetch(repository, url, origin.commit.lower(), on_line)
+                _write_snapshot(repository, origin.commit.lower(), snapshot)
+                return
+            except GitFailed as error:
+                failure = str(error)
+            finally:
+                remove(repository)
+            if not (is_remote(url) and _TRANSIENT.search(failure)):
+                break
+        failures.append(f"\n  {redact(url)}: {failure}")
+    raise DownloadError(
+        "download-failed",
+        f"Cannot fetch commit {origin.commit} of {name}:{''.join(failures) or ' no repository is named.'}",
+        f"{_CHECK_ACCESS} With no network, use a file from `ortbuild fetch --bundle`.",
+    )
+
+
+def _fetch(repository: Path, url: str, commit: str, on_line: Callable[[str], None]) -> None:
+    fetch = (f"--git-dir={repository}", "fetch", "--progress", "--keep", "--no-tags")
+    try:
+        git(*fetch, "--depth=1", "--", url, commit, on_line=on_line)
+    except GitFailed as error:
+        if not _NEEDS_HISTORY.search(str(error)):
+            raise
+        git(*fetch, "--", url, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", on_line=on_line)
+
+
+def _write_snapshot(repository: Path, commit: str, snapshot: Path) -> None:
+    try:
+        tree = git_output(repository, "--git-dir=.", "rev-parse", "--verify", f"{commit}^{{tree}}").strip()
+    except GitFailed as error:
+        raise GitFailed("it has no such commit") from error
+    listing = git_output(repository, "--git-dir=.", "ls-tree", "-r", "-t", "-z", commit)
+    entries = (entry.split(maxsplit=3) for entry in listing.split(b"\0") if entry)
+    below = (identity for _mode, kind, identity, *_ in entries if kind != b"commit")
+    wanted = repository / "wanted"
+    wanted.write_bytes(b"\n".join((commit.encode(), tree, *below, b"")))
+    with (
+        wanted.open("rb") as names,
+        git_stream(repository, "--git-dir=.", "cat-file", "--batch", "--buffer", stdin=names) as objects,
+        snapshot.open("wb") as output,
+    ):
+        zstandard.ZstdCompressor().copy_stream(objects, output)
+
+
+def resolve_ref(urls: Sequence[str], ref: str) -> str:
+    """The commit that a tag or branch names, at the first repository that answers."""
+    if _COMMIT.fullmatch(ref):
+        return ref.lower()
+    failures = []
+    for url in urls:
+        try:
+            listing = git("ls-remote", "--", url)
+        except GitFailed as error:
+            failures.append(f"\n  {redact(url)}: {error}")
+            continue
+        refs = {name: commit for commit, name in re.findall(r"^([0-9a-f]{40})\t(.+)$", listing, re.MULTILINE)}
+        for name in (ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}"):
+            if name in refs:
+                return str(refs.get(f"{name}^{{}}", refs[name]))
+        match = nearest(ref, re.findall(r"\trefs/(?:tags|heads)/([^^\n]+)$", listing, re.MULTILINE))
+        raise InputError(
+            "unknown-ref",
+            f"{redact(url)} has no tag or branch {ref!r}.",
+            f"Did you mean {match!r}?" if match else "Name a tag, a branch, or all 40 digits of a commit.",
+        )
+    raise DownloadError("download-failed", f"Cannot look up {ref!r}:{''.join(failures)}", _CHECK_ACCESS)

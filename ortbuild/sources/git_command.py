@@ -1,0 +1,76 @@
+"""Running git with the user's credentials, proxies and URL rewrites, but none of their hooks."""
+
+from __future__ import annotations
+
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from ortbuild import process
+from ortbuild.errors import MissingTool
+from ortbuild.sources.urls import redact
+
+_SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "maintenance.auto=false",
+    "gc.auto=0",
+    # Give up on a connection that has been silent for two minutes.
+    "http.lowSpeedLimit=1",
+    "http.lowSpeedTime=120",
+)
+_GIT = ("git", *(word for setting in _SETTINGS for word in ("-c", setting)))
+_USER_VARIABLES = ("GIT_SSH", "GIT_SSL_", "GIT_ASKPASS", "GIT_CONFIG_", "XDG_CONFIG_HOME")
+
+
+class GitFailed(Exception):
+    def __init__(self, output: str) -> None:
+        lines = redact(output).splitlines() or ["git failed"]
+        causes = [line.partition(" ")[2] for line in lines if line.startswith(("fatal: ", "error: "))]
+        super().__init__(causes[0] if causes else lines[-1])
+
+
+def _environment() -> dict[str, str]:
+    return process.clean_environment(network=True, prefixes=_USER_VARIABLES) | {
+        "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
+        "GIT_DEFAULT_HASH": "sha1",
+        "GIT_OPTIONAL_LOCKS": "0",
+        "GIT_TERMINAL_PROMPT": "0",
+    }
+
+
+def git(*arguments: str | Path, on_line: Callable[[str], None] | None = None) -> str:
+    finished = process.run([*_GIT, *arguments], env=_environment(), on_line=on_line)
+    if not finished.ok:
+        raise GitFailed(finished.output)
+    return finished.output
+
+
+@contextmanager
+def git_stream(
+    repository: Path, *arguments: str, stdin: IO[bytes] | int = subprocess.DEVNULL
+) -> Iterator[IO[bytes]]:
+    """Exact bytes, which `process.run` cannot give: it decodes them and mixes in standard error."""
+    try:
+        child = subprocess.Popen(
+            [*_GIT, "-C", repository, *arguments],
+            env=_environment(),
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+    except OSError as error:
+        raise MissingTool("missing-tool", f"Cannot run git: {error.strerror}.", "Install git.") from error
+    with child:
+        assert child.stdout is not None
+        yield child.stdout
+        errors = child.communicate()[1]
+    if child.returncode:
+        raise GitFailed(errors.decode(errors="replace"))
+
+
+def git_output(repository: Path, *arguments: str) -> bytes:
+    with git_stream(repository, *arguments) as stream:
+        return stream.read()

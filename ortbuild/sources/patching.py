@@ -1,0 +1,165 @@
+"""Judging a patch against a folder, and applying all of it or none."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ortbuild.errors import InputError, Problem
+from ortbuild.sources.diff import Change, parse_patch, split_lines
+from ortbuild.sources.hunks import Misfit, Tolerance, apply_hunks
+from ortbuild.unpack import is_below
+
+_STRICT = (Tolerance(),)
+# Upstream's CMake runs `patch --ignore-whitespace`, whose default fuzz is 2.
+_UPSTREAM = (Tolerance(any_white_space=True), Tolerance(fuzz=2, any_white_space=True))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: str
+    source: str
+    upstream: bool
+    """True for a patch of ONNX Runtime's own, for one of its dependencies."""
+    status: Literal["applies", "already-upstream", "drifted"]
+    file: str | None = None
+    hunk: int | None = None
+    detail: str = ""
+
+    def problem(self) -> Problem:
+        return Problem(
+            "patch-drifted",
+            f"The patch {self.name} does not apply to {self.source}: {self.detail}.",
+            f"Pin a version of {self.source} that ONNX Runtime's patch fits."
+            if self.upstream
+            else f"Make the patch again against this version of {self.source}, or limit its versions in the "
+            "recipe. `ortbuild patch check` tries every patch.",
+        )
+
+
+@dataclass(frozen=True)
+class _File:
+    data: bytes
+    executable: bool
+
+
+@dataclass
+class _Drift(Exception):
+    file: str
+    detail: str
+    hunk: int | None = None
+
+
+@dataclass
+class _Trial:
+    """A folder as it would be after some changes, in memory."""
+
+    folder: Path
+    tolerance: Tolerance
+    files: dict[str, _File | None] = field(default_factory=dict)
+    distance: int = 0
+
+    def read(self, path: str) -> _File | None:
+        if path in self.files:
+            return self.files[path]
+        file = self.folder / path
+        return _File(file.read_bytes(), bool(file.stat().st_mode & stat.S_IXUSR)) if file.is_file() else None
+
+    def make(self, change: Change) -> None:
+        path = change.paths[0]
+        before = self.read(change.old) if change.old else _File(b"", False)
+        if before is None:
+            if not change.hunks or any(mark != b"+" for hunk in change.hunks for mark, _ in hunk.lines):
+                raise _Drift(path, f"there is no file {path}")
+            before = _File(b"", False)  # Some tools name a new file on both sides.
+        taken = change.new and change.new != change.old and not change.copy and self.read(change.new)
+        if taken:
+            raise _Drift(change.paths[-1], f"it creates {change.new}, which exists with other contents")
+        try:
+            data, distance = apply_hunks(before.data, change.hunks, self.tolerance)
+        except Misfit as misfit:
+            raise self._drift(path, before.data, change, misfit.number) from None
+        if data and not change.new:
+            raise _Drift(path, f"it deletes {path}, which has more in it than the patch expects")
+        self.distance += distance
+        if change.old and not change.copy:
+            self.files[change.old] = None
+        if change.new:
+            executable = before.executable if change.executable is None else change.executable
+            self.files[change.new] = _File(data, executable)
+
+    def _drift(self, path: str, data: bytes, change: Change, number: int) -> _Drift:
+        hunk = change.hunks[number - 1]
+        present = {self.tolerance.key(line) for line in split_lines(data)}
+        gone = [text for mark, text in hunk.lines if mark != b"+" and self.tolerance.key(text) not in present]
+        try:
+            apply_hunks(data, [hunk.reversed()], self.tolerance)
+            why = "is already there, though the whole patch is not"
+        except Misfit:
+            why = "does not fit"
+            if gone:
+                why += f", as the file has no line `{gone[0].strip().decode(errors='replace')[:100]}`"
+        return _Drift(path, f"hunk {number} of {path} ({hunk.header}) {why}", number)
+
+    def write(self) -> None:
+        # Deletions first, since a folder may take a deleted file's name.
+        for path, file in sorted(self.files.items(), key=lambda item: item[1] is not None):
+            target = self.folder / path
+            target.unlink(missing_ok=True)
+            if file:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(file.data)
+                target.chmod(0o755 if file.executable else 0o644)
+
+
+def apply_patch(
+    data: bytes, folder: Path, *, name: str, source: str, upstream: bool = False, skip: Sequence[str] = ()
+) -> Verdict:
+    """The folder changes only if the verdict is `applies`. Changes to skipped paths are left out."""
+    changes = [c for c in parse_patch(data, name) if not all(is_below(path, skip) for path in c.paths)]
+    for path in (path for change in changes for path in change.paths):
+        if not Path(os.path.realpath(folder / path)).is_relative_to(folder.resolve()):
+            raise InputError(
+                "unsafe-patch",
+                f"The patch {name} names {path!r}, which leads outside the folder of {source}.",
+                "Take that file out of the patch.",
+            )
+    for tolerance in _UPSTREAM if upstream else _STRICT:
+        forward = _attempt(changes, folder, tolerance)
+        undone = _undo(changes, folder, tolerance)
+        # Where code repeats, a patch that is in already can fit once more, somewhere further off.
+        if undone and (isinstance(forward, _Drift) or undone.distance < forward.distance):
+            return Verdict(name, source, upstream, "already-upstream")
+        if isinstance(forward, _Trial):
+            forward.write()
+            return Verdict(name, source, upstream, "applies")
+    assert isinstance(forward, _Drift)
+    return Verdict(name, source, upstream, "drifted", forward.file, forward.hunk, forward.detail)
+
+
+def _attempt(changes: Sequence[Change], folder: Path, tolerance: Tolerance) -> _Trial | _Drift:
+    trial = _Trial(folder, tolerance)
+    try:
+        for change in changes:
+            trial.make(change)
+    except _Drift as drift:
+        return drift
+    return trial
+
+
+def _undo(changes: Sequence[Change], folder: Path, tolerance: Tolerance) -> _Trial | None:
+    """The patch in reverse, if that shows it to be in the folder already."""
+    backwards = [change.reversed() for change in reversed(changes)]
+    # Putting lines back with no context around them fits any file, and so shows nothing.
+    if any(
+        change.old and all(mark == b"+" for mark, _ in hunk.lines)
+        for change in backwards
+        for hunk in change.hunks
+    ):
+        return None
+    trial = _attempt(backwards, folder, tolerance)
+    return trial if isinstance(trial, _Trial) else None

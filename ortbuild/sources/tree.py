@@ -1,0 +1,180 @@
+"""From fetched sources to the patched folders that a build compiles."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ortbuild.archive.record import SourceRecord
+from ortbuild.cache import Cache
+from ortbuild.errors import BuildError, InputError
+from ortbuild.files import hash_file, hash_value, remove, replacing, write_text
+from ortbuild.recipe.plan import RUNTIME, Plan, Source
+from ortbuild.report import Reporter
+from ortbuild.sources.contents import extract
+from ortbuild.sources.diff import read_patch
+from ortbuild.sources.fetch import fetch
+from ortbuild.sources.parallel import each_finished
+from ortbuild.sources.patching import Verdict, apply_patch
+from ortbuild.sources.pins import pin_sources
+
+# More do not help: parsing tar headers holds the interpreter's lock.
+_THREADS = 3
+
+
+def prepare_tree(
+    plan: Plan,
+    fetched: Mapping[str, Path],
+    into: Path,
+    reporter: Reporter,
+    pins: Sequence[SourceRecord] | None = None,
+) -> Mapping[str, Path]:
+    """Unpack and patch each source at `into/<name>`. The caller holds the lock on `into`.
+
+    `pins` are the ones that went into the build id: a local folder that no longer matches is refused.
+    """
+    pin = {record.name: record.pin for record in pins or pin_sources(plan)}
+    into.mkdir(parents=True, exist_ok=True)
+    for leftover in into.glob(".*.tmp"):
+        remove(leftover)
+    keys = {source.name: _key(plan, source, pin) for source in plan.sources}
+    stale = [source for source in plan.sources if not _is_finished(into, source.name, keys[source.name])]
+    if stale:
+        with reporter.step("Unpack and patch sources"):
+            for source in stale:
+                remove(_stamp(into, source.name))
+            for source in _unpacked(stale, fetched, pin, into, reporter):
+                scratch = _scratch(into, source.name)
+                for verdict in _patch(plan, source, scratch, into / RUNTIME):
+                    if verdict.status == "drifted":
+                        raise BuildError.of([verdict.problem()])
+                    if verdict.status == "already-upstream":
+                        reporter.note(f"Skipping the patch {verdict.name}: {source.name} has it already")
+                remove(into / source.name)
+                scratch.rename(into / source.name)
+                write_text(_stamp(into, source.name), _state(into / source.name, keys[source.name]))
+    return {source.name: into / source.name for source in plan.sources}
+
+
+def check_patches(plan: Plan, fetched: Mapping[str, Path], reporter: Reporter) -> tuple[Verdict, ...]:
+    """Try every patch in order on a scratch copy, going on past the ones that have drifted."""
+    sources = patched_sources(plan)
+    with reporter.step("Try patches"), tempfile.TemporaryDirectory() as name:
+        into = Path(name)
+        verdicts = {
+            source.name: list(_patch(plan, source, _scratch(into, source.name), _scratch(into, RUNTIME)))
+            for source in list(_unpacked(sources, fetched, {}, into, reporter))
+        }
+    return tuple(verdict for source in sources for verdict in verdicts[source.name])
+
+
+def patched_sources(plan: Plan) -> list[Source]:
+    """What `check_patches` needs to have fetched."""
+    named = {RUNTIME, *(patch.source for patch in plan.patches)}
+    return [source for source in plan.sources if source.name in named or source.upstream_patches]
+
+
+def open_source(
+    record: SourceRecord, cache: Cache, reporter: Reporter, into: Path, take: Mapping[str, str] = {}
+) -> Path:
+    """Fetch and unpack one source of a finished build, unpatched."""
+    if record.origin is None:
+        raise InputError(
+            "source-unavailable",
+            f"The archive was built from a local copy of {record.name}, which cannot be fetched.",
+            "Use an archive that was built from pinned sources.",
+        )
+    source = Source(record.name, record.version, record.origin, take=take)
+    fetched = fetch([source], cache, reporter)
+    with replacing(into) as scratch:
+        extract(source, fetched[source.name], scratch)
+    return into
+
+
+def _unpacked(
+    sources: Sequence[Source],
+    fetched: Mapping[str, Path],
+    pins: Mapping[str, str],
+    into: Path,
+    reporter: Reporter,
+) -> Iterator[Source]:
+    """Each source once its scratch folder is ready, and none with upstream's patches before the runtime."""
+
+    def unpack(source: Source) -> None:
+        scratch = _scratch(into, source.name)
+        try:
+            extract(source, fetched[source.name] if source.origin else None, scratch, pins.get(source.name))
+        except OSError as error:
+            error.filename = error.filename or str(into / source.name)  # A failed write() names no file.
+            raise
+
+    def weight(source: Source) -> int:
+        return fetched[source.name].stat().st_size if source.origin else 0
+
+    ordered = sorted(sources, key=lambda source: (source.name != RUNTIME, -weight(source)))
+    has_runtime = all(source.name != RUNTIME for source in sources)
+    held: list[Source] = []
+    done, total = 0, sum(map(weight, sources))
+    for source in each_finished(unpack, ordered, _THREADS):
+        done += weight(source)
+        reporter.progress(done, total, source.name)
+        has_runtime |= source.name == RUNTIME
+        if source.upstream_patches and not has_runtime:
+            held.append(source)
+        else:
+            yield source
+    yield from held
+
+
+def _patch(plan: Plan, source: Source, folder: Path, runtime: Path) -> Iterator[Verdict]:
+    for name in source.upstream_patches:
+        # Upstream adds and drops its patches from one commit to the next.
+        if (runtime / name).is_file():
+            data = read_patch(runtime / name)
+            yield apply_patch(data, folder, name=name, source=source.name, upstream=True, skip=source.skip)
+    for patch in plan.patches:
+        if patch.source == source.name:
+            if hash_file(patch.path) != patch.sha256:
+                raise InputError(
+                    "source-changed", f"{patch.path} changed during this run.", "Run the same command again."
+                )
+            data = read_patch(patch.path)
+            yield apply_patch(data, folder, name=patch.name, source=source.name, skip=source.skip)
+
+
+def _scratch(into: Path, name: str) -> Path:
+    return into / f".{name}.tmp"
+
+
+def _stamp(into: Path, name: str) -> Path:
+    return into / f".{name}.done"
+
+
+def _key(plan: Plan, source: Source, pins: Mapping[str, str]) -> str:
+    """Everything that decides a source's finished folder."""
+    patches = [patch.sha256 for patch in plan.patches if patch.source == source.name]
+    upstream = [source.upstream_patches, _key(plan, plan.sources[0], pins)] if source.upstream_patches else []
+    return hash_value([pins[source.name], dict(source.take), source.skip, upstream, patches])
+
+
+def _state(folder: Path, key: str) -> str:
+    """Changes when a file is edited, added or lost. Python run by the build may leave bytecode."""
+    files, pending = [], [str(folder)]
+    while pending:
+        with os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                if not entry.is_dir(follow_symlinks=False):
+                    facts = entry.stat(follow_symlinks=False)
+                    files.append((entry.path[len(str(folder)) :], facts.st_size, facts.st_mtime_ns))
+                elif entry.name != "__pycache__":
+                    pending.append(entry.path)
+    return hash_value([key, sorted(files)])
+
+
+def _is_finished(into: Path, name: str, key: str) -> bool:
+    try:
+        return _stamp(into, name).read_bytes() == _state(into / name, key).encode()
+    except OSError:
+        return False

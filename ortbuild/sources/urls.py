@@ -1,0 +1,18 @@
+"""Keeping credentials out of messages and records."""
+
+from __future__ import annotations
+
+import re
+
+_USER = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"(?<=\S)\?[^\s'\"]*=[^\s'\"]*")
+
+
+def redact(text: str) -> str:
+    """Text whose URLs have lost their user, password and query, where signed URLs keep their token."""
+    return _QUERY.sub("", _USER.sub("", text))
+
+
+def is_remote(url: str) -> bool:
+    """False for a path or a `file:` URL. `user@host:path` is git's short form for ssh."""
+    return not url.lower().startswith("file:") and re.match(r"[\w.@+-]{2,}:", url) is not None
