@@ -12,7 +12,7 @@ import sys
 from ctypes import POINTER, Structure, c_int, c_size_t, c_void_p
 from pathlib import Path
 
-from ortbuild.binary.elf import parse_elf, parse_symbols
+from ortbuild.binary.elf_tables import parse_tables
 
 
 class String(Structure):
@@ -64,9 +64,8 @@ def constraints(definition, names):
 
 
 def main(library, symbols):
-    data = Path(symbols).read_bytes()
-    sections = parse_elf(data, symbols).sections
-    table = [(s.name, sections[s.section_index].address + s.start) for s in parse_symbols(data, symbols)]
+    elf = parse_tables(Path(symbols).read_bytes(), symbols)
+    table = [(s.name, elf.sections[s.section].address + s.start) for s in elf.symbols if s.size]
     base = ctypes.cast(ctypes.CDLL(library).OrtGetApiBase, c_void_p).value - dict(table)["OrtGetApiBase"]
     names = {base + address: name for name, address in table}
     kernels = []
