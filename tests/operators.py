@@ -250,3 +250,10 @@ for name in ("Min", "Max"):
         }
         for form, pair in pairs.items():
             GRAPHS[f"{name}-{dtype.__name__}-{form}"] = op(name, *pair, fed=2)
+# Every pair of numeric types. The way back to double shows a rounding that is one step off.
+_NUMERIC = (1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16)
+_CASTS = " ".join(f"y{to} = Cast<to={to}>(x) y{to}_back = Cast<to=11>(y{to})" for to in _NUMERIC)
+for source in _NUMERIC:
+    dtype = helper.tensor_dtype_to_np_dtype(source)
+    if source != onnx.TensorProto.BOOL:
+        GRAPHS[f"Cast-{dtype.name}"] = Graph(_CASTS, {"x": np.linspace(0, 120, 37).astype(dtype)})
