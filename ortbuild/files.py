@@ -57,7 +57,8 @@ def remove(path: Path) -> None:
 
     def retry_writable(action: Callable[[str], object], name: str, _error: object) -> None:
         # Windows refuses to delete read-only files, which git makes.
-        Path(name).chmod(stat.S_IRWXU)
+        if not Path(name).is_symlink():
+            Path(name).chmod(stat.S_IRWXU)
         action(name)
 
     if path.is_dir() and not path.is_symlink():

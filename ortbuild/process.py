@@ -93,11 +93,13 @@ def run(
             if on_line:
                 on_line(line.rstrip("\n"))
         finished = Finished(child.wait(), "".join(lines), expired.is_set())
-    if not finished.ok and any(
-        text in finished.output for text in ("No space left on device", "Disk quota exceeded")
-    ):
+    if not finished.ok and says_disk_full(finished.output):
         raise disk_full(f"the output of {Path(command[0]).name}" + (f" in {cwd}" if cwd else ""))
     return finished
+
+
+def says_disk_full(output: str) -> bool:
+    return "No space left on device" in output or "Disk quota exceeded" in output
 
 
 def _start(command: list[str], cwd: Path | None, env: Mapping[str, str]) -> subprocess.Popen[str]:

@@ -16,6 +16,13 @@ from ortbuild.recipe.plan import Selection
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
+toolchain_option = click.option(
+    "--toolchain",
+    metavar="conda|system|CC",
+    help="The pinned conda-forge compiler, the system's, or a C compiler by name or path. "
+    "Default: conda where there is a conda client.",
+)
+
 
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2, default=str))

@@ -1,0 +1,106 @@
+"""Time ortbuild against upstream's own configuration: python benchmarks/build_speed.py
+
+Both sides get the same patched sources, compiler, prebuilt protoc, build type and job count, and neither
+waits for a download. ortbuild's times are of the whole command, from unpacking to the last check. Upstream's
+is only CMake and Ninja, for the one target. Run it on an idle machine.
+"""
+
+from __future__ import annotations
+
+import difflib
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ortbuild import process
+from ortbuild.cache import Cache
+from ortbuild.cli.progress import make_reporter
+from ortbuild.compile.configure import NINJA, run_cmake, variables
+from ortbuild.compile.jobs import default_jobs
+from ortbuild.compile.workspace import open_workspace
+from ortbuild.files import write_text
+from ortbuild.recipe.host import Host
+from ortbuild.recipe.plan import RUNTIME, Flags, Selection
+from ortbuild.recipe.resolve import resolve
+from ortbuild.sources.fetch import fetch
+from ortbuild.sources.tree import prepare_tree
+from ortbuild.toolchains.readiness import assess
+from ortbuild.toolchains.select import install_toolchain
+
+# The worst case for a rebuild: the slowest file to compile.
+PATCHED = "onnxruntime/core/providers/cpu/math/element_wise_ops.cc"
+
+
+def timed_build(folder: Path, *arguments: str) -> dict[str, Any]:
+    command = [sys.executable, "-m", "ortbuild", "build", "--json", "--out", str(folder / "out"), *arguments]
+    environment = process.clean_environment(network=True) | {"ORTBUILD_CACHE": str(folder / "cache")}
+    started = time.monotonic()
+    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    result: dict[str, Any] = json.loads(output)
+    return result | {"seconds": time.monotonic() - started}
+
+
+def recipe_with_one_patch(folder: Path, runtime: Path, recipe: str) -> Path:
+    before = (runtime / PATCHED).read_text(encoding="utf-8").splitlines(keepends=True)
+    after = [*before, "int ortbuild_benchmark() { return 1; }\n"]
+    patch = difflib.unified_diff(before, after, f"a/{PATCHED}", f"b/{PATCHED}")
+    write_text(folder / "patches/one-file.patch", "".join(patch))
+    write_text(folder / "patched.toml", f'extends = "{recipe}"\npatch_folders = ["patches"]\n')
+    return folder / "patched.toml"
+
+
+def measure(folder: Path, jobs: int, baseline: bool) -> dict[str, float]:
+    host, cache, reporter, log = Host.current(), Cache(folder / "cache"), make_reporter(), folder / "upstream.log"
+    plan = resolve(Selection(), host)
+    toolchain = assess(plan, host, cache, None).require()
+    install_toolchain(toolchain, host, cache, reporter, log)
+    workspace = open_workspace(folder / "upstream", toolchain, log)
+    tree = prepare_tree(plan, fetch(plan.sources, cache, reporter), workspace.sources, reporter)
+
+    with_jobs = ("--jobs", str(jobs))
+    figures = {"cold": timed_build(folder, *with_jobs)["seconds"]}
+    figures["peak_bytes"] = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+    figures["unchanged"] = statistics.median(timed_build(folder)["seconds"] for _ in range(5))
+    figures["static"] = timed_build(folder, *with_jobs, "--feature", "static")["seconds"]
+    patched = recipe_with_one_patch(folder, tree[RUNTIME], plan.recipe)
+    figures["patched"] = timed_build(folder, *with_jobs, "--recipe", str(patched))["seconds"]
+    if baseline:
+        with reporter.step("Building with upstream's configuration"):
+            started = time.monotonic()
+            run_cmake(tree, workspace, variables(plan, tree, workspace, Flags()))
+            finished = process.run([NINJA, "-j", str(jobs), "onnxruntime"], cwd=workspace.root, log=log)
+            if not finished.ok:
+                raise click.ClickException(f"Upstream's build failed:\n{finished.output[-3000:]}")
+            figures["upstream"] = time.monotonic() - started
+    return figures
+
+
+@click.command(help=__doc__)
+@click.option("--jobs", type=click.IntRange(1), default=default_jobs)
+@click.option("--baseline/--no-baseline", default=True, help="Upstream's build takes most of the time.")
+@click.option("--keep", type=click.Path(path_type=Path), help="Work in this new folder, and leave it there.")
+def main(jobs: int, baseline: bool, keep: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        if keep:
+            keep.mkdir(parents=True)
+        figures = measure((keep or Path(scratch)).resolve(), jobs, baseline)
+    cold = figures["cold"]
+    click.echo(f"Cold build, {jobs} jobs: {cold:.1f} s")
+    if baseline:
+        click.echo(f"Upstream: {figures['upstream']:.1f} s, which is {figures['upstream'] / cold:.2f} times that")
+    click.echo(f"Largest process: {figures['peak_bytes'] / 1e9:.2f} GB")
+    click.echo(f"Unchanged rebuild: {figures['unchanged']:.2f} s")
+    for name, title in (("static", "Static after shared"), ("patched", "After a one-file patch")):
+        click.echo(f"{title}: {figures[name]:.1f} s, {figures[name] / cold:.0%} of the cold build")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,12 @@
+# find_package(onnxruntime) gives the target onnxruntime::onnxruntime, wherever this folder is moved.
+if(TARGET onnxruntime::onnxruntime)
+  return()
+endif()
+
+get_filename_component(_onnxruntime_root "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
+add_library(onnxruntime::onnxruntime @kind@ IMPORTED)
+set_target_properties(onnxruntime::onnxruntime PROPERTIES
+  IMPORTED_LOCATION "${_onnxruntime_root}/lib/@library@"
+  INTERFACE_INCLUDE_DIRECTORIES "${_onnxruntime_root}/include/onnxruntime;${_onnxruntime_root}/include"
+  INTERFACE_LINK_LIBRARIES "@cmake_libraries@")
+unset(_onnxruntime_root)

@@ -1,0 +1,38 @@
+"""Settings for ccache, and its account of one build."""
+
+from __future__ import annotations
+
+import os
+
+from ortbuild.cache import Cache
+from ortbuild.compile.workspace import Workspace
+from ortbuild.files import hash_value
+
+_STATISTICS = "ccache.log"
+
+
+def start(workspace: Workspace, cache: Cache) -> dict[str, str]:
+    """The environment for this run's compilers."""
+    if not workspace.toolchain.ccache:
+        return {}
+    # Every step is done again, from ccache. It checks what it stored, where Ninja would trust any leftover.
+    for name in (_STATISTICS, ".ninja_log", ".ninja_deps"):
+        (workspace.root / name).unlink(missing_ok=True)
+    return {
+        "CCACHE_DIR": str(cache.area("objects")),
+        "CCACHE_CONFIGPATH": os.devnull,
+        "CCACHE_MAXSIZE": "10G",
+        "CCACHE_COMPILERCHECK": f"string:{hash_value(dict(workspace.toolchain.identity))}",
+        # A miss then costs no separate run of the preprocessor.
+        "CCACHE_DEPEND": "1",
+        "CCACHE_NOHASHDIR": "1",
+        # The first two allow precompiled headers. The others allow sources that were unpacked a moment ago.
+        "CCACHE_SLOPPINESS": "pch_defines,time_macros,include_file_mtime,include_file_ctime",
+        "CCACHE_STATSLOG": str(workspace.root / _STATISTICS),
+    }
+
+
+def hits(workspace: Workspace) -> int:
+    path = workspace.root / _STATISTICS
+    lines = path.read_text(encoding="utf-8").splitlines() if path.is_file() else []
+    return sum(line.endswith("_cache_hit") for line in lines)

@@ -1,0 +1,157 @@
+"""Write the Ninja file that is really run: CMake's own, with our batches in place of its objects.
+
+CMake still generates sources, archives and links. Our compile commands hold only relative paths, so that
+objects and cache keys are the same in every folder.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from ortbuild.compile.batches import Batch, Header
+from ortbuild.compile.workspace import SOURCES
+from ortbuild.files import write_text
+from ortbuild.toolchains.toolchain import Toolchain
+
+NINJA_FILE = "ortbuild.ninja"
+FOLDER = "batches"
+ANY_FOLDER = "/proc/self/cwd"
+"""Compilers get this as $PWD. Clang writes absolute paths into a precompiled header, and these stay true."""
+
+# Warnings cost time, and upstream's -Werror fails on any compiler that is newer than the release.
+_OWN_FLAGS = (
+    "-w",
+    "-iquote",
+    ".",
+    f"-ffile-prefix-map={ANY_FOLDER}=.",
+    *(f"-ffile-prefix-map={spelling}{SOURCES}/=" for spelling in ("", "./", f"{ANY_FOLDER}/")),
+)
+_WORD = re.compile(r"(?:\$.|[^$ ])+")
+
+
+def object_of(batch: Batch) -> str:
+    return f"{FOLDER}/{batch.name}.o"
+
+
+def source_of(batch: Batch) -> str:
+    return f"{FOLDER}/{batch.name}.cc" if batch.members[1:] else batch.members[0].unit.source
+
+
+def unity_text(batch: Batch) -> str:
+    """Each member gets back the macros that it found, so that none leaks into the next."""
+    lines = []
+    for member in batch.members:
+        macros = member.macros
+        lines += [f'#pragma push_macro("{name}")' for name in macros]
+        lines.append(f'#include "{member.unit.source}"')
+        lines += [f'#pragma pop_macro("{name}")' for name in macros]
+    return "\n".join(lines) + "\n"
+
+
+def compile_arguments(batch: Batch, toolchain: Toolchain) -> tuple[str, ...]:
+    """The command for a batch, without its input and output."""
+    arguments = (*batch.command.arguments, *_OWN_FLAGS)
+    if not batch.header:
+        return arguments
+    if toolchain.family == "clang":
+        return (*arguments, "-Xclang", "-include-pch", "-Xclang", header_file(batch.header, toolchain))
+    return (*arguments, "-fpch-preprocess", "-include", _text_of(batch.header))
+
+
+def write_graph(work: Path, batches: Sequence[Batch], toolchain: Toolchain) -> None:
+    launcher = shlex.quote(str(toolchain.ccache)) + " " if toolchain.ccache else ""
+    lines = [
+        "rule ortbuild_compile",
+        f"  command = PWD={ANY_FOLDER} {launcher.replace('$', '$$')}$arguments -MD -MT $out -MF $out.d -o $out -c $in",
+        "  depfile = $out.d",
+        "  deps = gcc",
+        "  description = Compiling $out",
+    ]
+    users: dict[Header, list[Batch]] = {}
+    for batch in batches:
+        if batch.header:
+            users.setdefault(batch.header, []).append(batch)
+    for header, its_batches in users.items():
+        _write_if_changed(
+            work / _text_of(header), "".join(f"#include <{name}>\n" for name in header.includes)
+        )
+        arguments = (*header.command.arguments, *_OWN_FLAGS, *_header_flags(toolchain))
+        lines += _edge(header_file(header, toolchain), _text_of(header), arguments, [], its_batches)
+    # Ninja starts equal candidates in the order of the file. Small ones last keep every core busy to the end.
+    for batch in sorted(batches, key=weight, reverse=True):
+        if batch.members[1:]:
+            _write_if_changed(work / source_of(batch), unity_text(batch))
+        needs = [header_file(batch.header, toolchain)] if batch.header else []
+        lines += _edge(
+            object_of(batch), source_of(batch), compile_arguments(batch, toolchain), needs, [batch]
+        )
+    replacements = {
+        _escape(member.unit.object): _escape(object_of(batch))
+        for batch in batches
+        for member in batch.members
+    }
+    lines += _redirect((work / "build.ninja").read_text(encoding="utf-8").splitlines(), replacements)
+    write_text(work / NINJA_FILE, "\n".join(lines) + "\n")
+
+
+def weight(batch: Batch) -> int:
+    """Roughly proportional to the time that a batch takes."""
+    if batch.members[0].unit.language != "c++":
+        return 1
+    return 20 + sum(5 + member.size // 4000 for member in batch.members)
+
+
+def _header_flags(toolchain: Toolchain) -> tuple[str, ...]:
+    clang = ("-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp")
+    return (*(clang if toolchain.family == "clang" else ()), "-x", "c++-header")
+
+
+def _text_of(header: Header) -> str:
+    return f"{FOLDER}/{header.name}.h"
+
+
+def header_file(header: Header, toolchain: Toolchain) -> str:
+    return _text_of(header) + (".pch" if toolchain.family == "clang" else ".gch")
+
+
+def _edge(
+    output: str, source: str, arguments: Sequence[str], needs: list[str], users: list[Batch]
+) -> list[str]:
+    targets = sorted({member.unit.target for batch in users for member in batch.members})
+    generated = " ".join(_escape(f"cmake_object_order_depends_target_{target}") for target in targets)
+    implicit = "".join(f" | {_escape(need)}" for need in needs)
+    return [
+        f"build {_escape(output)}: ortbuild_compile {_escape(source)}{implicit} || {generated}",
+        f"  arguments = {shlex.join(arguments).replace('$', '$$')}",
+    ]
+
+
+def _redirect(lines: Iterable[str], replacements: dict[str, str]) -> Iterator[str]:
+    """Swap objects among the inputs of CMake's edges. A batch across targets joins each one's archive."""
+    for line in lines:
+        words = _WORD.findall(line) if line.startswith("build ") else []
+        rule = next((index for index, word in enumerate(words) if word.endswith(":")), len(words))
+        if replacements.keys().isdisjoint(words[rule:]):
+            yield line
+            continue
+        kept, placed = words[:rule], set()
+        for word in words[rule:]:
+            batch = replacements.get(word)
+            if batch not in placed:
+                kept.append(batch or word)
+            if batch:
+                placed.add(batch)
+        yield " ".join(kept)
+
+
+def _escape(path: str) -> str:
+    return re.sub(r"([$ :])", r"$\1", path)
+
+
+def _write_if_changed(path: Path, text: str) -> None:
+    """An untouched file keeps its time, and Ninja keeps what it made from it."""
+    if not path.is_file() or path.read_bytes() != text.encode():
+        write_text(path, text)

@@ -1,0 +1,57 @@
+"""How many compilers to run at once."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+BYTES_PER_JOB = 2 * 10**9
+
+
+def default_jobs() -> int:
+    import psutil
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return jobs_for(cores, psutil.virtual_memory().available, Path("/"))
+
+
+def jobs_for(cores: int, free_bytes: int, root: Path) -> int:
+    """A container sees the host's cores and memory, so its control groups below `root` count as well."""
+    limits = [cores, free_bytes // BYTES_PER_JOB]
+    for group in _control_groups(root):
+        # Version 2 names first, then version 1.
+        quota = _numbers(group, "cpu.max") or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if quota:
+            limits.append(math.ceil(quota[0] / quota[1]))
+        if memory := _numbers(group, "memory.max") or _numbers(group, "memory.limit_in_bytes"):
+            limits.append((memory[0] - _unreclaimable(group)) // BYTES_PER_JOB)
+    return max(1, min(limits))
+
+
+def _control_groups(root: Path) -> Iterator[Path]:
+    """This process's groups and their parents, any of which may hold a limit."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        below = Path(name.lstrip("/"))
+        yield from (root / "sys/fs/cgroup" / controllers / folder for folder in (below, *below.parents))
+
+
+def _unreclaimable(group: Path) -> int:
+    """The group's total use would count the page cache, which gives way to compilers."""
+    counters = dict(line.split() for line in _read(group / "memory.stat").splitlines())
+    return int(counters.get("anon") or counters.get("total_rss") or 0)
+
+
+def _numbers(group: Path, *names: str) -> list[int]:
+    """Nothing, where a file is absent or says that there is no limit."""
+    words = [word for name in names for word in _read(group / name).split() or [""]]
+    return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8")
+    except OSError:
+        return ""

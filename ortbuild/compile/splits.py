@@ -1,0 +1,95 @@
+"""Split a batch that does not compile, and remember that it did not.
+
+Equal build ids must give equal archives, so memory may save time but never change the outcome. A split
+depends only on the compiler's errors, and is recalled only where the compiler would read the same bytes.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from ortbuild.cache import Cache
+from ortbuild.compile.batches import Batch
+from ortbuild.compile.graph import compile_arguments, unity_text
+from ortbuild.compile.includes import IncludeGraph
+from ortbuild.files import hash_value, write_json
+from ortbuild.toolchains.toolchain import Toolchain
+
+_PLACE = re.compile(r"(?:In file included from|\s+from) (?:\./)?(\S+?):\d+")
+_DIAGNOSTIC = re.compile(r"(?:\./)?(\S+?):\d+(?::\d+)?: +(fatal error|error|note|required)")
+
+
+def blame(batch: Batch, output: str) -> tuple[int, ...]:
+    """The members that the errors arose in, be it through a header or a template."""
+    positions = {member.unit.source: index for index, member in enumerate(batch.members)}
+    blamed: set[int] = set()
+    including: int | None = None
+    unplaced = False
+    for line in output.splitlines():
+        if place := _PLACE.match(line):
+            including = positions.get(place[1], including)
+        elif diagnostic := _DIAGNOSTIC.match(line):
+            position = positions.get(diagnostic[1], including)
+            if "error" in diagnostic[2] or unplaced:
+                unplaced = position is None
+                blamed |= set() if position is None else {position}
+    return tuple(sorted(blamed))
+
+
+def split(batch: Batch, blamed: Sequence[int]) -> tuple[Batch, ...]:
+    """Take the blamed members out together, or else halve. A single file gives up its precompiled header."""
+    members = batch.members
+    if len(members) == 1:
+        return (Batch(members),)
+    taken = set(blamed) if 0 < len(blamed) < len(members) else set(range(len(members) // 2, len(members)))
+    return tuple(
+        replace(
+            batch, members=tuple(member for index, member in enumerate(members) if (index in taken) == side)
+        )
+        for side in (False, True)
+    )
+
+
+@dataclass(frozen=True)
+class Memory:
+    cache: Cache
+    graph: IncludeGraph
+    toolchain: Toolchain
+    context: str
+    """A hash of what a batch can read besides files of the tree: the toolchain, and generated headers."""
+
+    def apply(self, batches: Iterable[Batch]) -> list[Batch]:
+        """The batches, with those that are known to fail already split."""
+        result = []
+        for batch in batches:
+            blamed = None if batch.plain else self._recall(batch)
+            result += [batch] if blamed is None else self.apply(split(batch, blamed))
+        return result
+
+    def remember(self, batch: Batch, blamed: Sequence[int]) -> None:
+        key = self._key(batch)
+        write_json(self.cache.area("clashes") / key, {"blamed": blamed, "check": hash_value([key, blamed])})
+
+    def _recall(self, batch: Batch) -> list[int] | None:
+        key = self._key(batch)
+        path = self.cache.area("clashes") / key
+        try:
+            entry = json.loads(path.read_bytes())
+            blamed: list[int] = entry["blamed"]
+            path.touch()
+            return blamed if entry["check"] == hash_value([key, blamed]) else None
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def _key(self, batch: Batch) -> str:
+        roots = [self.graph.file(member.unit.source) for member in batch.members]
+        if header := batch.header:
+            roots += [self.graph.find(name, header.command) for name in header.includes]
+        read = self.graph.closure(filter(None, roots), batch.command)
+        contents = {path: file.sha256 for path, file in read.items()}
+        return hash_value(
+            [self.context, compile_arguments(batch, self.toolchain), unity_text(batch), contents]
+        )

@@ -1,0 +1,38 @@
+"""How each part of the source is compiled: the rows of `tuning.toml`."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Tuning:
+    name: str
+    targets: str
+    """A regular expression for CMake target names."""
+    batch_files: int
+    across_targets: bool = False
+    """Whether one batch may hold files of several targets."""
+    pool_providers: bool = False
+    """Whether the files that read a `USE_<EP>` macro are batched apart from the rest."""
+    headers: tuple[str, ...] = ()
+    """What to precompile. A header that a tree lacks is passed over."""
+    optimize: str | None = None
+    """An optimization flag that takes the place of `-Os`."""
+
+
+@cache
+def tuning_for(target: str) -> Tuning:
+    return next(row for row in _rows() if re.fullmatch(row.targets, target))
+
+
+@cache
+def _rows() -> tuple[Tuning, ...]:
+    table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+    return tuple(
+        Tuning(name, **row | {"headers": tuple(row.get("headers", ()))}) for name, row in table.items()
+    )

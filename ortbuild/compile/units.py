@@ -1,0 +1,96 @@
+"""CMake's compile commands, read into values that hold no path of the work folder."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+Language = Literal["c++", "c", "assembler"]
+
+_LANGUAGES: dict[str, Language] = {
+    ".cc": "c++",
+    ".cpp": "c++",
+    ".cxx": "c++",
+    ".c": "c",
+    ".S": "assembler",
+}
+_TARGET = re.compile(r"CMakeFiles/(.+?)\.dir/")
+_PASSED_ON = ("-Wa,", "-Wl,", "-Wp,")
+
+
+@dataclass(frozen=True)
+class Command:
+    compiler: str
+    flags: tuple[str, ...]
+    defines: tuple[str, ...]
+    """`-D` and `-U` arguments."""
+    includes: tuple[tuple[str, str], ...]
+    """Pairs of `-I` or `-isystem` and a folder."""
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        includes = (part for pair in self.includes for part in pair)
+        return (self.compiler, *self.flags, *self.defines, *includes)
+
+    def with_provider_macros(self, wanted: frozenset[str]) -> Command:
+        """Upstream defines `USE_<EP>` everywhere. Without it where it is never read, variants share objects."""
+        defines = tuple(
+            define
+            for define in self.defines
+            if not define.startswith("-DUSE_") or define[2:].partition("=")[0] in wanted
+        )
+        return replace(self, defines=defines)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One source file, as upstream would compile it."""
+
+    source: str
+    object: str
+    target: str
+    language: Language
+    command: Command
+
+
+def read_units(work: Path, objects: Collection[str]) -> tuple[Unit, ...]:
+    """The units that make `objects`. Files in a language that is not known here are left to CMake's rules."""
+    units = []
+    commands: dict[str, Command] = {}
+    for entry in json.loads((work / "compile_commands.json").read_bytes()):
+        output = _relative(entry["output"], work)
+        language = _LANGUAGES.get(PurePosixPath(entry["file"]).suffix)
+        target = _TARGET.search(output)
+        if output not in objects or not language or not target:
+            continue
+        text = entry["command"].rpartition(" -o ")[0]
+        if text not in commands:
+            commands[text] = parse_command([_relative(word, work) for word in shlex.split(text)])
+        units.append(Unit(_relative(entry["file"], work), output, target[1], language, commands[text]))
+    return tuple(sorted(units, key=lambda unit: (unit.source, unit.target)))
+
+
+def parse_command(words: Sequence[str]) -> Command:
+    """Sort a command's words by kind. Warning options are dropped, as builds run with warnings off."""
+    flags, defines, includes = [], [], []
+    rest: Iterator[str] = iter(words[1:])
+    for word in rest:
+        if word.startswith(("-D", "-U")):
+            defines.append(word if word[2:] else word + next(rest))
+        elif option := next((option for option in ("-I", "-isystem") if word.startswith(option)), None):
+            includes.append((option, word.removeprefix(option) or next(rest)))
+        elif word.startswith("-X"):
+            flags += [word, next(rest)]
+        elif word.startswith(_PASSED_ON) or not (word.startswith("-W") or word in ("-w", "-pedantic")):
+            flags.append(word)
+    return Command(words[0], tuple(flags), tuple(defines), tuple(includes))
+
+
+def _relative(word: str, work: Path) -> str:
+    root = work.as_posix()
+    return word.replace(f"{root}/", "").replace(root, ".")

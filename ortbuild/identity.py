@@ -1,0 +1,63 @@
+"""The build id: a hash of everything that can change an archive's bytes, and of nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from ortbuild.archive.record import PatchRecord, Record, SourceRecord
+from ortbuild.archive.write import compressor_identity
+from ortbuild.files import hash_file, hash_value
+from ortbuild.recipe.plan import RUNTIME, Plan
+from ortbuild.toolchains.toolchain import Toolchain
+
+# The parts of ortbuild that stand between a Plan and an archive.
+_BUILD_LOGIC = ("sources", "toolchains", "compile", "archive", "unpack.py", "build.py", "identity.py")
+
+
+def identify(plan: Plan, pins: Sequence[SourceRecord], toolchain: Toolchain, *, unity: bool) -> Record:
+    """The record of a build that is yet to be made: whole, but for what it says of the archive's files."""
+    record = Record(
+        id="0" * 64,
+        recipe=plan.recipe,
+        version=plan.version,
+        api_version=plan.api_version,
+        snapshot=plan.snapshot,
+        variant=plan.variant,
+        platform=plan.platform,
+        arch=plan.arch,
+        eps=plan.eps,
+        providers=plan.providers,
+        features=plan.features,
+        requires=dict(toolchain.requires),
+        library="",
+        source_set=plan.source_set,
+        sources=tuple(pins),
+        patches=tuple(PatchRecord(name=p.name, source=p.source, sha256=p.sha256) for p in plan.patches),
+        cmake=dict(sorted(plan.cmake.items())),
+        toolchain=dict(toolchain.identity),
+        unity=unity,
+    )
+    unpacking = [[dict(s.take), s.skip, s.upstream_patches, s.licences] for s in plan.sources]
+    inputs = [record.model_dump(mode="json"), asdict(plan.flags), unpacking, _build_logic()]
+    return record.model_copy(update={"id": hash_value(inputs)})
+
+
+def generated_context(record: Record) -> str:
+    """A hash of what the headers outside the source tree follow from: the toolchain's, and generated ones."""
+    dependencies = [source.pin for source in record.sources if source.name != RUNTIME]
+    patches = [patch.sha256 for patch in record.patches if patch.source != RUNTIME]
+    return hash_value([record.toolchain, record.version, dependencies, patches, _build_logic()])
+
+
+def _build_logic() -> str:
+    import cmake
+
+    package = Path(__file__).parent
+    parts = [package / name for name in _BUILD_LOGIC]
+    files = [path for part in parts for path in (part, *part.rglob("*")) if path.is_file()]
+    hashes = {
+        path.relative_to(package).as_posix(): hash_file(path) for path in files if path.suffix != ".pyc"
+    }
+    return hash_value([hashes, cmake.__version__, compressor_identity()])

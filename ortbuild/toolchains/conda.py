@@ -1,0 +1,148 @@
+"""The pinned toolchain: conda-forge's clang and lld, with an old glibc to link against."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortbuild import process
+from ortbuild.cache import Cache
+from ortbuild.errors import DownloadError
+from ortbuild.files import hash_value, remove, write_text
+from ortbuild.report import Reporter
+from ortbuild.toolchains.toolchain import Toolchain
+
+CLIENTS = ("micromamba", "mamba", "conda")
+_STAMP = "ortbuild-installed"
+
+
+@dataclass(frozen=True)
+class Package:
+    version: str
+    build: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Pins:
+    triple: str
+    packages: dict[str, Package]
+
+    @property
+    def digest(self) -> str:
+        return hash_value({name: package.sha256 for name, package in self.packages.items()})
+
+    @property
+    def entry(self) -> str:
+        return f"conda-{self.digest[:12]}"
+
+
+def pins_for(host: str) -> Pins | None:
+    row = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8")).get(host)
+    return row and Pins(row["triple"], {name: Package(*pin) for name, pin in row["packages"].items()})
+
+
+def find_client() -> str | None:
+    # After `conda init` the command is a shell function, and only these variables lead to the program.
+    candidates = (*CLIENTS, os.environ.get("MAMBA_EXE"), os.environ.get("CONDA_EXE"))
+    return next(filter(None, (shutil.which(name) for name in candidates if name)), None)
+
+
+def is_installed(pins: Pins, cache: Cache) -> bool:
+    return (cache.root / "toolchains" / pins.entry / _STAMP).is_file()
+
+
+def describe(pins: Pins, cache: Cache) -> Toolchain:
+    """The toolchain as it will be once installed. A build that is in the cache needs no more than this."""
+    prefix = cache.root / "toolchains" / pins.entry
+    tools = prefix / "bin"
+    versions = {name.split("_linux")[0]: package.version for name, package in pins.packages.items()}
+    return Toolchain(
+        name="conda",
+        family="clang",
+        identity={
+            "name": "conda",
+            "compiler": f"clang {versions['clang']}",
+            "linker": f"lld {versions['lld']}",
+            "libc": f"glibc {versions['sysroot']}",
+            "libstdc++": versions["libstdcxx-devel"],
+            "digest": pins.digest,
+        },
+        requires={"glibc": versions["sysroot"]},
+        cc=tools / "clang",
+        cxx=tools / "clang++",
+        ar=tools / "llvm-ar",
+        ranlib=tools / "llvm-ranlib",
+        objcopy=tools / "llvm-objcopy",
+        lld=True,
+        # conda's default configuration adds the whole prefix to the search paths and the run path.
+        driver_flags=("--no-default-config", "-no-canonical-prefixes"),
+        prefix=prefix,
+        sysroot=prefix / pins.triple / "sysroot",
+        ccache=tools / "ccache",
+        protocs={versions["libprotobuf"].removeprefix("3."): tools / "protoc"},
+    )
+
+
+def install(pins: Pins, cache: Cache, reporter: Reporter, log: Path) -> None:
+    """A conda prefix cannot be renamed into place, so a stamp of its files, written last, marks it whole."""
+    with cache.locked("toolchains", pins.entry, reporter) as prefix:
+        stamp = prefix / _STAMP
+        if stamp.is_file() and stamp.read_bytes() == _fingerprint(prefix).encode():
+            return
+        with (
+            reporter.step("Installing the toolchain"),
+            cache.locked("toolchains", f"{pins.entry}-packages", reporter) as packages,
+        ):
+            remove(prefix)
+            _create(pins, prefix, packages, log)
+            _check_pins(pins, prefix, packages)
+            remove(packages)
+            write_text(stamp, _fingerprint(prefix))
+
+
+def _create(pins: Pins, prefix: Path, packages: Path, log: Path) -> None:
+    specs = [f"{name}={package.version}={package.build}" for name, package in pins.packages.items()]
+    environment = process.clean_environment(network=True, prefixes=("CONDA", "MAMBA"))
+    # Files are hard links into the package folder. In the user's own, damage to one would outlive a reinstall.
+    environment["CONDA_PKGS_DIRS"] = str(packages)
+    command = ["create", "--yes", "--prefix", str(prefix), "--override-channels", "--channel", "conda-forge"]
+    finished = process.run([find_client() or CLIENTS[0], *command, *specs], env=environment, log=log)
+    if not finished.ok:
+        last_lines = "\n".join(finished.output.strip().splitlines()[-8:])
+        raise DownloadError(
+            "toolchain-download",
+            f"The pinned toolchain could not be installed from conda-forge:\n{last_lines}",
+            f"Check the network and run the command again, or pass `--toolchain system`. The log is {log}",
+        )
+
+
+def _check_pins(pins: Pins, prefix: Path, packages: Path) -> None:
+    """The client checks each download against the channel's index; this holds the index to our pins."""
+    for name, package in pins.packages.items():
+        record = prefix / "conda-meta" / f"{name}-{package.version}-{package.build}.json"
+        found = json.loads(record.read_bytes()).get("sha256") if record.is_file() else None
+        if found != package.sha256:
+            remove(prefix)
+            remove(packages)
+            raise DownloadError(
+                "hash-mismatch",
+                f"The conda package {name} has sha256 {found}, but the pin is {package.sha256}.",
+                "Check which conda-forge mirror your client uses, or pass `--toolchain system`.",
+            )
+
+
+def _fingerprint(prefix: Path) -> str:
+    """Names, sizes and times, which tell a damaged prefix at a fraction of the cost of hashing it."""
+    files = []
+    for folder, _, names in os.walk(prefix):
+        for name in names:
+            path = Path(folder, name)
+            if name != _STAMP:
+                status = path.lstat()
+                files.append((str(path.relative_to(prefix)), status.st_size, int(status.st_mtime)))
+    return hash_value(sorted(files))

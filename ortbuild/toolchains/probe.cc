@@ -1,0 +1,2 @@
+// Brings in the configuration headers of both the C and the C++ library.
+#include <cstdlib>

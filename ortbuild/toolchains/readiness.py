@@ -1,0 +1,76 @@
+"""Whether this host can build a Plan: all that can be known before a download."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import dataclass
+from typing import Literal
+
+from ortbuild.cache import Cache
+from ortbuild.errors import MissingTool, Problem
+from ortbuild.recipe.host import Host
+from ortbuild.recipe.plan import GitCommit, Plan
+from ortbuild.toolchains.select import choose_toolchain
+from ortbuild.toolchains.toolchain import Toolchain
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    status: Literal["found", "missing", "optional"]
+    """`optional` is absent too, but a build can do without it."""
+    detail: str
+    install: str = ""
+    code: str = "missing-tool"
+
+
+@dataclass(frozen=True)
+class Readiness:
+    toolchain: Toolchain | None
+    findings: tuple[Finding, ...]
+
+    def require(self) -> Toolchain:
+        missing = [finding for finding in self.findings if finding.status == "missing"]
+        if missing or not self.toolchain:
+            raise MissingTool.of(Problem(finding.code, finding.detail, finding.install) for finding in missing)
+        return self.toolchain
+
+
+def assess(plan: Plan, host: Host, cache: Cache, wanted: str | None) -> Readiness:
+    toolchain = None
+    try:
+        toolchain = choose_toolchain(plan, host, cache, wanted)
+        findings = _describe(toolchain)
+    except MissingTool as error:
+        findings = [Finding("compiler", "missing", p.message, p.next, p.code) for p in error.problems]
+    if any(isinstance(source.origin, GitCommit) for source in plan.sources):
+        git = shutil.which("git")
+        missing = Finding("git", "missing", "git was not found.", "Install it: `apt-get install git`.")
+        findings.append(Finding("git", "found", git) if git else missing)
+    findings += [
+        Finding(
+            need.name,
+            "missing",
+            f"This selection needs {need.name}, which ortbuild has no way to pass to a build. {need.why}.",
+            f"Choose a selection without it, or build by hand from `ortbuild plan`. {need.install}",
+            "missing-sdk",
+        )
+        for need in plan.needs
+    ]
+    return Readiness(toolchain, tuple(findings))
+
+
+def _describe(toolchain: Toolchain) -> list[Finding]:
+    identity = toolchain.identity
+    place = f"pinned from conda-forge, kept in {toolchain.prefix}" if toolchain.prefix else str(toolchain.cxx)
+    no_cache = "Without it, each variant and each patch compiles everything again."
+    no_lld = f"{identity['linker']}. With clang and lld the library is smaller."
+    return [
+        Finding("compiler", "found", f"{identity['compiler']} for {identity['libc']} ({place})"),
+        Finding("linker", "found", identity["linker"])
+        if toolchain.lld
+        else Finding("linker", "optional", no_lld, "Install them: `apt-get install clang lld`."),
+        Finding("ccache", "found", str(toolchain.ccache))
+        if toolchain.ccache
+        else Finding("ccache", "optional", no_cache, "Install it: `apt-get install ccache`."),
+    ]
