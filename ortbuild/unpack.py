@@ -30,6 +30,7 @@ MAX_BYTES = 16 * 10**9
 MAX_DEPTH = 100
 _MAX_LINK_BYTES = 4096
 _CHUNK = 1 << 20
+_MAX_READ_BYTES = 16 * _CHUNK
 _DEB_MAGIC = b"!<arch>\n"
 _ESCAPE = re.compile(r"^[/\\]|^[A-Za-z]:|(?:^|[/\\])\.\.(?:[/\\]|$)|\0")
 _DAMAGE = (
@@ -125,7 +126,7 @@ def _members(stream: IO[bytes]) -> Iterator[Member]:
         return
     stream.seek(0)
     packed = _deb_data(stream) if magic == _DEB_MAGIC else stream
-    with tarfile.open(fileobj=_decompressed(packed), mode="r:") as tar:
+    with tarfile.open(fileobj=cast(IO[bytes], _ReadAhead(_decompressed(packed))), mode="r:") as tar:
         yield from _tar_members(tar)
 
 
@@ -141,6 +142,40 @@ def _decompressed(stream: IO[bytes]) -> IO[bytes]:
     if magic.startswith(b"\x28\xb5\x2f\xfd"):
         return zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True, closefd=False)
     return stream
+
+
+class _ReadAhead:
+    """Forward-only reading in large blocks. The decompressors' own `seek` goes 8 KB at a time."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._block, self._block_start, self._position = stream, b"", 0, 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        if position < self._block_start:
+            raise tarfile.ReadError("a member points backwards")
+        self._position = position
+
+    def read(self, size: int) -> bytes:
+        if size > _MAX_READ_BYTES:
+            raise tarfile.ReadError(f"a header is over the limit of {_MAX_READ_BYTES:,} bytes")
+        data = b""
+        while True:
+            offset = self._position - self._block_start
+            part = self._block[offset : offset + size - len(data)]
+            data += part
+            self._position += len(part)
+            if len(data) >= size:
+                return data
+            self._block_start += len(self._block)
+            self._block = self._stream.read(_CHUNK)
+            if not self._block:
+                return data
+
+    def seekable(self) -> bool:
+        return True
 
 
 def _deb_data(stream: IO[bytes]) -> IO[bytes]:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ortbuild.files import read_text
 from ortbuild.recipe.plan import GitCommit, LocalFolder, Source
 from ortbuild.sources.local import copy_folder
 from ortbuild.sources.pins import pin_of
 from ortbuild.sources.snapshot import snapshot_members
 from ortbuild.unpack import unpack, write_members
-
-_MAX_TEXT_BYTES = 10**7
 
 
 def extract(source: Source, fetched: Path | None, into: Path, pin: str | None = None) -> None:
@@ -31,10 +29,12 @@ def extract(source: Source, fetched: Path | None, into: Path, pin: str | None = 
         unpack(fetched, into, label=label, take=source.take, skip=source.skip)
 
 
-def read_files(source: Source, fetched: Path, paths: Sequence[str]) -> dict[str, str]:
+@contextmanager
+def some_files(source: Source, fetched: Path, paths: Sequence[str]) -> Iterator[Path]:
+    """A folder, only to be read, that holds at least these paths of a source."""
+    if isinstance(source.origin, LocalFolder):
+        yield fetched
+        return
     with tempfile.TemporaryDirectory() as scratch:
-        folder = fetched
-        if not isinstance(source.origin, LocalFolder):
-            folder = Path(scratch)
-            extract(replace(source, take={path: path for path in paths}, skip=()), fetched, folder)
-        return {path: read_text(folder / path, limit=_MAX_TEXT_BYTES, what="source file") for path in paths}
+        extract(replace(source, take={path: path for path in paths}, skip=()), fetched, Path(scratch))
+        yield Path(scratch)

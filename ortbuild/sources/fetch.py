@@ -10,8 +10,6 @@ from ortbuild.cache import Cache
 from ortbuild.recipe.plan import LocalFolder, Plan, Source
 from ortbuild.report import Reporter
 
-DEPS_FILE = "cmake/deps.txt"
-
 
 def fetch(
     sources: Sequence[Source], cache: Cache, reporter: Reporter, bundle: Path | None = None
@@ -30,16 +28,14 @@ def complete(plan: Plan, cache: Cache, reporter: Reporter, bundle: Path | None =
     """Lock a Plan, by reading its dependencies from the runtime's own list."""
     if plan.locked:
         return plan
+    from ortbuild.recipe.checkout import DEPS_FILE, read_deps
     from ortbuild.recipe.deps import sources_from_deps
     from ortbuild.recipe.host import Host
-    from ortbuild.sources.contents import read_files
+    from ortbuild.sources.contents import some_files
 
     runtime = plan.sources[0]
-    if isinstance(runtime.origin, LocalFolder):
-        fetched = runtime.origin.path
-    else:
-        fetched = fetch([runtime], cache, reporter, bundle)[runtime.name]
-    listed = sources_from_deps(read_files(runtime, fetched, [DEPS_FILE])[DEPS_FILE], plan, Host.current())
+    with some_files(runtime, fetch([runtime], cache, reporter, bundle)[runtime.name], [DEPS_FILE]) as folder:
+        listed = sources_from_deps(read_deps(folder), plan, Host.current())
     named = {source.name for source in plan.sources}
     added = (source for source in listed if source.name not in named)
     return replace(plan, sources=(*plan.sources, *added), locked=True)

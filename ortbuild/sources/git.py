@@ -16,6 +16,7 @@ from ortbuild.files import remove
 from ortbuild.recipe.plan import GitCommit
 from ortbuild.sources.download import retry_pauses
 from ortbuild.sources.git_command import GitFailed, git, git_output, git_stream
+from ortbuild.sources.pins import entry_name
 from ortbuild.sources.urls import is_remote, redact
 
 _COMMIT = re.compile(r"[0-9a-fA-F]{40}")
@@ -35,14 +36,15 @@ def fetch_commit(name: str, origin: GitCommit, snapshot: Path, on_progress: Call
             on_progress(int(received[1]) / 100)
 
     # A git that outlives a killed run must not share a repository with this one.
-    for leftover in snapshot.parent.glob(f"{snapshot.stem}.*.tmp"):
+    prefix = f".{entry_name(origin)}"
+    for leftover in snapshot.parent.glob(f"{prefix}.*.tmp"):
         with suppress(OSError):
             remove(leftover)
     failures = []
     for url in origin.urls:
         for pause in retry_pauses():
             time.sleep(pause)
-            repository = snapshot.with_name(f"{snapshot.stem}.{os.urandom(4).hex()}.tmp")
+            repository = snapshot.with_name(f"{prefix}.{os.urandom(4).hex()}.tmp")
             try:
                 git("init", "--quiet", "--bare", "--template=", "--", repository)
                 _fetch(repository, url, origin.commit.lower(), on_line)

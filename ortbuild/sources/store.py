@@ -53,7 +53,8 @@ class Store:
         return self._cache.area(_area(origin)) / entry_name(origin)
 
     def _partial(self, origin: Remote) -> Path:
-        return self._entry(origin).with_suffix(".part")
+        """A scratch name, as pruning knows them, but the same in every run so that the next can resume."""
+        return self._entry(origin).with_name(f".{entry_name(origin)}.0.tmp")
 
     def _fraction(self, origin: Remote) -> float:
         return min(0.95, self._fractions.get(origin, size_of(self._partial(origin)) / _weight(origin)))
@@ -71,6 +72,7 @@ class Store:
             except OSError as error:
                 error.filename = error.filename or str(partial)  # A failed write() names no file.
                 raise
+            partial.touch()  # apt gives it the server's date, and pruning goes by last use.
             partial.replace(entry)
 
     def _get(self, name: str, origin: Remote, partial: Path) -> None:

@@ -1,0 +1,66 @@
+"""`ortbuild fetch`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from ortbuild.cli.options import json_option, print_json, selection_options
+from ortbuild.cli.progress import make_reporter
+from ortbuild.recipe.plan import Selection
+
+
+@click.command("fetch")
+@selection_options
+@click.option(
+    "--bundle",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Also write them to one file, for `build --bundle` on a machine with no network.",
+)
+@json_option
+def command(selection: Selection, bundle: Path | None, as_json: bool) -> None:
+    """Download a build's sources into the cache, and check them."""
+    from ortbuild.cache import Cache
+    from ortbuild.files import hash_file
+    from ortbuild.recipe.host import Host
+    from ortbuild.recipe.resolve import resolve
+    from ortbuild.sources.bundle import write_bundle
+    from ortbuild.sources.fetch import complete, fetch
+    from ortbuild.sources.pins import pin_of
+
+    cache, reporter = Cache.default(), make_reporter()
+    plan = resolve(selection, Host.current())
+    if bundle:
+        bundle.parent.mkdir(parents=True, exist_ok=True)
+    plan = complete(plan, cache, reporter)
+    fetched = fetch(plan.sources, cache, reporter)
+    sizes = {name: path.stat().st_size for name, path in fetched.items() if path.is_file()}
+    written = None
+    if bundle:
+        write_bundle(bundle, plan.sources, fetched)
+        written = {"path": bundle.resolve(), "sha256": hash_file(bundle), "bytes": bundle.stat().st_size}
+    if as_json:
+        sources = [
+            {
+                "name": s.name,
+                "version": s.version,
+                "pin": pin_of(s),
+                "path": fetched[s.name],
+                "bytes": sizes.get(s.name),
+            }
+            for s in plan.sources
+            if s.origin
+        ]
+        print_json(
+            {"variant": plan.variant, "source_set": plan.source_set, "sources": sources, "bundle": written}
+        )
+        return
+    click.echo(
+        f"{len(sizes)} {plan.source_set} sources, {sum(sizes.values()) / 1e6:.1f} MB, are in {cache.root}"
+    )
+    if bundle:
+        click.echo(
+            f"Wrote {bundle}. Build from it with the same flags, --source {plan.source_set} and --bundle."
+        )

@@ -1,0 +1,113 @@
+"""`ortbuild recipe`"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ortbuild.cli.options import json_option, print_json, selection_options
+from ortbuild.cli.patch import verdict_line
+from ortbuild.cli.progress import make_reporter
+from ortbuild.recipe.plan import Selection
+
+if TYPE_CHECKING:
+    from ortbuild.recipe.load import Recipe
+    from ortbuild.sources.update import Difference, Update
+
+
+@click.group("recipe")
+def command() -> None:
+    """Work with a recipe's file."""
+
+
+@command.command()
+@click.option("--to", "ref", required=True, metavar="REF", help="A tag, a branch or a full commit hash.")
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Leave the recipe as it is, and write a new one that extends it.",
+)
+@click.option(
+    "--snapshot/--release",
+    default=None,
+    help="Whether the commit is a development snapshot. Default: yes, unless it has the tag vVERSION.",
+)
+@click.option("--dry-run", is_flag=True, help="Report, but write nothing.")
+@selection_options
+@json_option
+def update(
+    selection: Selection, ref: str, out: Path | None, snapshot: bool | None, dry_run: bool, as_json: bool
+) -> None:
+    """Move a recipe to another commit, lock its dependencies, and report what changed."""
+    from ortbuild.cache import Cache
+    from ortbuild.sources.update import update_recipe
+
+    if selection.source_dir or (selection.source or "git").lower() != "git":
+        raise click.UsageError("A recipe moves within its git repository, so drop --source and --source-dir.")
+    moved = update_recipe(
+        selection, ref.strip(), Cache.default(), make_reporter(), out=out, snapshot=snapshot, dry_run=dry_run
+    )
+    if as_json:
+        print_json(_document(moved, None if dry_run else moved.new.path))
+    else:
+        click.echo("\n".join(_lines(moved)))
+        click.echo("\nNothing was written." if dry_run else f"\nWrote {moved.new.path}")
+
+
+def _position(recipe: Recipe) -> dict[str, object]:
+    return {
+        "commit": recipe.git.commit,
+        "version": recipe.version,
+        "api_version": recipe.api_version,
+        "snapshot": recipe.snapshot,
+    }
+
+
+def _document(moved: Update, written: Path | None) -> dict[str, object]:
+    def rows(changes: Sequence[Difference] | None) -> object:
+        return None if changes is None else list(map(asdict, changes))
+
+    return {
+        "written": written,
+        "old": _position(moved.old),
+        "new": _position(moved.new),
+        "dependencies": rows(moved.dependencies),
+        "options": rows(moved.options),
+        "lost_options": moved.lost_options,
+        "patches": list(map(asdict, moved.patches)),
+        "untried_patches": moved.untried_patches,
+    }
+
+
+def _lines(moved: Update) -> Iterator[str]:
+    old, new = _position(moved.old), _position(moved.new)
+    for key in old:
+        yield f"{key:12} {old[key]}" + (" (unchanged)" if old[key] == new[key] else f" -> {new[key]}")
+    lost = [f"This build still sets {name}, which is gone." for name in moved.lost_options]
+    untried = [f"{'not in this build':17} {name}" for name in moved.untried_patches]
+    sections = {
+        "Dependencies": _changes(moved.dependencies),
+        "CMake options": [*_changes(moved.options), *lost],
+        "Patches": [*map(verdict_line, moved.patches), *untried] or ["None."],
+    }
+    for title, lines in sections.items():
+        yield "\n" + click.style(title, bold=True)
+        yield from (f"  {line}" for line in lines)
+
+
+def _changes(changes: Sequence[Difference] | None) -> list[str]:
+    if changes is None:
+        return ["Unknown, as the old commit could not be fetched."]
+    return list(map(_change, changes)) or ["No change."]
+
+
+def _change(change: Difference) -> str:
+    if change.old is None:
+        return f"added    {change.name}: {change.new}"
+    if change.new is None:
+        return f"removed  {change.name}"
+    return f"changed  {change.name}: {change.old} -> {change.new}"

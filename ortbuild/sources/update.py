@@ -1,0 +1,154 @@
+"""Moving a recipe to another commit, and finding what that changes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ortbuild.cache import Cache
+from ortbuild.errors import DownloadError, InputError
+from ortbuild.recipe import checkout, edit
+from ortbuild.recipe.deps import parse_deps
+from ortbuild.recipe.host import Host
+from ortbuild.recipe.load import Recipe, load_recipe, recipe_from_text
+from ortbuild.recipe.model import Pin
+from ortbuild.recipe.plan import RUNTIME, GitCommit, Plan, Selection, Source
+from ortbuild.recipe.resolve import resolve_recipe
+from ortbuild.report import Reporter
+from ortbuild.sources.contents import some_files
+from ortbuild.sources.fetch import fetch
+from ortbuild.sources.git import resolve_ref
+from ortbuild.sources.patching import Verdict
+from ortbuild.sources.tree import check_patches, patched_sources
+from ortbuild.sources.urls import redact
+
+_OPTIONS_FILE = "cmake/CMakeLists.txt"
+_OPTION = re.compile(r'(?im)^\s*(?:cmake_dependent_)?option\s*\(\s*(\w+)\s+"(?:[^"\\]|\\.)*"\s*([^\s)]*)')
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`old` is None for what was added, and `new` for what was removed."""
+
+    name: str
+    old: str | None
+    new: str | None
+
+
+@dataclass(frozen=True)
+class Update:
+    old: Recipe
+    new: Recipe
+    dependencies: tuple[Difference, ...] | None
+    options: tuple[Difference, ...] | None
+    """CMake options and their defaults. None, like `dependencies`, if the old commit cannot be had."""
+    lost_options: tuple[str, ...]
+    """Removed options that the build still sets."""
+    patches: tuple[Verdict, ...]
+    untried_patches: tuple[str, ...]
+    """Those whose conditions leave them out of this selection at the new commit."""
+
+
+@dataclass(frozen=True)
+class _Facts:
+    version: str
+    api_version: int
+    deps_text: str
+    options: Mapping[str, str]
+
+
+def update_recipe(
+    selection: Selection,
+    ref: str,
+    cache: Cache,
+    reporter: Reporter,
+    *,
+    out: Path | None = None,
+    snapshot: bool | None = None,
+    dry_run: bool = False,
+) -> Update:
+    """The recipe's file is written last, so a failure leaves it as it was."""
+    old, host = load_recipe(selection.recipe), Host.current()
+    selection = replace(selection, source="git")
+    path = old.path if dry_run and not out else edit.destination(old, out)
+    resolve_recipe(old, selection, host)  # For its mistakes, before any download.
+
+    commit = resolve_ref(old.git.urls, ref)
+    after = _facts(GitCommit(old.git.urls, commit), cache, reporter)
+    try:
+        before = after if commit == old.git.commit else _facts(old.git, cache, reporter)
+    except DownloadError as error:
+        reporter.note(f"The old commit is not there to compare with. {error}")
+        before = None
+    if snapshot is None:
+        snapshot = old.snapshot if commit == old.git.commit else not _is_release(old, commit, after.version)
+
+    move: dict[str, Any] = {
+        "commit": commit,
+        "version": after.version,
+        "api_version": after.api_version,
+        "snapshot": snapshot,
+        "deps_text": after.deps_text,
+    }
+    new = recipe_from_text(edit.moved_text(old, path, **move), path)
+    plan = _with_our_patches_only(resolve_recipe(new, selection, host))
+    verdicts = (
+        check_patches(plan, fetch(patched_sources(plan), cache, reporter), reporter) if plan.patches else ()
+    )
+    if not dry_run:
+        edit.write_moved_recipe(old, out, **move)
+
+    old_pins = parse_deps(before.deps_text) if before else old.lock.files if old.lock else None
+    new_pins = _described(parse_deps(after.deps_text))
+    options = differences(before.options, after.options) if before else None
+    tried = {patch.path for patch in plan.patches}
+    return Update(
+        old,
+        new,
+        dependencies=None if old_pins is None else differences(_described(old_pins), new_pins),
+        options=options,
+        lost_options=tuple(row.name for row in options or () if row.new is None and row.name in plan.cmake),
+        patches=verdicts,
+        untried_patches=tuple(
+            Path(entry.file).name for entry in new.patches if Path(entry.file) not in tried
+        ),
+    )
+
+
+def differences(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[Difference, ...]:
+    names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+    return tuple(Difference(name, old.get(name), new.get(name)) for name in names)
+
+
+def cmake_options(text: str) -> dict[str, str]:
+    """Each declared option, with its default."""
+    return {name: default or "OFF" for name, default in _OPTION.findall(text)}
+
+
+def _facts(origin: GitCommit, cache: Cache, reporter: Reporter) -> _Facts:
+    source = Source(RUNTIME, origin.commit[:12], origin)
+    paths = (checkout.VERSION_FILE, checkout.API_HEADER, checkout.DEPS_FILE, _OPTIONS_FILE)
+    with some_files(source, fetch([source], cache, reporter)[RUNTIME], paths) as folder:
+        options = cmake_options((folder / _OPTIONS_FILE).read_text("utf-8-sig", "replace"))
+        return _Facts(*checkout.read_versions(folder), checkout.read_deps(folder), options)
+
+
+def _is_release(recipe: Recipe, commit: str, version: str) -> bool:
+    """Nothing in a tree says that it was released, but upstream tags each release as `vVERSION`."""
+    try:
+        return resolve_ref(recipe.git.urls, f"refs/tags/v{version}") == commit
+    except (InputError, DownloadError):
+        return False
+
+
+def _with_our_patches_only(plan: Plan) -> Plan:
+    """Spares downloading a dependency only to see upstream's patch fit upstream's own pin."""
+    ours = {patch.source for patch in plan.patches}
+    return replace(plan, sources=tuple(s for s in plan.sources if s.name == RUNTIME or s.name in ours))
+
+
+def _described(pins: Mapping[str, Pin]) -> dict[str, str]:
+    return {name: f"{redact(pin.url)} {pin.digest}" for name, pin in pins.items()}

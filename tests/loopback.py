@@ -1,0 +1,117 @@
+"""A web server on the loopback interface that can be made to misbehave."""
+
+import hashlib
+import io
+import tarfile
+import threading
+import zipfile
+from collections import defaultdict
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+from ortbuild.report import Reporter
+
+
+class Server(ThreadingHTTPServer):
+    """`faults[path]` holds what the next requests meet: a status, "cut", "stall" or "no ranges".
+
+    It also answers as a proxy, from its own files.
+    """
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.files, self.faults, self.requests = {}, defaultdict(list), []
+        self.stalled, self.release = threading.Event(), threading.Event()
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def add(self, path, data):
+        self.files[path] = data
+        return self.url + path
+
+    def ranges(self):
+        return [headers.get("Range") for _, headers in self.requests]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        server, path = self.server, unquote(urlsplit(self.path).path)
+        server.requests.append((self.path, self.headers))
+        fault = server.faults[path].pop(0) if server.faults[path] else None
+        if isinstance(fault, int) or path not in server.files:
+            self.send_error(fault or 404)
+            return
+        data = server.files[path]
+        start = 0 if fault == "no ranges" else int(self.headers.get("Range", "bytes=0-")[6:-1])
+        if start and start >= len(data):
+            self.send_error(416)
+            return
+        self.send_response(206 if start else 200)
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(data) - 1}/{len(data)}")
+        self.send_header("Content-Length", str(len(data) - start))
+        self.send_header("Connection", "close")
+        self.end_headers()
+        middle = (start + len(data)) // 2
+        with suppress(ConnectionError):
+            self.wfile.write(data[start:middle])
+            if fault == "stall":
+                server.stalled.set()
+                server.release.wait()
+            if fault != "cut":
+                self.wfile.write(data[middle:])
+
+
+@contextmanager
+def serving(tls=None):
+    with Server() as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http:", "https:")
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.release.set()
+            server.shutdown()
+
+
+class Notes(Reporter):
+    def __init__(self):
+        self.notes = []
+
+    def note(self, message):
+        self.notes.append(message)
+
+
+def digest(data, algorithm="sha256"):
+    return f"{algorithm}:{hashlib.new(algorithm, data).hexdigest()}"
+
+
+def zip_bytes(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, data in files.items():
+            archive.writestr(zipfile.ZipInfo(name), data)
+    return buffer.getvalue()
+
+
+def tar_bytes(members, compression=""):
+    """A member is `(name, bytes)`, or `(name, type, link target)`."""
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode=f"w:{compression}") as tar:
+        for name, *rest in members:
+            info, data = tarfile.TarInfo(name), b""
+            if len(rest) == 2:
+                info.type, info.linkname = rest
+            else:
+                data = rest[0]
+                info.size, info.mode = len(data), 0o4755 if name.endswith(".sh") else 0o444
+            tar.addfile(info, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def files_in(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}

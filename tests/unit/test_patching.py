@@ -1,0 +1,191 @@
+import difflib
+import os
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from ortbuild.errors import InputError
+from ortbuild.sources.diff import parse_patch, read_patch
+from ortbuild.sources.hunks import Tolerance, apply_hunks
+from ortbuild.sources.patching import apply_patch
+from tests.fork import git
+from tests.loopback import files_in
+
+OLD = "".join(f"line {number}\n" if number != 6 else "\n" for number in range(1, 31))
+NEW = OLD.replace("line 5\n", "five\n").replace("line 25\n", "line 25\nmore\n")
+
+
+def diff(old, new, name="f.c", context=3):
+    lines = (text.splitlines(keepends=True) for text in (old, new))
+    return "".join(difflib.unified_diff(*lines, f"a/{name}", f"b/{name}", n=context))
+
+
+PATCH = diff(OLD, NEW)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "source").mkdir()
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def patched(folder):
+    def run(patch, text=OLD, **options):
+        (folder / "f.c").write_bytes(text.encode())
+        (folder.parent / "p").write_bytes(patch if isinstance(patch, bytes) else patch.encode())
+        verdict = apply_patch(read_patch(folder.parent / "p"), folder, name="p", source="s", **options)
+        return verdict, (folder / "f.c").read_bytes().decode()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        PATCH,
+        "Why: prose.\n--- and a rule\n\n" + PATCH,
+        "\ufeff" + PATCH,
+        PATCH.replace("\n", "\r\n"),
+        PATCH.replace("\n", "\r"),
+        PATCH.replace("\n", "\r\n").encode("utf-16"),
+        PATCH.replace("\n \n", "\n\n"),
+        PATCH.rstrip("\n"),
+        PATCH + "\n\n",
+        PATCH.replace("a/f.c", "old/f.c.orig\t2024-01-01 10:00:00"),
+        PATCH.replace("a/f.c", "f.c").replace("b/f.c", "f.c"),
+    ],
+)
+def test_patches_as_people_save_them(patched, patch):
+    verdict, text = patched(patch)
+    assert (verdict.status, text) == ("applies", NEW)
+
+
+def test_added_lines_take_the_files_line_ends(patched):
+    assert patched(PATCH, OLD.replace("\n", "\r\n"))[1] == NEW.replace("\n", "\r\n")
+
+
+def test_offsets_are_fine(patched):
+    assert patched(PATCH, "x\n" * 40 + OLD)[1] == "x\n" * 40 + NEW
+
+
+def test_only_upstreams_patches_get_fuzz_and_loose_white_space(patched):
+    def drift(text):
+        return text.replace("line 2\n", "two\n").replace("line 24", "\tline   24")
+
+    assert patched(PATCH, drift(OLD))[0].status == "drifted"
+    assert patched(PATCH, drift(OLD), upstream=True)[1] == drift(NEW)
+    assert patched(PATCH, OLD.replace("line 4\n", "four\n"), upstream=True)[0].status == "drifted"
+
+
+@pytest.mark.parametrize("upstream", [False, True])
+def test_already_upstream(patched, upstream):
+    verdict, text = patched(PATCH, "x\n" + NEW, upstream=upstream)
+    assert (verdict.status, text) == ("already-upstream", "x\n" + NEW)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(OLD, OLD + "end\n"), (OLD, "start\n" + OLD), (OLD + OLD, NEW + OLD)], ids=range(3)
+)
+def test_a_patch_that_could_fit_twice_is_not_applied_twice(patched, old, new):
+    assert patched(diff(old, new), old)[1] == new
+    assert patched(diff(old, new), new)[0].status == "already-upstream"
+
+
+def test_a_deletion_without_context_is_not_taken_for_upstream(patched):
+    assert patched(diff(OLD, OLD.replace("line 9\n", ""), context=0), "other\n")[0].status == "drifted"
+
+
+def test_drift_names_the_hunk_and_changes_nothing(patched, folder):
+    drifted = OLD.replace("line 26", "changed")
+    verdict, _ = patched("--- /dev/null\n+++ b/new\n@@ -0,0 +1 @@\n+x\n" + PATCH, drifted)
+    assert (verdict.status, verdict.file, verdict.hunk) == ("drifted", "f.c", 2)
+    assert "@@ -23,6 +23,7 @@" in verdict.detail and "`line 26`" in verdict.detail
+    assert files_in(folder) == {"f.c": drifted.encode()}
+
+
+def test_half_upstream_is_drift(patched):
+    verdict, _ = patched(PATCH, OLD.replace("line 5\n", "five\n"))
+    assert (verdict.status, verdict.hunk) == ("drifted", 1)
+    assert "already there" in verdict.detail
+
+
+def test_a_missing_file_is_drift_unless_it_was_skipped(patched):
+    patch = PATCH + diff(OLD, NEW, "test/t.c")
+    assert patched(patch)[0].detail == "there is no file test/t.c"
+    assert patched(patch, skip=["test"])[1] == NEW
+
+
+def test_git_mail_with_every_kind_of_change(folder, tmp_path):
+    repository = tmp_path / "repository"
+    before = {
+        "gone": "g\n",
+        "moved": OLD,
+        "same name": "s\n",
+        "tool": "t\n",
+        "end": "no newline",
+        "empty": "",
+    }
+    before["dos"] = "a\r\nb\r\n"
+    after = {"d/néw file": "n\n", "d/moved": NEW, "renamed one": "s\n", "tool": "t\n", "end": "no newline\nx"}
+    after["dos"] = "a\r\nc\r\n"
+    repository.mkdir()
+    git(repository, "init")
+    for files in (before, after):
+        for name in before:
+            (repository / name).unlink(missing_ok=True)
+        for name, text in files.items():
+            (repository / name).parent.mkdir(exist_ok=True)
+            (repository / name).write_bytes(text.encode())
+        (repository / "tool").chmod(0o755 if files is after else 0o644)
+        git(repository, "add", "--all")
+        git(repository, "commit", "--message", "Change\n\n- a list\n- in the message")
+    mail = read_patch(repository / git(repository, "format-patch", "-1"))
+    for name, text in before.items():
+        (folder / name).write_bytes(text.encode())
+
+    assert apply_patch(mail, folder, name="p", source="s").status == "applies"
+    assert files_in(folder) == {name: text.encode() for name, text in after.items()}
+    assert os.access(folder / "tool", os.X_OK)
+    assert apply_patch(mail, folder, name="p", source="s").status == "already-upstream"
+
+
+@pytest.mark.parametrize("name", ["b/../out", "{tmp}/out", "b/link/out", "b/d\\..\\..\\out"])
+def test_paths_that_escape_are_refused(patched, folder, tmp_path, name):
+    (folder / "link").symlink_to(tmp_path)
+    with pytest.raises(InputError) as caught:
+        patched(f"--- /dev/null\n+++ {name.format(tmp=tmp_path)}\n@@ -0,0 +1 @@\n+x\n")
+    assert caught.value.problems[0].code == "unsafe-patch"
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "",
+        "only prose\n",
+        PATCH[: PATCH.index("+more")],
+        PATCH + "+a line too many\n",
+        PATCH.replace("-2,7 +2,7", "-2,6 +2,6"),
+        PATCH.replace("-2,7 +2,7", "-2,999999999 +2,999999999"),
+        PATCH + "diff --git a/b b/b\nindex 1..2 100644\nGIT binary patch\nliteral 1\n",
+        "diff --git a/l b/l\nnew file mode 120000\n--- /dev/null\n+++ b/l\n@@ -0,0 +1 @@\n+..\n",
+    ],
+)
+def test_a_damaged_patch_is_refused_whole(patched, folder, patch):
+    with pytest.raises(InputError) as caught:
+        patched(patch)
+    assert caught.value.problems[0].code == "bad-patch"
+    assert (folder / "f.c").read_text() == OLD
+
+
+texts = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- c\n", "++ d\n", "@@\n"]), max_size=25).map("".join)
+
+
+@given(texts, texts, st.integers(0, 3))
+def test_any_diff_turns_the_old_text_into_the_new(old, new, context):
+    assume(old != new)
+    (change,) = parse_patch(diff(old, new, context=context).encode(), "p")
+    assert apply_hunks(old.encode(), change.hunks, Tolerance()) == (new.encode(), 0)
+    assert apply_hunks(new.encode(), change.reversed().hunks, Tolerance()) == (old.encode(), 0)
