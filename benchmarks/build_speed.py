@@ -1,4 +1,4 @@
-"""Time ortbuild against upstream's own configuration: python benchmarks/build_speed.py
+"""Time ortbuild against upstream's own configuration: python -m benchmarks.build_speed
 
 Both sides get the same patched sources, compiler, prebuilt protoc, build type and job count, and neither
 waits for a download. ortbuild's times are of the whole command, from unpacking to the last check. Upstream's
@@ -20,23 +20,22 @@ from typing import Any
 
 import click
 
+from benchmarks.upstream import build_upstream
 from ortbuild import process
 from ortbuild.cache import Cache
 from ortbuild.cli.progress import make_reporter
-from ortbuild.compile.configure import NINJA, run_cmake, variables
 from ortbuild.compile.jobs import default_jobs
-from ortbuild.compile.workspace import open_workspace
 from ortbuild.files import write_text
 from ortbuild.recipe.host import Host
-from ortbuild.recipe.plan import RUNTIME, Flags, Selection
+from ortbuild.recipe.plan import RUNTIME, Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.sources.fetch import fetch
 from ortbuild.sources.tree import prepare_tree
 from ortbuild.toolchains.readiness import assess
 from ortbuild.toolchains.select import install_toolchain
 
-# The worst case for a rebuild: the slowest file to compile.
-PATCHED = "onnxruntime/core/providers/cpu/math/element_wise_ops.cc"
+# The worst case for a rebuild: a file of the slowest batch.
+PATCHED = "onnxruntime/core/providers/cpu/tensor/cast_op.cc"
 
 
 def timed_build(folder: Path, *arguments: str) -> dict[str, Any]:
@@ -58,28 +57,21 @@ def recipe_with_one_patch(folder: Path, runtime: Path, recipe: str) -> Path:
 
 
 def measure(folder: Path, jobs: int, baseline: bool) -> dict[str, float]:
-    host, cache, reporter, log = Host.current(), Cache(folder / "cache"), make_reporter(), folder / "upstream.log"
+    host, cache, reporter = Host.current(), Cache(folder / "cache"), make_reporter()
     plan = resolve(Selection(), host)
     toolchain = assess(plan, host, cache, None).require()
-    install_toolchain(toolchain, host, cache, reporter, log)
-    workspace = open_workspace(folder / "upstream", toolchain, log)
-    tree = prepare_tree(plan, fetch(plan.sources, cache, reporter), workspace.sources, reporter)
+    install_toolchain(toolchain, host, cache, reporter, folder / "toolchain.log")
+    runtime = prepare_tree(plan, fetch(plan.sources, cache, reporter), folder / "sources", reporter)[RUNTIME]
 
     with_jobs = ("--jobs", str(jobs))
     figures = {"cold": timed_build(folder, *with_jobs)["seconds"]}
     figures["peak_bytes"] = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
     figures["unchanged"] = statistics.median(timed_build(folder)["seconds"] for _ in range(5))
     figures["static"] = timed_build(folder, *with_jobs, "--feature", "static")["seconds"]
-    patched = recipe_with_one_patch(folder, tree[RUNTIME], plan.recipe)
+    patched = recipe_with_one_patch(folder, runtime, plan.recipe)
     figures["patched"] = timed_build(folder, *with_jobs, "--recipe", str(patched))["seconds"]
     if baseline:
-        with reporter.step("Building with upstream's configuration"):
-            started = time.monotonic()
-            run_cmake(tree, workspace, variables(plan, tree, workspace, Flags()))
-            finished = process.run([NINJA, "-j", str(jobs), "onnxruntime"], cwd=workspace.root, log=log)
-            if not finished.ok:
-                raise click.ClickException(f"Upstream's build failed:\n{finished.output[-3000:]}")
-            figures["upstream"] = time.monotonic() - started
+        figures["upstream"] = build_upstream(Cache.default(), reporter, jobs, afresh=True).seconds
     return figures
 
 
@@ -95,7 +87,9 @@ def main(jobs: int, baseline: bool, keep: Path | None) -> None:
     cold = figures["cold"]
     click.echo(f"Cold build, {jobs} jobs: {cold:.1f} s")
     if baseline:
-        click.echo(f"Upstream: {figures['upstream']:.1f} s, which is {figures['upstream'] / cold:.2f} times that")
+        click.echo(
+            f"Upstream: {figures['upstream']:.1f} s, which is {figures['upstream'] / cold:.2f} times that"
+        )
     click.echo(f"Largest process: {figures['peak_bytes'] / 1e9:.2f} GB")
     click.echo(f"Unchanged rebuild: {figures['unchanged']:.2f} s")
     for name, title in (("static", "Static after shared"), ("patched", "After a one-file patch")):

@@ -1,6 +1,6 @@
 """MiniLM's latency with one of our builds, as a ratio against Microsoft's library.
 
-    python benchmarks/latency.py ARCHIVE|LIBRARY [--seconds 20] [--threads 1] [--json]
+    python -m benchmarks.latency ARCHIVE|LIBRARY [--seconds 20] [--threads 1] [--json]
 
 Both run through the same runner. A round is one run of each, back to back and in alternating order, so
 that other load on the machine meets both alike. The result is the median ratio over rounds. Several pairs

@@ -11,10 +11,10 @@ from ortbuild.archive.record import Record
 from ortbuild.cache import Cache
 from ortbuild.compile.workspace import check_location, open_workspace
 from ortbuild.errors import CheckFailed, Problem
-from ortbuild.files import hash_file, remove, replacing, write_json
+from ortbuild.files import hash_file, remove, replacing, write_json, write_text
 from ortbuild.identity import generated_context, identify
 from ortbuild.recipe.host import Host
-from ortbuild.recipe.plan import Plan
+from ortbuild.recipe.plan import LocalFolder, Plan
 from ortbuild.report import Reporter
 from ortbuild.sources.fetch import complete, fetch
 from ortbuild.sources.pins import pin_sources
@@ -53,7 +53,7 @@ class Result:
 def build(plan: Plan, options: Options, host: Host, cache: Cache, reporter: Reporter) -> Result:
     check_location(cache.root)
     toolchain = assess(plan, host, cache, options.toolchain).require()
-    options.out.mkdir(parents=True, exist_ok=True)
+    _make_out_folder(options.out, plan)
     plan = complete(plan, cache, reporter, options.bundle)
     record = identify(plan, pin_sources(plan), toolchain, unity=options.unity)
     name = record.id[:16]
@@ -84,6 +84,14 @@ def build(plan: Plan, options: Options, host: Host, cache: Cache, reporter: Repo
     if not read_receipt(delivered):
         write_receipt(delivered, checks)
     return Result(record.id, record.variant, delivered, delivered_symbols, checks, cached, log, statistics)
+
+
+def _make_out_folder(out: Path, plan: Plan) -> None:
+    """Inside a checkout that is being built, git must ignore it, or each archive would change the next id."""
+    origin = plan.sources[0].origin
+    if not out.exists() and isinstance(origin, LocalFolder) and out.resolve().is_relative_to(origin.path):
+        write_text(out / ".gitignore", "*\n")
+    out.mkdir(parents=True, exist_ok=True)
 
 
 def _make(
@@ -119,15 +127,16 @@ def _make(
         context=generated_context(record),
     )
     record = record.model_copy(update={"library": f"lib/{binaries.library.name}"})
-    with reporter.step("Packing"), replacing(entry) as scratch:
+    with reporter.step("Packing"):
         staging = work / "staging"
         remove(staging)
         lay_out(plan, tree, binaries, staging / "archive", reporter)
         lay_out_symbols(binaries, staging / "symbols")
-        scratch.mkdir()
-        write_archive(staging / "archive", record, scratch)
-        write_symbols(staging / "symbols", record, scratch)
-        write_json(scratch / _SUMS, _sums(scratch))
+        write_archive(staging / "archive", record, staging / "packed")
+        write_symbols(staging / "symbols", record, staging / "packed")
+        write_json(staging / "packed" / _SUMS, _sums(staging / "packed"))
+        remove(entry)
+        shutil.move(staging / "packed", entry)
     return asdict(binaries.statistics)
 
 
@@ -166,6 +175,8 @@ def _is_whole(entry: Path) -> bool:
 def _deliver(file: Path, out: Path) -> Path:
     delivered = out.absolute() / file.name
     if not delivered.is_file() or hash_file(delivered) != hash_file(file):
+        for leftover in out.glob(f".{file.name}.*.tmp"):
+            remove(leftover)
         with replacing(delivered) as scratch:
             shutil.copyfile(file, scratch)
     return delivered

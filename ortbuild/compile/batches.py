@@ -14,12 +14,13 @@ from typing import TypeVar
 
 from ortbuild.compile.includes import IncludeGraph, TreeFile
 from ortbuild.compile.members import Clashes, Member, provider_macros, study
-from ortbuild.compile.tuning import Tuning, tuning_for
+from ortbuild.compile.tuning import Tuning, is_hot, tuning_for
 from ortbuild.compile.units import Command, Unit
 from ortbuild.files import hash_value
 
 _Item = TypeVar("_Item")
 _BATCHES_TO_REPAY_A_HEADER = 3
+_MACRO_CALLS_OF_A_SLOW_FILE = 250
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,10 @@ class Batch:
     @cached_property
     def command(self) -> Command:
         commands = [member.unit.command for member in self.members]
+        hot = is_hot(self.members[0].unit)
         return replace(
             commands[0],
+            flags=tuple("-O3" if hot and flag == "-Os" else flag for flag in commands[0].flags),
             defines=_union(command.defines for command in commands) if commands[1:] else commands[0].defines,
             includes=_union(command.includes for command in commands),
         )
@@ -64,7 +67,6 @@ class Batch:
 
 
 def plan_batches(units: Sequence[Unit], graph: IncludeGraph, *, unity: bool) -> tuple[Batch, ...]:
-    units = [_optimized(unit) for unit in units]
     members = [study(unit, graph) if unity else Member(unit) for unit in units]
     batches = [Batch((member,)) for member in members if not member.shares]
     alike: dict[tuple[Tuning, Command], list[Member]] = defaultdict(list)
@@ -76,12 +78,6 @@ def plan_batches(units: Sequence[Unit], graph: IncludeGraph, *, unity: bool) -> 
     return tuple(batches)
 
 
-def _optimized(unit: Unit) -> Unit:
-    level = tuning_for(unit.target).optimize
-    flags = tuple(level if level and flag == "-Os" else flag for flag in unit.command.flags)
-    return replace(unit, command=replace(unit.command, flags=flags))
-
-
 def _common_part(command: Command) -> Command:
     """What must be equal for two files to share a batch or a precompiled header."""
     return replace(command.with_provider_macros(frozenset()), includes=())
@@ -90,18 +86,25 @@ def _common_part(command: Command) -> Command:
 def _batch_alike(members: list[Member], tuning: Tuning, graph: IncludeGraph) -> list[Batch]:
     header, precompiled = _header(members, tuning, graph)
     seen_by_all = provider_macros(precompiled.values())
-    pools: dict[str, list[Member]] = defaultdict(list)
+    pools: dict[tuple[bool, str], list[Member]] = defaultdict(list)
     for member in members:
-        # Files that depend on the mix of providers go together, so that another mix recompiles few batches.
-        if tuning.pool_providers and provider_macros(member.reached.values()) - seen_by_all:
-            pools["providers"].append(member)
-        else:
-            pools["" if tuning.across_targets else member.unit.target].append(member)
+        pools[is_hot(member.unit), _pool(member, tuning, seen_by_all)].append(member)
     clashes = Clashes(members, graph, precompiled)
     groups = [group for pool in pools.values() for group in _separate(pool, tuning.batch_files, clashes)]
     if len(groups) < _BATCHES_TO_REPAY_A_HEADER:
         header = None
     return [Batch(tuple(sorted(group, key=clashes.position)), header) for group in groups]
+
+
+def _pool(member: Member, tuning: Tuning, seen_by_all: frozenset[str]) -> str:
+    """Only members of one pool share a batch."""
+    if member.names.macro_calls > _MACRO_CALLS_OF_A_SLOW_FILE:
+        # The rest of its batch would add to the longest wait after a patch.
+        return member.unit.source
+    if tuning.pool_providers and provider_macros(member.reached.values()) - seen_by_all:
+        # Another mix of providers then recompiles few batches.
+        return "providers"
+    return "" if tuning.across_targets else member.unit.target
 
 
 def _header(

@@ -47,17 +47,17 @@ def build_binaries(
             workspace, [configured.library], cache, reporter, unity=unity, jobs=jobs, context=context
         )
         reporter.note(
-            f"{statistics.files} files in {statistics.compiles} compiles, {statistics.cache_hits} from the cache"
+            f"{statistics.files} files in {statistics.compiles} compiles, {statistics.cache_hits} cached"
         )
     folder = workspace.root / "finished"
     remove(folder)
     folder.mkdir()
     if "static" in plan.features:
         with reporter.step("Merging into one static library"):
-            library, symbols = _static(workspace, configured.library, folder)
+            library, symbols = _static(plan, workspace, configured.library, folder)
         return Binaries(library, (), symbols, configured.headers, statistics)
     library = folder / configured.library
-    symbols = _keep_symbols(workspace, configured.library, library)
+    symbols = _keep_symbols(plan, workspace, configured.library, library)
     _tool(
         workspace,
         workspace.toolchain.objcopy,
@@ -70,8 +70,8 @@ def build_binaries(
     return Binaries(library, tuple(aliases), symbols, configured.headers, statistics)
 
 
-def _static(workspace: Workspace, shared: str, folder: Path) -> tuple[Path, Path]:
-    """Link what the shared library is made of, the C++ runtime too, into one object that hides all but the API.
+def _static(plan: Plan, workspace: Workspace, shared: str, folder: Path) -> tuple[Path, Path]:
+    """Link the shared library's inputs and the C++ runtime into one object that hides all but the API.
 
     Its protobuf and libstdc++ then cannot meet the application's own.
     """
@@ -97,18 +97,32 @@ def _static(workspace: Workspace, shared: str, folder: Path) -> tuple[Path, Path
         "-o",
         merged,
     )
-    symbols = _keep_symbols(workspace, merged, library)
-    keep = [f"--keep-global-symbol={name}" for name in exports]
+    symbols = _keep_symbols(plan, workspace, merged, library)
+    # GNU objcopy makes a "unique" symbol local only once it is weak.
+    weaken = ("--wildcard", "--weaken-symbol=_Z*")
     _tool(
-        workspace, toolchain.objcopy, *keep, "--remove-section=.llvm_addrsig", "--strip-debug", merged, member
+        workspace,
+        toolchain.objcopy,
+        *weaken,
+        "--remove-section=.llvm_addrsig",
+        "--strip-debug",
+        merged,
+        member,
     )
+    _tool(workspace, toolchain.objcopy, *(f"--keep-global-symbol={name}" for name in exports), member)
     _tool(workspace, toolchain.ar, "rcsD", library, member)
     return library, symbols
 
 
-def _keep_symbols(workspace: Workspace, linked: str | Path, library: Path) -> Path:
+def _keep_symbols(plan: Plan, workspace: Workspace, linked: str | Path, library: Path) -> Path:
     symbols = library.with_name(f"{library.name}.debug")
-    _tool(workspace, workspace.toolchain.objcopy, "--only-keep-debug", linked, symbols)
+    # The C++ runtime brings debug information of its own, several times the size of all the names.
+    names_only = (
+        []
+        if "debug-info" in plan.features
+        else ["--remove-section=.debug_*", "--remove-section=.rela.debug_*"]
+    )
+    _tool(workspace, workspace.toolchain.objcopy, "--only-keep-debug", *names_only, linked, symbols)
     return symbols
 
 

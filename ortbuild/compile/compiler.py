@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ortbuild import process
 from ortbuild.cache import Cache
 from ortbuild.compile import ccache
 from ortbuild.compile.batches import Batch, plan_batches
-from ortbuild.compile.splits import Memory, blame, split
 from ortbuild.compile.graph import NINJA_FILE, compile_arguments, header_file, object_of, weight, write_graph
 from ortbuild.compile.includes import IncludeGraph
 from ortbuild.compile.ninja import Failure, first_error, inputs_of, run_ninja
-from ortbuild.compile.units import read_units
+from ortbuild.compile.splits import Memory, blame, split
+from ortbuild.compile.tuning import is_unused
+from ortbuild.compile.units import Unit, read_units
 from ortbuild.compile.workspace import SOURCES, Workspace
 from ortbuild.errors import BuildError, disk_full
 from ortbuild.report import Reporter
@@ -40,32 +41,45 @@ def compile_targets(
 ) -> Statistics:
     """`context` is as in `Memory`."""
     units = read_units(workspace.root, set(inputs_of(workspace, targets)))
-    graph = IncludeGraph(workspace.root, SOURCES)
-    memory = Memory(cache, graph, workspace.toolchain, context)
-    run = _Run(workspace, memory, reporter, memory.apply(plan_batches(units, graph, unity=unity)), jobs)
+    memory = Memory(cache, IncludeGraph(workspace.root, SOURCES), workspace.toolchain, context)
+    run = _Run(workspace, memory, reporter, unity=unity, jobs=jobs)
+    run.left_out = [unit for unit in units if unity and is_unused(unit)]
+    run.add([unit for unit in units if not (unity and is_unused(unit))])
     run.until_built(targets, ccache.start(workspace, cache))
-    headers = {batch.header for batch in run.batches.values() if batch.header}
-    return Statistics(len(units), len(run.batches) + len(headers), ccache.hits(workspace), run.clashes)
+    batches = run.batches.values()
+    headers = {batch.header for batch in batches if batch.header}
+    files = sum(len(batch.members) for batch in batches)
+    return Statistics(files, len(batches) + len(headers), ccache.hits(workspace), run.clashes)
 
 
 class _Run:
     def __init__(
-        self, workspace: Workspace, memory: Memory, reporter: Reporter, batches: Sequence[Batch], jobs: int
+        self, workspace: Workspace, memory: Memory, reporter: Reporter, *, unity: bool, jobs: int
     ) -> None:
-        self.batches = {object_of(batch): batch for batch in batches}
+        self.batches: dict[str, Batch] = {}
+        self.left_out: list[Unit] = []
         self.clashes = 0
         self._workspace = workspace
         self._memory = memory
         self._reporter = reporter
+        self._unity = unity
         self._jobs = jobs
         self._done: set[str] = set()
         self._killed: Failure | None = None
+
+    def add(self, units: Sequence[Unit]) -> None:
+        self._schedule(plan_batches(units, self._memory.graph, unity=self._unity))
+
+    def _schedule(self, batches: Iterable[Batch]) -> None:
+        self.batches |= {object_of(batch): batch for batch in self._memory.apply(batches)}
 
     def until_built(self, targets: Sequence[str], environment: dict[str, str]) -> None:
         last_chance = False
         while True:
             self._killed = None
-            write_graph(self._workspace.root, list(self.batches.values()), self._workspace.toolchain)
+            write_graph(
+                self._workspace.root, list(self.batches.values()), self.left_out, self._workspace.toolchain
+            )
             arguments = ["-f", NINJA_FILE, "-j", str(self._jobs), *targets]
             if run_ninja(self._workspace, arguments, environment, self._on_done, self._on_failure):
                 return
@@ -97,17 +111,21 @@ class _Run:
             self._killed = failure
         elif (batch := self.batches.get(failure.output_file)) and not batch.plain:
             self._split(batch, failure)
+        elif batch:
+            raise self._error(batch.members[0].unit.source, failure.text)
+        elif self.left_out and "undefined" in failure.text:
+            self._reporter.note("The link lacks symbols; compiling the sources that are usually not needed")
+            units, self.left_out = self.left_out, []
+            self.add(units)
         elif not self._drop_header(failure):
-            raise self._error(
-                failure.output_file if not batch else batch.members[0].unit.source, failure.text
-            )
+            raise self._error(failure.output_file, failure.text)
 
     def _split(self, batch: Batch, failure: Failure) -> None:
         blamed = blame(batch, failure.text)
         self._compile_alone(batch, blamed[0] if blamed else 0)
         self._memory.remember(batch, blamed)
         del self.batches[failure.output_file]
-        self.batches |= {object_of(part): part for part in self._memory.apply(split(batch, blamed))}
+        self._schedule(split(batch, blamed))
         self.clashes += 1
         self._reporter.note(f"Splitting the batch {batch.name}: {first_error(failure.text).splitlines()[0]}")
 
@@ -119,10 +137,7 @@ class _Run:
             for name, batch in list(self.batches.items())
             if batch.header and header_file(batch.header, toolchain) == failure.output_file
         ]
-        self.batches |= {
-            object_of(batch): batch
-            for batch in self._memory.apply(replace(user, header=None) for user in users)
-        }
+        self._schedule(replace(user, header=None) for user in users)
         return bool(users)
 
     def _compile_alone(self, batch: Batch, position: int) -> None:

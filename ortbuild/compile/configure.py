@@ -124,7 +124,7 @@ def overridden(planned: Mapping[str, str], effective: Mapping[str, str]) -> list
             "option-overridden",
             f"The plan sets {name}={wanted}, but ONNX Runtime's CMake files changed it to "
             f"{effective.get(name) or 'nothing'}.",
-            f"Look for {name} in the source's cmake folder, and meet its conditions or drop it from the recipe.",
+            f"Find {name} in the source's cmake folder. Meet its conditions, or drop it from the recipe.",
         )
         for name, wanted in planned.items()
         if not holds(name, wanted)

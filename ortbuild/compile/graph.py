@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ortbuild.compile.batches import Batch, Header
+from ortbuild.compile.units import Unit
 from ortbuild.compile.workspace import SOURCES
 from ortbuild.files import write_text
 from ortbuild.toolchains.toolchain import Toolchain
@@ -57,15 +58,26 @@ def compile_arguments(batch: Batch, toolchain: Toolchain) -> tuple[str, ...]:
     if not batch.header:
         return arguments
     if toolchain.family == "clang":
-        return (*arguments, "-Xclang", "-include-pch", "-Xclang", header_file(batch.header, toolchain))
+        # Clang would refuse a header made with -Os to a hot batch, over one macro that tells of that flag.
+        unchecked = (
+            () if batch.command.flags == batch.header.command.flags else ("-Xclang", "-fno-validate-pch")
+        )
+        return (
+            *arguments,
+            *unchecked,
+            "-Xclang",
+            "-include-pch",
+            "-Xclang",
+            header_file(batch.header, toolchain),
+        )
     return (*arguments, "-fpch-preprocess", "-include", _text_of(batch.header))
 
 
-def write_graph(work: Path, batches: Sequence[Batch], toolchain: Toolchain) -> None:
-    launcher = shlex.quote(str(toolchain.ccache)) + " " if toolchain.ccache else ""
+def write_graph(work: Path, batches: Sequence[Batch], left_out: Sequence[Unit], toolchain: Toolchain) -> None:
+    launcher = _quote([str(toolchain.ccache)]) + " " if toolchain.ccache else ""
     lines = [
         "rule ortbuild_compile",
-        f"  command = PWD={ANY_FOLDER} {launcher.replace('$', '$$')}$arguments -MD -MT $out -MF $out.d -o $out -c $in",
+        f"  command = PWD={ANY_FOLDER} {launcher}$arguments -MD -MT $out -MF $out.d -o $out -c $in",
         "  depfile = $out.d",
         "  deps = gcc",
         "  description = Compiling $out",
@@ -93,6 +105,7 @@ def write_graph(work: Path, batches: Sequence[Batch], toolchain: Toolchain) -> N
         for batch in batches
         for member in batch.members
     }
+    replacements |= {_escape(unit.object): "" for unit in left_out}
     lines += _redirect((work / "build.ninja").read_text(encoding="utf-8").splitlines(), replacements)
     write_text(work / NINJA_FILE, "\n".join(lines) + "\n")
 
@@ -101,7 +114,7 @@ def weight(batch: Batch) -> int:
     """Roughly proportional to the time that a batch takes."""
     if batch.members[0].unit.language != "c++":
         return 1
-    return 20 + sum(5 + member.size // 4000 for member in batch.members)
+    return 20 + sum(5 + member.size // 4000 + member.names.macro_calls // 2 for member in batch.members)
 
 
 def _header_flags(toolchain: Toolchain) -> tuple[str, ...]:
@@ -125,7 +138,7 @@ def _edge(
     implicit = "".join(f" | {_escape(need)}" for need in needs)
     return [
         f"build {_escape(output)}: ortbuild_compile {_escape(source)}{implicit} || {generated}",
-        f"  arguments = {shlex.join(arguments).replace('$', '$$')}",
+        f"  arguments = {_quote(arguments)}",
     ]
 
 
@@ -137,14 +150,18 @@ def _redirect(lines: Iterable[str], replacements: dict[str, str]) -> Iterator[st
         if replacements.keys().isdisjoint(words[rule:]):
             yield line
             continue
-        kept, placed = words[:rule], set()
+        kept, placed = words[:rule], {""}
         for word in words[rule:]:
-            batch = replacements.get(word)
-            if batch not in placed:
-                kept.append(batch or word)
-            if batch:
-                placed.add(batch)
+            if word not in replacements:
+                kept.append(word)
+            elif replacements[word] not in placed:
+                kept.append(replacements[word])
+                placed.add(replacements[word])
         yield " ".join(kept)
+
+
+def _quote(arguments: Sequence[str]) -> str:
+    return shlex.join(arguments).replace("$", "$$")
 
 
 def _escape(path: str) -> str:

@@ -27,6 +27,10 @@ class TreeFile:
     """The `USE_*` names in it."""
 
     @cached_property
+    def opens_namespace(self) -> bool:
+        return b"\nusing namespace " in self.data
+
+    @cached_property
     def names(self) -> Names:
         return Names(self.data.decode(errors="replace"))
 

@@ -54,6 +54,7 @@ class Clashes:
     """The foreseeable clashes among members with the same flags."""
 
     def __init__(self, members: Sequence[Member], graph: IncludeGraph, precompiled: Collection[str]) -> None:
+        self._precompiled = precompiled
         # Headers of other projects are made to be included together; only a project's own are in doubt.
         self._files = {
             member: [
@@ -83,9 +84,15 @@ class Clashes:
     def fits(self, member: Member, group: Iterable[Member]) -> bool:
         return not any(self._clash(member, other) for other in group)
 
-    def position(self, member: Member) -> tuple[bool, bool]:
-        """A template must be specialized before it is used, so specializers lead and registries come last."""
-        return any(file.names.registry for file in self._files[member]), not member.names.specializes
+    def position(self, member: Member) -> tuple[bool, ...]:
+        """What must precede any use of a template leads, and what would upset later files comes last."""
+        headers = (file for path, file in member.reached.items() if path != member.unit.source)
+        return (
+            any(file.names.registry for file in self._files[member]),
+            any(file.opens_namespace and file.path not in self._precompiled for file in headers),
+            not member.names.defers_instances,
+            not member.names.specializes,
+        )
 
     def _clash(self, one: Member, other: Member) -> bool:
         # A private name that the other file so much as mentions could change an overload with no error.

@@ -22,6 +22,7 @@ _ONCE = re.compile(r"#\s*pragma\s+once")
 _DEFINITION = re.compile(r"\b(?:class|struct|enum|inline|template|static)\b[^;{]*\{")
 _SPECIALIZATION = re.compile(r"template\s*<\s*>")
 _LISTED_CLASS = re.compile(r"\nclass\s+[A-Z_]+\([^()]*\)\s*;")
+_TOP_LEVEL_MACRO_CALL = re.compile(r"\n[A-Z][A-Z0-9_]+\(")
 _UNSCOPED_ENUM = re.compile(r"enum\b(?!\s+(?:class|struct)\b)[^()]*$")
 _FREE_NAME = re.compile(r"(?<![\w.])(?<!->)[A-Za-z_]\w*")
 _STATEMENT_END = re.compile(r"[{};]")
@@ -84,6 +85,15 @@ class Names:
         return bool(_SPECIALIZATION.search(self._text))
 
     @cached_property
+    def defers_instances(self) -> bool:
+        return "extern template" in self._text
+
+    @cached_property
+    def macro_calls(self) -> int:
+        """At the top level. Each tends to register a kernel, and so to instantiate its templates."""
+        return len(_TOP_LEVEL_MACRO_CALL.findall(self._text))
+
+    @cached_property
     def registry(self) -> bool:
         """Whether it lists the kernels or schemas that other files define by specializing a template."""
         return bool(_LISTED_CLASS.search(self._text))
@@ -107,13 +117,20 @@ def _declared_names(code: str) -> Iterator[str]:
             body_depth = int(mark[0] == "{")
             in_enum = bool(body_depth and _UNSCOPED_ENUM.search(text))
             names = [_private_name(text, has_body=bool(body_depth), anonymous=None in namespaces)]
-        yield from ("::".join(filter(None, [*namespaces, name])) for name in names if name and name not in _KEYWORDS)
+        yield from (
+            "::".join(filter(None, [*namespaces, name])) for name in names if name and name not in _KEYWORDS
+        )
 
 
 def _private_name(statement: str, *, has_body: bool, anonymous: bool) -> str | None:
     """The name that a namespace-level statement declares, unless other files are meant to use it."""
     text = _collapse(_PARENTHESES, "@", statement)
-    if "(" in text or ")" in text or _SPECIALIZATION.search(text) or re.search(r"\b(?:operator|static_assert)\b", text):
+    if (
+        "(" in text
+        or ")" in text
+        or _SPECIALIZATION.search(text)
+        or re.search(r"\b(?:operator|static_assert)\b", text)
+    ):
         return None
     text = _collapse(_ANGLES, " ", _MACRO_CALL.sub(" ", text)).strip()
     if text.startswith("using namespace"):

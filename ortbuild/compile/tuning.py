@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from ortbuild.compile.units import Unit
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -21,13 +23,27 @@ class Tuning:
     """Whether the files that read a `USE_<EP>` macro are batched apart from the rest."""
     headers: tuple[str, ...] = ()
     """What to precompile. A header that a tree lacks is passed over."""
-    optimize: str | None = None
-    """An optimization flag that takes the place of `-Os`."""
+    unused: str | None = None
+    """A regular expression for sources that nothing is known to call. They are compiled if a link fails."""
+    hot: str | None = None
+    """Likewise for sources that get `-O3` in place of `-Os`, which leaves most loops unvectorized."""
 
 
 @cache
 def tuning_for(target: str) -> Tuning:
     return next(row for row in _rows() if re.fullmatch(row.targets, target))
+
+
+def is_unused(unit: Unit) -> bool:
+    return _matches(tuning_for(unit.target).unused, unit)
+
+
+def is_hot(unit: Unit) -> bool:
+    return _matches(tuning_for(unit.target).hot, unit)
+
+
+def _matches(pattern: str | None, unit: Unit) -> bool:
+    return bool(pattern and re.search(pattern, unit.source))
 
 
 @cache

@@ -38,7 +38,7 @@ class Command:
         return (self.compiler, *self.flags, *self.defines, *includes)
 
     def with_provider_macros(self, wanted: frozenset[str]) -> Command:
-        """Upstream defines `USE_<EP>` everywhere. Without it where it is never read, variants share objects."""
+        """Upstream defines `USE_<EP>` everywhere. Without it where it is not read, variants share more."""
         defines = tuple(
             define
             for define in self.defines

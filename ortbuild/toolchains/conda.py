@@ -108,7 +108,7 @@ def install(pins: Pins, cache: Cache, reporter: Reporter, log: Path) -> None:
 def _create(pins: Pins, prefix: Path, packages: Path, log: Path) -> None:
     specs = [f"{name}={package.version}={package.build}" for name, package in pins.packages.items()]
     environment = process.clean_environment(network=True, prefixes=("CONDA", "MAMBA"))
-    # Files are hard links into the package folder. In the user's own, damage to one would outlive a reinstall.
+    # Files are hard links into the package folder. In the user's own, damage would outlive a reinstall.
     environment["CONDA_PKGS_DIRS"] = str(packages)
     command = ["create", "--yes", "--prefix", str(prefix), "--override-channels", "--channel", "conda-forge"]
     finished = process.run([find_client() or CLIENTS[0], *command, *specs], env=environment, log=log)

@@ -32,7 +32,9 @@ class Readiness:
     def require(self) -> Toolchain:
         missing = [finding for finding in self.findings if finding.status == "missing"]
         if missing or not self.toolchain:
-            raise MissingTool.of(Problem(finding.code, finding.detail, finding.install) for finding in missing)
+            raise MissingTool.of(
+                Problem(finding.code, finding.detail, finding.install) for finding in missing
+            )
         return self.toolchain
 
 

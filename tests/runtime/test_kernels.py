@@ -5,7 +5,11 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from ortbuild.archive.read import SUFFIX, SYMBOLS_SUFFIX, read_member, read_record, unpack_archive
+from benchmarks.upstream import build_upstream
+from ortbuild.archive.read import SUFFIX, SYMBOLS_SUFFIX, read_member, unpack_archive
+from ortbuild.cache import Cache
+from ortbuild.compile.jobs import default_jobs
+from ortbuild.report import Reporter
 from tests.kernels import list_kernels
 
 pytestmark = pytest.mark.runtime
@@ -42,7 +46,7 @@ def test_the_kernels_are_those_of_microsofts_build(default_kernels):
 
 
 @pytest.mark.long
-def test_batching_registers_the_same_kernels(default_kernels, default_archive, unbatched_archive, tmp_path):
-    assert (read_record(default_archive).unity, read_record(unbatched_archive).unity) == (True, False)
+def test_batching_registers_the_same_kernels(default_kernels):
+    library = build_upstream(Cache.default(), Reporter(), default_jobs()).library
     assert len(default_kernels) > 1000
-    assert default_kernels == kernels_of(unbatched_archive, tmp_path)
+    assert default_kernels == list_kernels(library, library)

@@ -1,0 +1,55 @@
+"""The baseline: the default Plan as upstream's own CMake project builds it, one file at a time."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from ortbuild import process
+from ortbuild.cache import Cache
+from ortbuild.compile.configure import NINJA, run_cmake, variables
+from ortbuild.compile.workspace import open_workspace
+from ortbuild.files import remove
+from ortbuild.recipe.host import Host
+from ortbuild.recipe.plan import Flags, Selection
+from ortbuild.recipe.resolve import resolve
+from ortbuild.report import Reporter
+from ortbuild.sources.fetch import fetch
+from ortbuild.sources.tree import prepare_tree
+from ortbuild.toolchains.readiness import assess
+from ortbuild.toolchains.select import install_toolchain
+
+# Without these the library would not load on a host whose libstdc++ is older than the toolchain's.
+_LOADABLE = Flags(link=("-static-libstdc++", "-Wl,-z,noexecstack"))
+
+
+@dataclass(frozen=True)
+class Baseline:
+    library: Path
+    seconds: float
+    """Of CMake and Ninja alone."""
+
+
+def build_upstream(cache: Cache, reporter: Reporter, jobs: int, *, afresh: bool = False) -> Baseline:
+    """It stays in the cache, where the test that compares kernels finds it."""
+    host = Host.current()
+    plan = resolve(Selection(), host)
+    toolchain = assess(plan, host, cache, None).require()
+    log = cache.area("logs") / "upstream.log"
+    with cache.locked("work", "upstream", reporter) as folder:
+        if afresh:
+            remove(folder)
+        install_toolchain(toolchain, host, cache, reporter, log)
+        workspace = open_workspace(folder, toolchain, log)
+        tree = prepare_tree(plan, fetch(plan.sources, cache, reporter), workspace.sources, reporter)
+        with reporter.step("Building with upstream's configuration"):
+            started = time.monotonic()
+            if not (folder / "build.ninja").is_file():
+                run_cmake(tree, workspace, variables(plan, tree, workspace, _LOADABLE))
+            finished = process.run([NINJA, "-j", str(jobs), "onnxruntime"], cwd=folder, log=log)
+            if not finished.ok:
+                raise click.ClickException(f"Upstream's build failed:\n{finished.output[-3000:]}")
+            return Baseline(folder / "libonnxruntime.so", time.monotonic() - started)
