@@ -87,7 +87,8 @@ def _static(plan: Plan, workspace: Workspace, shared: str, folder: Path) -> tupl
         "-r",
         "-nostdlib",
         # A section group that the application has too would be dropped, with our now-local symbols in it.
-        "-Wl,--force-group-allocation,--gc-sections",
+        # There is no --gc-sections, as with -r it makes lld drop the tables that exceptions need.
+        "-Wl,--force-group-allocation",
         *(f"-Wl,--undefined={name}" for name in exports),
         "-Wl,--start-group",
         *inputs,

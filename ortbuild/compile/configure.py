@@ -96,7 +96,7 @@ def variables(plan: Plan, tree: Mapping[str, Path], workspace: Workspace, flags:
 
 def run_cmake(tree: Mapping[str, Path], workspace: Workspace, values: Mapping[str, str]) -> None:
     # A run that was killed may have left half a CMake cache, or the failure of a killed probe in a whole one.
-    command = [CMAKE, "--fresh", "-G", "Ninja", "-S", tree[RUNTIME] / "cmake", "-B", workspace.root]
+    command = [str(CMAKE), "--fresh", "-GNinja", f"-S{tree[RUNTIME] / 'cmake'}", f"-B{workspace.root}"]
     options = [f"-D{name}={value}" for name, value in values.items()]
     finished = process.run(
         [*command, "--compile-no-warning-as-error", "--no-warn-unused-cli", "-Wno-dev", *options],

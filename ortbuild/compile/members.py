@@ -27,11 +27,14 @@ class Member:
 
 
 def study(unit: Unit, graph: IncludeGraph) -> Member:
-    file = graph.file(unit.source) if unit.language == "c++" else None
+    file = graph.file(unit.source)
     if not file:
         return Member(unit)
-    names = file.names
     reached = graph.closure([file], unit.command)
+    unit = replace(unit, command=unit.command.with_provider_macros(provider_macros(reached.values())))
+    if unit.language != "c++":
+        return Member(unit)
+    names = file.names
     # A header that was included earlier in the batch would not see this file's settings.
     configures = any(
         setting.startswith("_") or setting in header.names.mentioned
@@ -42,7 +45,6 @@ def study(unit: Unit, graph: IncludeGraph) -> Member:
     fragments = [part for part in graph.included_by(file, unit.command) if part.path.endswith(".inc")]
     macros = [name for name in names.macros if name not in names.private]
     macros += [name for part in fragments for name in part.names.macros]
-    unit = replace(unit, command=unit.command.with_provider_macros(provider_macros(reached.values())))
     return Member(unit, names, len(file.data), tuple(dict.fromkeys(macros)), reached, shares=not configures)
 
 
