@@ -52,7 +52,7 @@ class Result:
 
 def build(plan: Plan, options: Options, host: Host, cache: Cache, reporter: Reporter) -> Result:
     check_location(cache.root)
-    toolchain = assess(plan, host, cache, options.toolchain).require()
+    toolchain = assess(plan, host, cache, options.toolchain, offline=bool(options.bundle)).require()
     _make_out_folder(options.out, plan)
     plan = complete(plan, cache, reporter, options.bundle)
     record = identify(plan, pin_sources(plan), toolchain, unity=options.unity)

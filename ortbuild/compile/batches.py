@@ -29,6 +29,8 @@ class Header:
 
     includes: tuple[str, ...]
     command: Command
+    reads: frozenset[str]
+    """The files of the tree that it can include."""
 
     @cached_property
     def name(self) -> str:
@@ -60,6 +62,11 @@ class Batch:
             includes=_union(command.includes for command in commands),
         )
 
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        """The files of the tree that it can include."""
+        return frozenset(self.header.reads if self.header else ()).union(*(m.reached for m in self.members))
+
     @property
     def plain(self) -> bool:
         """Whether this is just what upstream compiles, so that an error in it is a real one."""
@@ -67,7 +74,7 @@ class Batch:
 
 
 def plan_batches(units: Sequence[Unit], graph: IncludeGraph, *, unity: bool) -> tuple[Batch, ...]:
-    members = [study(unit, graph) if unity else Member(unit) for unit in units]
+    members = [study(unit, graph, unity=unity) for unit in units]
     batches = [Batch((member,)) for member in members if not member.shares]
     alike: dict[tuple[Tuning, Command], list[Member]] = defaultdict(list)
     for member in members:
@@ -117,7 +124,7 @@ def _header(
     reached = graph.closure(found.values(), command)
     defines = _union([command.defines, *(member.unit.command.defines for member in members)])
     command = replace(command, defines=defines).with_provider_macros(provider_macros(reached.values()))
-    return Header(tuple(found), command), reached
+    return Header(tuple(found), command, frozenset(reached)), reached
 
 
 def _separate(members: list[Member], limit: int, clashes: Clashes) -> list[list[Member]]:

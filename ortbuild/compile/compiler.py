@@ -9,7 +9,15 @@ from ortbuild import process
 from ortbuild.cache import Cache
 from ortbuild.compile import ccache
 from ortbuild.compile.batches import Batch, plan_batches
-from ortbuild.compile.graph import NINJA_FILE, compile_arguments, header_file, object_of, weight, write_graph
+from ortbuild.compile.graph import (
+    NINJA_FILE,
+    compile_arguments,
+    header_file,
+    object_of,
+    source_of,
+    weight,
+    write_graph,
+)
 from ortbuild.compile.includes import IncludeGraph
 from ortbuild.compile.ninja import Failure, first_error, inputs_of, run_ninja
 from ortbuild.compile.splits import Memory, blame, split
@@ -87,7 +95,8 @@ class _Run:
                 raise BuildError(
                     "compiler-killed",
                     f"The compiler was killed while making {self._killed.output_file}, even as the only job.",
-                    f"Give the build at least 3 GB of free memory. The full log is {self._workspace.log}",
+                    "Give the build at least 3 GB of free memory. If the compiler crashed, try `--no-unity`. "
+                    f"The full log is {self._workspace.log}",
                 )
             if self._killed:
                 self._jobs = max(1, self._jobs // 2)
@@ -107,17 +116,18 @@ class _Run:
         self._done.discard(failure.output_file)
         if process.says_disk_full(failure.text):
             raise disk_full(self._workspace.root / failure.output_file)
+        batch = self.batches.get(failure.output_file)
         if failure.killed:
             self._killed = failure
-        elif (batch := self.batches.get(failure.output_file)) and not batch.plain:
+        elif batch and failure.in_source and not batch.plain:
             self._split(batch, failure)
         elif batch:
-            raise self._error(batch.members[0].unit.source, failure.text)
+            raise self._error(source_of(batch), failure.text)
         elif self.left_out and "undefined" in failure.text:
             self._reporter.note("The link lacks symbols; compiling the sources that are usually not needed")
             units, self.left_out = self.left_out, []
             self.add(units)
-        elif not self._drop_header(failure):
+        elif not (failure.in_source and self._drop_header(failure)):
             raise self._error(failure.output_file, failure.text)
 
     def _split(self, batch: Batch, failure: Failure) -> None:
@@ -150,7 +160,7 @@ class _Run:
             env=self._workspace.environment,
             log=self._workspace.log,
         )
-        if finished.status == 1 and not Failure(member.unit.source, 1, finished.output).killed:
+        if not finished.ok and Failure(member.unit.source, finished.status, finished.output).in_source:
             raise self._error(member.unit.source, finished.output)
 
     def _error(self, name: str, output: str) -> BuildError:

@@ -14,7 +14,7 @@ from pathlib import Path
 from ortbuild.compile.batches import Batch, Header
 from ortbuild.compile.units import Unit
 from ortbuild.compile.workspace import SOURCES
-from ortbuild.files import write_text
+from ortbuild.files import hash_value, write_text
 from ortbuild.toolchains.toolchain import Toolchain
 
 NINJA_FILE = "ortbuild.ninja"
@@ -77,7 +77,8 @@ def write_graph(work: Path, batches: Sequence[Batch], left_out: Sequence[Unit], 
     launcher = _quote([str(toolchain.ccache)]) + " " if toolchain.ccache else ""
     lines = [
         "rule ortbuild_compile",
-        f"  command = PWD={ANY_FOLDER} {launcher}$arguments -MD -MT $out -MF $out.d -o $out -c $in",
+        f"  command = PWD={ANY_FOLDER} CCACHE_NAMESPACE=$reads {launcher}$arguments $",
+        "      -MD -MT $out -MF $out.d -o $out -c $in",
         "  depfile = $out.d",
         "  deps = gcc",
         "  description = Compiling $out",
@@ -92,6 +93,7 @@ def write_graph(work: Path, batches: Sequence[Batch], left_out: Sequence[Unit], 
         )
         arguments = (*header.command.arguments, *_OWN_FLAGS, *_header_flags(toolchain))
         lines += _edge(header_file(header, toolchain), _text_of(header), arguments, [], its_batches)
+        lines.append(_reads(header.reads))
     # Ninja starts equal candidates in the order of the file. Small ones last keep every core busy to the end.
     for batch in sorted(batches, key=weight, reverse=True):
         if batch.members[1:]:
@@ -100,6 +102,7 @@ def write_graph(work: Path, batches: Sequence[Batch], left_out: Sequence[Unit], 
         lines += _edge(
             object_of(batch), source_of(batch), compile_arguments(batch, toolchain), needs, [batch]
         )
+        lines.append(_reads(batch.reads))
     replacements = {
         _escape(member.unit.object): _escape(object_of(batch))
         for batch in batches
@@ -140,6 +143,11 @@ def _edge(
         f"build {_escape(output)}: ortbuild_compile {_escape(source)}{implicit} || {generated}",
         f"  arguments = {_quote(arguments)}",
     ]
+
+
+def _reads(paths: frozenset[str]) -> str:
+    """ccache checks the headers that it saw last time, and would miss a new one that hides one of them."""
+    return f"  reads = {hash_value(sorted(paths))[:16]}"
 
 
 def _redirect(lines: Iterable[str], replacements: dict[str, str]) -> Iterator[str]:

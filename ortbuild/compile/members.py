@@ -26,14 +26,14 @@ class Member:
     """Whether anything may come ahead of it: other members, or a precompiled header."""
 
 
-def study(unit: Unit, graph: IncludeGraph) -> Member:
+def study(unit: Unit, graph: IncludeGraph, *, unity: bool) -> Member:
     file = graph.file(unit.source)
     if not file:
         return Member(unit)
     reached = graph.closure([file], unit.command)
     unit = replace(unit, command=unit.command.with_provider_macros(provider_macros(reached.values())))
-    if unit.language != "c++":
-        return Member(unit)
+    if not unity or unit.language != "c++":
+        return Member(unit, reached=reached)
     names = file.names
     # A header that was included earlier in the batch would not see this file's settings.
     configures = any(

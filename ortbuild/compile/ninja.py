@@ -18,6 +18,7 @@ _KILLED = re.compile(
     r"Killed|Terminated|terminated program|unable to execute command|out of memory|Cannot allocate memory"
     r"|memory exhausted|std::bad_alloc"
 )
+_PLACED_ERROR = re.compile(r"^\S+:\d+(?::\d+)?: (?:fatal )?error: (?!cannot open file)", re.MULTILINE)
 _ERROR = re.compile(r"\b(?:error|Error):|undefined reference|multiple definition")
 _FIRST_SIGNAL_STATUS = 128
 
@@ -30,9 +31,14 @@ class Failure:
 
     @property
     def killed(self) -> bool:
-        """Stopped from outside, most likely for memory. That says nothing about the source."""
-        own_lines = (line for line in self.text.splitlines() if not line.startswith(" "))
+        """Stopped from outside, most likely for memory. Any errors up to then may not be all of them."""
+        own_lines = (line for line in self.text.splitlines() if not re.match(r" |\S+:\d+", line))
         return self.status > _FIRST_SIGNAL_STATUS or any(map(_KILLED.search, own_lines))
+
+    @property
+    def in_source(self) -> bool:
+        """Whether the compiler objects to a place in the source, and so would fail alike anywhere."""
+        return not self.killed and bool(_PLACED_ERROR.search(self.text))
 
 
 def first_error(text: str) -> str:

@@ -85,11 +85,7 @@ class Memory:
             return None
 
     def _key(self, batch: Batch) -> str:
-        roots = [self.graph.file(member.unit.source) for member in batch.members]
-        if header := batch.header:
-            roots += [self.graph.find(name, header.command) for name in header.includes]
-        read = self.graph.closure(filter(None, roots), batch.command)
-        contents = {path: file.sha256 for path, file in read.items()}
+        contents = {path: file.sha256 for path in batch.reads if (file := self.graph.file(path))}
         return hash_value(
             [self.context, compile_arguments(batch, self.toolchain), unity_text(batch), contents]
         )

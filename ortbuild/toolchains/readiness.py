@@ -38,14 +38,15 @@ class Readiness:
         return self.toolchain
 
 
-def assess(plan: Plan, host: Host, cache: Cache, wanted: str | None) -> Readiness:
+def assess(plan: Plan, host: Host, cache: Cache, wanted: str | None, *, offline: bool = False) -> Readiness:
+    """An `offline` build has its sources in a bundle."""
     toolchain = None
     try:
-        toolchain = choose_toolchain(plan, host, cache, wanted)
+        toolchain = choose_toolchain(plan, host, cache, wanted, offline=offline)
         findings = _describe(toolchain)
     except MissingTool as error:
         findings = [Finding("compiler", "missing", p.message, p.next, p.code) for p in error.problems]
-    if any(isinstance(source.origin, GitCommit) for source in plan.sources):
+    if not offline and any(isinstance(source.origin, GitCommit) for source in plan.sources):
         git = shutil.which("git")
         missing = Finding("git", "missing", "git was not found.", "Install it: `apt-get install git`.")
         findings.append(Finding("git", "found", git) if git else missing)

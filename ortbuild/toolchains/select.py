@@ -13,7 +13,7 @@ from ortbuild.toolchains import conda, system
 from ortbuild.toolchains.toolchain import Toolchain
 
 
-def choose_toolchain(plan: Plan, host: Host, cache: Cache, wanted: str | None = None) -> Toolchain:
+def choose_toolchain(plan: Plan, host: Host, cache: Cache, wanted: str | None, *, offline: bool) -> Toolchain:
     """`wanted` is `conda`, `system`, or a C compiler. The default is conda's wherever it can be had."""
     if plan.platform != "linux" or (plan.platform, plan.arch) != (host.platform, host.arch):
         raise MissingTool(
@@ -24,7 +24,8 @@ def choose_toolchain(plan: Plan, host: Host, cache: Cache, wanted: str | None = 
         )
     kind = wanted.lower() if wanted else None
     pins = _pins(host)
-    if kind in (None, "conda") and pins and (conda.is_installed(pins, cache) or conda.find_client()):
+    installable = (kind == "conda" or not offline) and conda.find_client()
+    if kind in (None, "conda") and pins and (installable or conda.is_installed(pins, cache)):
         return conda.describe(pins, cache)
     if kind == "conda":
         cause = f"none of {', '.join(conda.CLIENTS)} was found" if pins else f"none is pinned for {host.arch}"

@@ -150,6 +150,27 @@ def test_objects_serve_another_folder_another_variant_and_a_patched_tree(pinned,
     assert other.answers(patched) == ANSWERS | {"second": 22}
 
 
+@needs_conda
+def test_a_new_header_that_hides_another_is_not_missed(pinned):
+    (pinned.source / "onnxruntime/value.h").write_text("#define VALUE 1\n")
+    pinned.add({"hidden": '#include "value.h"\nint hidden() { return VALUE; }'})
+    assert pinned.answers(pinned.build())["hidden"] == 1
+    (pinned.source / "onnxruntime/core/kernels/value.h").write_text("#define VALUE 2\n")
+    assert pinned.answers(pinned.build())["hidden"] == 2
+
+
+def test_sources_that_are_usually_unused_are_compiled_once_something_calls_them(gcc):
+    (gcc.source / "cmake/idl_parser.cpp").write_text("int Parse() { return 6; }\n")
+    with (gcc.source / "cmake/CMakeLists.txt").open("a") as project:
+        project.write("add_library(flatbuffers idl_parser.cpp)\n")
+        project.write("target_link_libraries(onnxruntime_providers flatbuffers)\n")
+    without = gcc.build()
+    gcc.add({"parsed": "int Parse();\nint parsed() { return Parse(); }"})
+    result = gcc.build()
+    assert gcc.answers(result)["parsed"] == 6
+    assert result["compile"]["files"] == without["compile"]["files"] + 2
+
+
 def test_the_static_library_links_into_c_beside_the_same_names(tiny):
     _, top = tiny.unpack(tiny.build("--feature", "static"))
     consumer = tiny.folder / "consumer"
@@ -290,6 +311,7 @@ def test_a_killed_compiler_is_run_again_and_splits_nothing(tmp_path):
     ("script", "code"),
     [
         ("kill -9 $$", "compiler-killed"),
+        ("echo 'cc1plus: fatal error: Too many open files'; exit 1", "compile-failed"),
         ("echo 'fatal error: error writing to x.s: No space left on device'; exit 1", "disk-full"),
     ],
 )
