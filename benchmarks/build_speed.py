@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import difflib
 import json
+import re
 import resource
 import statistics
 import subprocess
@@ -24,18 +25,17 @@ from benchmarks.upstream import build_upstream
 from ortbuild import process
 from ortbuild.cache import Cache
 from ortbuild.cli.progress import make_reporter
+from ortbuild.compile.graph import NINJA_FILE
 from ortbuild.compile.jobs import default_jobs
+from ortbuild.compile.workspace import SOURCES
 from ortbuild.files import write_text
 from ortbuild.recipe.host import Host
-from ortbuild.recipe.plan import RUNTIME, Selection
+from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.sources.fetch import fetch
-from ortbuild.sources.tree import prepare_tree
 from ortbuild.toolchains.readiness import assess
 from ortbuild.toolchains.select import install_toolchain
 
-# The worst case for a rebuild: a file of the slowest batch.
-PATCHED = "onnxruntime/core/providers/cpu/tensor/cast_op.cc"
 
 
 def timed_build(folder: Path, *arguments: str) -> dict[str, Any]:
@@ -47,12 +47,25 @@ def timed_build(folder: Path, *arguments: str) -> dict[str, Any]:
     return result | {"seconds": time.monotonic() - started}
 
 
-def recipe_with_one_patch(folder: Path, runtime: Path, recipe: str) -> Path:
-    before = (runtime / PATCHED).read_text(encoding="utf-8").splitlines(keepends=True)
-    after = [*before, "int ortbuild_benchmark() { return 1; }\n"]
-    patch = difflib.unified_diff(before, after, f"a/{PATCHED}", f"b/{PATCHED}")
-    write_text(folder / "patches/one-file.patch", "".join(patch))
-    write_text(folder / "patched.toml", f'extends = "{recipe}"\npatch_folders = ["patches"]\n')
+def source_of_slowest_batch(work: Path) -> str:
+    """The worst file to patch, as `src/SOURCE/PATH`."""
+    rows = (line.split("\t") for line in (work / ".ninja_log").read_text(encoding="utf-8").splitlines()[1:])
+    _, output = max((int(row[1]) - int(row[0]), row[3]) for row in rows if row[3].endswith(".o"))
+    graph = (work / NINJA_FILE).read_text(encoding="utf-8")
+    source: str = re.findall(rf"^build {re.escape(output)}: \S+ (\S+)", graph, re.MULTILINE)[0]
+    if not source.startswith(f"{SOURCES}/"):
+        source = re.findall(r'#include "(.*)"', (work / source).read_text(encoding="utf-8"))[0]
+    return source
+
+
+def recipe_with_one_patch(folder: Path, work: Path, recipe: str) -> Path:
+    file = source_of_slowest_batch(work)
+    _, source, path = file.split("/", 2)
+    before = (work / file).read_text(encoding="utf-8").splitlines(keepends=True)
+    after = ["int ortbuild_benchmark() { return 1; }\n", *before]
+    write_text(folder / "one-file.patch", "".join(difflib.unified_diff(before, after, f"a/{path}", f"b/{path}")))
+    patches = f'patches = [{{ file = "one-file.patch", source = "{source}" }}]'
+    write_text(folder / "patched.toml", f'extends = "{recipe}"\n{patches}\n')
     return folder / "patched.toml"
 
 
@@ -61,14 +74,15 @@ def measure(folder: Path, jobs: int, baseline: bool) -> dict[str, float]:
     plan = resolve(Selection(), host)
     toolchain = assess(plan, host, cache, None).require()
     install_toolchain(toolchain, host, cache, reporter, folder / "toolchain.log")
-    runtime = prepare_tree(plan, fetch(plan.sources, cache, reporter), folder / "sources", reporter)[RUNTIME]
+    fetch(plan.sources, cache, reporter)
 
     with_jobs = ("--jobs", str(jobs))
-    figures = {"cold": timed_build(folder, *with_jobs)["seconds"]}
+    cold = timed_build(folder, *with_jobs, "--keep-work")
+    patched = recipe_with_one_patch(folder, cache.area("work") / cold["id"][:16], plan.recipe)
+    figures = {"cold": cold["seconds"]}
     figures["peak_bytes"] = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
     figures["unchanged"] = statistics.median(timed_build(folder)["seconds"] for _ in range(5))
     figures["static"] = timed_build(folder, *with_jobs, "--feature", "static")["seconds"]
-    patched = recipe_with_one_patch(folder, runtime, plan.recipe)
     figures["patched"] = timed_build(folder, *with_jobs, "--recipe", str(patched))["seconds"]
     if baseline:
         figures["upstream"] = build_upstream(Cache.default(), reporter, jobs, afresh=True).seconds

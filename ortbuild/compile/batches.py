@@ -14,13 +14,12 @@ from typing import TypeVar
 
 from ortbuild.compile.includes import IncludeGraph, TreeFile
 from ortbuild.compile.members import Clashes, Member, provider_macros, study
-from ortbuild.compile.tuning import Tuning, is_hot, tuning_for
+from ortbuild.compile.tuning import Tuning, is_hot, is_slow, tuning_for
 from ortbuild.compile.units import Command, Unit
 from ortbuild.files import hash_value
 
 _Item = TypeVar("_Item")
 _BATCHES_TO_REPAY_A_HEADER = 3
-_MACRO_CALLS_OF_A_SLOW_FILE = 250
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,7 @@ class Batch:
             flags=tuple("-O3" if hot and flag == "-Os" else flag for flag in commands[0].flags),
             defines=_union(command.defines for command in commands) if commands[1:] else commands[0].defines,
             includes=_union(command.includes for command in commands),
+            allowances=_union(command.allowances for command in commands),
         )
 
     @cached_property
@@ -87,7 +87,7 @@ def plan_batches(units: Sequence[Unit], graph: IncludeGraph, *, unity: bool) -> 
 
 def _common_part(command: Command) -> Command:
     """What must be equal for two files to share a batch or a precompiled header."""
-    return replace(command.with_provider_macros(frozenset()), includes=())
+    return replace(command.with_provider_macros(frozenset()), includes=(), allowances=())
 
 
 def _batch_alike(members: list[Member], tuning: Tuning, graph: IncludeGraph) -> list[Batch]:
@@ -105,8 +105,7 @@ def _batch_alike(members: list[Member], tuning: Tuning, graph: IncludeGraph) -> 
 
 def _pool(member: Member, tuning: Tuning, seen_by_all: frozenset[str]) -> str:
     """Only members of one pool share a batch."""
-    if member.names.macro_calls > _MACRO_CALLS_OF_A_SLOW_FILE:
-        # The rest of its batch would add to the longest wait after a patch.
+    if is_slow(member.unit):
         return member.unit.source
     if tuning.pool_providers and provider_macros(member.reached.values()) - seen_by_all:
         # Another mix of providers then recompiles few batches.

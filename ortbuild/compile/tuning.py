@@ -25,6 +25,8 @@ class Tuning:
     """What to precompile. A header that a tree lacks is passed over."""
     unused: str | None = None
     """A regular expression for sources that nothing is known to call. They are compiled if a link fails."""
+    slow: str | None = None
+    """Likewise for sources that take as long as a batch. With others they would lengthen a rebuild."""
     hot: str | None = None
     """Likewise for sources that get `-O3` in place of `-Os`, which leaves most loops unvectorized."""
 
@@ -36,6 +38,10 @@ def tuning_for(target: str) -> Tuning:
 
 def is_unused(unit: Unit) -> bool:
     return _matches(tuning_for(unit.target).unused, unit)
+
+
+def is_slow(unit: Unit) -> bool:
+    return _matches(tuning_for(unit.target).slow, unit)
 
 
 def is_hot(unit: Unit) -> bool:

@@ -31,11 +31,13 @@ class Command:
     """`-D` and `-U` arguments."""
     includes: tuple[tuple[str, str], ...]
     """Pairs of `-I` or `-isystem` and a folder."""
+    allowances: tuple[str, ...]
+    """`-Wno-*` options. They matter even with warnings off, as some diagnostics are errors by default."""
 
     @property
     def arguments(self) -> tuple[str, ...]:
         includes = (part for pair in self.includes for part in pair)
-        return (self.compiler, *self.flags, *self.defines, *includes)
+        return (self.compiler, *self.flags, *self.allowances, *self.defines, *includes)
 
     def with_provider_macros(self, wanted: frozenset[str]) -> Command:
         """Upstream defines `USE_<EP>` everywhere. Without it where it is not read, variants share more."""
@@ -76,19 +78,21 @@ def read_units(work: Path, objects: Collection[str]) -> tuple[Unit, ...]:
 
 
 def parse_command(words: Sequence[str]) -> Command:
-    """Sort a command's words by kind. Warning options are dropped, as builds run with warnings off."""
-    flags, defines, includes = [], [], []
+    """Sort a command's words by kind. Those that ask for warnings are dropped, as builds run without."""
+    flags, defines, includes, allowances = [], [], [], []
     rest: Iterator[str] = iter(words[1:])
     for word in rest:
         if word.startswith(("-D", "-U")):
             defines.append(word if word[2:] else word + next(rest))
         elif option := next((option for option in ("-I", "-isystem") if word.startswith(option)), None):
             includes.append((option, word.removeprefix(option) or next(rest)))
+        elif word.startswith("-Wno-"):
+            allowances.append(word)
         elif word.startswith("-X"):
             flags += [word, next(rest)]
         elif word.startswith(_PASSED_ON) or not (word.startswith("-W") or word in ("-w", "-pedantic")):
             flags.append(word)
-    return Command(words[0], tuple(flags), tuple(defines), tuple(includes))
+    return Command(words[0], tuple(flags), tuple(defines), tuple(includes), tuple(allowances))
 
 
 def _relative(word: str, work: Path) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ortbuild.verify.checks import Check
 from ortbuild.verify.runner import Runner
-from ortbuild.verify.values import LibraryError, Tensor
+from ortbuild.verify.values import LibraryError, Refused, Tensor
 
 MODEL = Path(__file__).with_name("known.onnx")
 _ELEMENT_TYPES = {"float32": 1, "uint8": 2, "int32": 6}
@@ -47,7 +47,18 @@ def _agrees(actual: object, expected: NDArray[Any]) -> bool:
     return np.allclose(np.frombuffer(actual.data, expected.dtype), expected.ravel(), rtol, atol=0)
 
 
-def check_known_answers(runner: Runner) -> Check:
+def _refusal_fault(runner: Runner) -> str | None:
+    """ONNX's checker throws on an unknown operator. A library without its unwind tables dies of that."""
+    try:
+        with runner.open(MODEL.read_bytes().replace(b"Softmax", b"Unknown")):
+            return "it accepted a model with an unknown operator"
+    except Refused:
+        return None
+    except LibraryError as error:
+        return f"a model with an unknown operator should give an error, but {error}"
+
+
+def check_known_answers(runner: Runner, *, has_exceptions: bool) -> Check:
     given = _inputs()
     feeds = {name: Tensor(_ELEMENT_TYPES[a.dtype.name], a.shape, a.tobytes()) for name, a in given.items()}
     try:
@@ -60,4 +71,6 @@ def check_known_answers(runner: Runner) -> Check:
         name for name, expected in _answers(given).items() if not _agrees(actual.get(name), expected)
     ]:
         return Check("known-answers", "failed", f"wrong {' and '.join(wrong)} from the built-in model")
+    if has_exceptions and (fault := _refusal_fault(runner)):
+        return Check("known-answers", "failed", fault)
     return Check("known-answers", "passed", "a session from bytes gives numpy's answers, float and integer")

@@ -121,7 +121,8 @@ def _running(subject: _Subject) -> tuple[list[Check], Path | str]:
             return [load], "the library was not loaded"
         providers = check_providers(subject.record, runner.load().providers)
         unread = Check("known-answers", "unverified", _ORT_FORMAT_ONLY)
-        answers = unread if subject.minimal else check_known_answers(runner)
+        has_exceptions = "no-exceptions" not in subject.record.features
+        answers = unread if subject.minimal else check_known_answers(runner, has_exceptions=has_exceptions)
         return [load, providers, answers, check_unload(runner)], library
 
 

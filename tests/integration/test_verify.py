@@ -65,6 +65,7 @@ def test_a_sound_archive_passes_and_leaves_nothing_behind(ortbuild, sound, tmp_p
             ["known-answers"],
             "(Aborted): Libraries may print what they like.: out of luck",
         ),
+        (["-DNO_UNWINDING"], {}, ["known-answers"], "should give an error"),
         (["-DKEEP_THREADS"], {}, ["unload"], "left 1 of its threads running"),
         (["-DCRASH_AT_EXIT"], {}, ["unload", "cmake-consumer"], "Segmentation fault"),
         (["-DLEAK"], {}, ["exports"], "google_protobuf_shutdown"),

@@ -57,10 +57,20 @@ static OrtStatus* run(void* session, void* options, const char** names, void** i
 static void keep_env(OrtEnv* env) {}
 #endif
 
+#ifdef NO_UNWINDING
+static OrtStatus* open_or_die(void* env, const void* model, size_t size, void* options, void** session) {
+  if (real->CreateSessionFromArray(env, model, size, options, session)) abort();
+  return NULL;
+}
+#endif
+
 static const OrtApi* get_api(uint32_t version) {
   if (!(real = real_base->GetApi(version))) return NULL;
   api = *real;
   api.Run = run;
+#ifdef NO_UNWINDING
+  api.CreateSessionFromArray = open_or_die;
+#endif
 #ifdef KEEP_THREADS
   api.ReleaseEnv = keep_env;
 #endif

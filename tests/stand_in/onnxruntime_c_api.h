@@ -12,7 +12,8 @@ typedef struct {
   void* slots_0_to_1[2];
   const char* (*GetErrorMessage)(const OrtStatus*);
   OrtStatus* (*CreateEnv)(int, const char*, OrtEnv**);
-  void* slots_4_to_8[5];
+  void* slots_4_to_7[4];
+  OrtStatus* (*CreateSessionFromArray)(void*, const void*, size_t, void*, void**);
   OrtStatus* (*Run)(void*, void*, const char**, void**, size_t, const char**, size_t, void**);
   void* slots_10_to_50[41];
   OrtStatus* (*GetTensorMutableData)(void*, void**);

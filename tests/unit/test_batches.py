@@ -1,0 +1,141 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ortbuild.compile.batches import Batch, plan_batches
+from ortbuild.compile.includes import IncludeGraph
+from ortbuild.compile.members import Member
+from ortbuild.compile.ninja import Failure, first_error
+from ortbuild.compile.splits import blame, split
+from ortbuild.compile.units import Unit, parse_command
+
+
+def unit(source, *flags):
+    command = parse_command(["c++", "-Os", "-Isrc/ort", "-Isrc/dependency", *flags])
+    return Unit(source, f"{source}.o", "onnxruntime_providers", "c++", command)
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def make(files, *flags):
+        for name, text in files.items():
+            path = tmp_path / "src" / (name if name.startswith("dependency/") else f"ort/{name}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        units = [unit(f"src/ort/{name}", *flags) for name in sorted(files) if name.endswith(".cc")]
+        return plan_batches(units, IncludeGraph(tmp_path, "src"), unity=True)
+
+    return make
+
+
+def groups(batches):
+    return sorted([member.unit.source.removeprefix("src/ort/") for member in batch.members] for batch in batches)
+
+
+def test_commands_are_sorted_by_kind_and_lose_only_their_warnings():
+    words = "cc -Wall -Wa,--noexecstack -D A=1 -UB -I inc -isystem sys -Xclang -Wodd -Werror -Wno-narrowing -O2"
+    command = parse_command(words.split())
+    assert command.flags == ("-Wa,--noexecstack", "-Xclang", "-Wodd", "-O2")
+    assert command.allowances == ("-Wno-narrowing",)
+    assert (command.defines, command.includes) == (("-DA=1", "-UB"), (("-I", "inc"), ("-isystem", "sys")))
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"a.h": '#pragma once\n#include "bare.h"', "b.h": '#pragma once\n#include "bare.h"', "bare.h": "class A {};"},
+        {"a.h": "#pragma once\nenum One { kNone };", "b.h": "#pragma once\nenum Two { kNone };"},
+    ],
+)
+def test_files_whose_headers_clash_are_kept_apart(plan, headers):
+    sources = {"a.cc": '#include "a.h"', "b.cc": '#include "b.h"', "c.cc": '#include "a.h"'}
+    assert groups(plan(sources | headers)) == [["a.cc", "c.cc"], ["b.cc"]]
+
+
+def test_the_order_within_a_batch_puts_specializations_before_their_uses(plan):
+    files = {
+        "a_registry.cc": "\nclass KERNEL_NAME(Add);\n",
+        "b_opens.cc": '#include "opens.h"',
+        "c_plain.cc": "",
+        "d_specializes.cc": "template <> int Make<Add>() { return 1; }",
+        "e_extern.cc": "extern template class Cell<float>;",
+        "dependency/opens.h": "#pragma once\nusing namespace std;\n",
+    }
+    assert [name[0] for name in groups(plan(files))[0]] == ["e", "d", "c", "b", "a"]
+
+
+def test_a_provider_macro_stays_only_where_it_can_be_read(plan):
+    files = {"a.cc": '#include "mix.h"', "b.cc": "int PAUSE_CUDA;", "mix.h": "#if USE_CUDA\n#endif"}
+    defines = {batch.members[0].unit.source[-4:]: batch.command.defines for batch in plan(files, "-DUSE_CUDA=1")}
+    assert defines == {"a.cc": ("-DUSE_CUDA=1",), "b.cc": ()}
+
+
+def test_hot_files_get_their_own_batch_and_level(plan):
+    levels = {batch.members[0].unit.source: batch.command.flags for batch in plan({"abs.cc": "", "gelu.cc": ""})}
+    assert levels == {"src/ort/abs.cc": ("-Os",), "src/ort/gelu.cc": ("-O3",)}
+
+
+def test_a_new_file_changes_only_the_batch_of_its_folder(plan):
+    files = {f"{folder}/{number:02}.cc": "" for folder in "abcd" for number in range(20)}
+    before, after = groups(plan(files)), groups(plan(files | {"a/new.cc": ""}))
+    assert len(before) == 4
+    assert [group for group in after if group not in before] == [[*before[0], "a/new.cc"]]
+
+
+def batch_of(*names):
+    return Batch(tuple(Member(unit(name)) for name in names))
+
+
+CLANG = """\
+In file included from batches/x.cc:2:
+./src/b.cc:4:12: error: redefinition of 'k'
+    4 | static int k; // src/a.cc:1:1: error: not a diagnostic
+./src/a.cc:4:12: note: previous definition is here
+In file included from batches/x.cc:4:
+In file included from ./src/d.cc:1:
+src/d.h:2:7: error: redefinition of 'D'
+"""
+GCC = """\
+In file included from src/c.h:1,
+                 from ./src/c.cc:1,
+                 from batches/x.cc:3:
+src/inner.h:2:7: error: redefinition of 'class D'
+"""
+TEMPLATE = """\
+src/t.h:2:7: error: call to 'f' is ambiguous
+./src/c.cc:9:3: note: in instantiation of function template specialization 'g<int>' requested here
+./src/a.cc:1:1: note: candidate function
+"""
+
+
+@pytest.mark.parametrize(("output", "blamed"), [(CLANG, (1, 3)), (GCC, (2,)), (TEMPLATE, (2,)), ("?", ())])
+def test_errors_are_traced_to_members(output, blamed):
+    assert blame(batch_of("src/a.cc", "src/b.cc", "src/c.cc", "src/d.cc"), output) == blamed
+
+
+@given(st.integers(2, 40).flatmap(lambda n: st.tuples(st.just(n), st.sets(st.integers(0, n - 1)))))
+def test_a_split_loses_nothing_and_always_makes_progress(case):
+    count, blamed = case
+    batch = batch_of(*(f"{number:02}.cc" for number in range(count)))
+    parts = split(batch, sorted(blamed))
+    assert all(0 < len(part.members) < count for part in parts)
+    assert sorted((m for part in parts for m in part.members), key=batch.members.index) == list(batch.members)
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "killed", "in_source"),
+    [
+        (1, "a.cc:1:2: error: use of undeclared identifier 'Killed'\n    1 | Killed();", False, True),
+        (1, "a.cc:1:2: error: one\ng++: fatal error: Killed signal terminated program cc1plus", True, False),
+        (1, "clang++: error: unable to execute command: Killed", True, False),
+        (137, "", True, False),
+        (1, "a.cc:1:10: fatal error: cannot open file 'a.h': Too many open files", False, False),
+    ],
+)
+def test_a_failure_of_the_machine_is_told_from_one_of_the_source(status, text, killed, in_source):
+    failure = Failure("a.o", status, text)
+    assert (failure.killed, failure.in_source) == (killed, in_source)
+
+
+def test_the_first_error_comes_without_what_surrounds_it():
+    assert first_error(CLANG).splitlines() == CLANG.splitlines()[1:3]
