@@ -37,7 +37,6 @@ from ortbuild.toolchains.readiness import assess
 from ortbuild.toolchains.select import install_toolchain
 
 
-
 def timed_build(folder: Path, *arguments: str) -> dict[str, Any]:
     command = [sys.executable, "-m", "ortbuild", "build", "--json", "--out", str(folder / "out"), *arguments]
     environment = process.clean_environment(network=True) | {"ORTBUILD_CACHE": str(folder / "cache")}
@@ -63,7 +62,9 @@ def recipe_with_one_patch(folder: Path, work: Path, recipe: str) -> Path:
     _, source, path = file.split("/", 2)
     before = (work / file).read_text(encoding="utf-8").splitlines(keepends=True)
     after = ["int ortbuild_benchmark() { return 1; }\n", *before]
-    write_text(folder / "one-file.patch", "".join(difflib.unified_diff(before, after, f"a/{path}", f"b/{path}")))
+    write_text(
+        folder / "one-file.patch", "".join(difflib.unified_diff(before, after, f"a/{path}", f"b/{path}"))
+    )
     patches = f'patches = [{{ file = "one-file.patch", source = "{source}" }}]'
     write_text(folder / "patched.toml", f'extends = "{recipe}"\n{patches}\n')
     return folder / "patched.toml"

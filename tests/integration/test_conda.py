@@ -59,7 +59,8 @@ def test_a_failed_or_altered_download_leaves_nothing_in_use(install, cache, serv
 
 @pytest.mark.usefixtures("install")
 @pytest.mark.parametrize(
-    ("wanted", "offline", "chosen"), [(None, False, "conda"), (None, True, "system"), ("Conda", True, "conda")]
+    ("wanted", "offline", "chosen"),
+    [(None, False, "conda"), (None, True, "system"), ("Conda", True, "conda")],
 )
 def test_an_offline_build_installs_no_toolchain_unless_asked(cache, wanted, offline, chosen):
     host = Host("linux", "x86_64")

@@ -29,11 +29,15 @@ def plan(tmp_path):
 
 
 def groups(batches):
-    return sorted([member.unit.source.removeprefix("src/ort/") for member in batch.members] for batch in batches)
+    return sorted(
+        [member.unit.source.removeprefix("src/ort/") for member in batch.members] for batch in batches
+    )
 
 
 def test_commands_are_sorted_by_kind_and_lose_only_their_warnings():
-    words = "cc -Wall -Wa,--noexecstack -D A=1 -UB -I inc -isystem sys -Xclang -Wodd -Werror -Wno-narrowing -O2"
+    words = (
+        "cc -Wall -Wa,--noexecstack -D A=1 -UB -I inc -isystem sys -Xclang -Wodd -Werror -Wno-narrowing -O2"
+    )
     command = parse_command(words.split())
     assert command.flags == ("-Wa,--noexecstack", "-Xclang", "-Wodd", "-O2")
     assert command.allowances == ("-Wno-narrowing",)
@@ -43,7 +47,11 @@ def test_commands_are_sorted_by_kind_and_lose_only_their_warnings():
 @pytest.mark.parametrize(
     "headers",
     [
-        {"a.h": '#pragma once\n#include "bare.h"', "b.h": '#pragma once\n#include "bare.h"', "bare.h": "class A {};"},
+        {
+            "a.h": '#pragma once\n#include "bare.h"',
+            "b.h": '#pragma once\n#include "bare.h"',
+            "bare.h": "class A {};",
+        },
         {"a.h": "#pragma once\nenum One { kNone };", "b.h": "#pragma once\nenum Two { kNone };"},
     ],
 )
@@ -66,12 +74,16 @@ def test_the_order_within_a_batch_puts_specializations_before_their_uses(plan):
 
 def test_a_provider_macro_stays_only_where_it_can_be_read(plan):
     files = {"a.cc": '#include "mix.h"', "b.cc": "int PAUSE_CUDA;", "mix.h": "#if USE_CUDA\n#endif"}
-    defines = {batch.members[0].unit.source[-4:]: batch.command.defines for batch in plan(files, "-DUSE_CUDA=1")}
+    defines = {
+        batch.members[0].unit.source[-4:]: batch.command.defines for batch in plan(files, "-DUSE_CUDA=1")
+    }
     assert defines == {"a.cc": ("-DUSE_CUDA=1",), "b.cc": ()}
 
 
 def test_hot_files_get_their_own_batch_and_level(plan):
-    levels = {batch.members[0].unit.source: batch.command.flags for batch in plan({"abs.cc": "", "gelu.cc": ""})}
+    levels = {
+        batch.members[0].unit.source: batch.command.flags for batch in plan({"abs.cc": "", "gelu.cc": ""})
+    }
     assert levels == {"src/ort/abs.cc": ("-Os",), "src/ort/gelu.cc": ("-O3",)}
 
 

@@ -24,7 +24,7 @@ from ortbuild.compile.scan import Names
         ("using Row = std::vector<int>; using std::string; using namespace x;", {"Row"}),
         ("REGISTER_KERNEL(Add, float)\nstatic bool After() { return true; }", {"After"}),
         ('extern "C" { static int Inner; }', {"Inner"}),
-        ('// static int a;\nstatic auto b = "{"; /* } */ static char c = \'}\';', {"b", "c"}),
+        ("// static int a;\nstatic auto b = \"{\"; /* } */ static char c = '}';", {"b", "c"}),
         ('static auto raw = R"x( { " )x"; static int d;', {"raw", "d"}),
         ("#define OPEN \\\n  static int in_macro; {\nstatic int e;", {"e"}),
     ],
@@ -55,7 +55,23 @@ def test_guards(code, guarded):
     assert Names(code).guarded == guarded
 
 
-_PIECES = ["{", "}", ";", "(", ")", "<", ">", '"', "'", "/*", "\n#", "\\\n", "namespace ", "enum ", "static x"]
+_PIECES = [
+    "{",
+    "}",
+    ";",
+    "(",
+    ")",
+    "<",
+    ">",
+    '"',
+    "'",
+    "/*",
+    "\n#",
+    "\\\n",
+    "namespace ",
+    "enum ",
+    "static x",
+]
 
 
 @given(st.lists(st.sampled_from(_PIECES), max_size=40).map("".join))
