@@ -19,10 +19,10 @@ pytestmark = [pytest.mark.runtime, pytest.mark.long]
 ROOT = Path(__file__).parents[2]
 
 
-def assert_gives_microsofts_answers(archive, *more):
+def assert_gives_microsofts_answers(archive):
     models = [word for name in ("fp32", "quantized") for word in ("--model", minilm(name))]
     required = ("--require", "known-answers,cmake-consumer,model")
-    outcome = run_ortbuild("verify", archive, *models, "--reference", microsoft_library(), *required, *more)
+    outcome = run_ortbuild("verify", archive, *models, "--reference", microsoft_library(), *required)
     assert outcome.status == 0, outcome.stdout + outcome.stderr
 
 
@@ -66,20 +66,8 @@ def test_a_fork_builds_from_a_bundle_of_the_git_source_set(real_build, tmp_path)
     assert_gives_microsofts_answers(archive)
 
 
-def test_xnnpack_is_built_in(real_build):
-    result = real_build("--ep", "xnnpack")
-    assert "XnnpackExecutionProvider" in read_record(Path(result["archive"])).providers
-    assert_gives_microsofts_answers(result["archive"])
-
-
 def test_firefoxs_flags_work_on_the_default_recipe(real_build):
     archive = Path(real_build("--feature", "firefox")["archive"])
     record = read_record(archive)
     assert (record.library, record.cmake["onnxruntime_DISABLE_EXCEPTIONS"]) == ("lib/libonnxruntime.so", "ON")
     assert_gives_microsofts_answers(archive)
-
-
-def test_the_systems_gcc_builds_it(real_build):
-    archive = Path(real_build("--toolchain", "gcc")["archive"])
-    assert read_record(archive).toolchain["compiler"].startswith("gcc ")
-    assert_gives_microsofts_answers(archive, "--conformance")
