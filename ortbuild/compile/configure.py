@@ -133,7 +133,10 @@ def overridden(planned: Mapping[str, str], effective: Mapping[str, str]) -> list
 
 def _tuned(plan: Plan, workspace: Workspace) -> Flags:
     # Only the C API is exported, so no function can be interposed, and calls need not allow for it.
-    compile = ("-fno-semantic-interposition",)
+    compile = ["-fno-semantic-interposition"]
+    if "lto" in plan.features and workspace.toolchain.lld:
+        # CMake's probe for LTO links with the compile flags alone, and GNU ld cannot read clang's objects.
+        compile.append("-fuse-ld=lld")
     link = (
         # With its own C++ runtime the library loads beside any libstdc++, or none.
         "-static-libstdc++",

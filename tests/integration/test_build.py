@@ -203,6 +203,10 @@ def test_features_reach_the_library(tiny):
     assert str(tiny.folder).encode() not in debug
 
 
+def test_link_time_optimization_passes_cmakes_probe(tiny):
+    assert tiny.answers(tiny.build("--feature", "lto")) == ANSWERS
+
+
 def test_the_hosts_settings_do_not_reach_the_build(gcc, tmp_path):
     (tmp_path / "string").write_text("#error a header of the host\n")
     leaks = {"CXXFLAGS": "-Dfirst=broken(", "CPATH": str(tmp_path), "LDFLAGS": "-lnothing", "CXX": "false"}
