@@ -55,3 +55,6 @@ def possible_plans(recipe):
                 yield resolve_recipe(recipe, selection, FEDORA)
             except InputError as error:
                 assert {problem.code for problem in error.problems} == {"impossible-selection"}
+
+
+SPEED_PATCHES = ["out-of-line-failures.patch", "lean-kernel-registration.patch", "cast-in-a-plain-loop.patch"]

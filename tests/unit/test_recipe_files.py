@@ -18,7 +18,18 @@ from ortbuild.recipe.names import canonical
 from ortbuild.recipe.plan import GitCommit, WebFile
 from ortbuild.recipe.schema import recipe_schema, schema_path
 from ortbuild.recipe.tables import Tables, read_tables, tables
-from tests.recipe_support import COMMIT, DEBIAN, DEPS, EXTENDS, FEDORA, by_name, plan_of, problems_of, write
+from tests.recipe_support import (
+    COMMIT,
+    DEBIAN,
+    DEPS,
+    EXTENDS,
+    FEDORA,
+    SPEED_PATCHES,
+    by_name,
+    plan_of,
+    problems_of,
+    write,
+)
 
 SHA256 = "sha256:" + "e" * 64
 MOVE = {"commit": COMMIT, "version": "1.23.0", "api_version": 23, "snapshot": True, "deps_text": DEPS}
@@ -210,12 +221,20 @@ def test_patch_series_has_order_and_conditions(recipe, tmp_path):
     """)
     assert [(patch.name, patch.source) for patch in plan_of(recipe=path).patches] == [
         ("eigen-nan-aware-min-max.patch", "eigen"),
+        *((name, "onnxruntime") for name in SPEED_PATCHES),
         ("c.patch", "onnx"),
         ("a.DIFF", "onnxruntime"),
         ("b.patch", "onnxruntime"),
     ]
     more = plan_of(FEDORA, recipe=path, features=("lto",), eps=("xnnpack",)).patches
-    assert [patch.name for patch in more] == ["old.patch", "c.patch", "a.DIFF", "b.patch", "x.patch"]
+    assert [patch.name for patch in more] == [
+        *SPEED_PATCHES,
+        "old.patch",
+        "c.patch",
+        "a.DIFF",
+        "b.patch",
+        "x.patch",
+    ]
     write(tmp_path / "p" / "b.patch", "changed")
     assert plan_of(recipe=path).patches[-1].sha256 != more[-2].sha256
 

@@ -16,12 +16,17 @@ from tests.recipe_support import (
     DEPS,
     EXTENDS,
     FEDORA,
+    SPEED_PATCHES,
     by_name,
     plan_of,
     possible_plans,
     problems_of,
     write,
 )
+
+
+def patch_names(plan):
+    return [patch.name for patch in plan.patches]
 
 
 def test_default_plan():
@@ -47,7 +52,12 @@ def test_both_source_sets_give_the_same_dependencies():
     assert list(debian) == [name for name in git if name != "protoc"]
     assert isinstance(debian["onnxruntime"].origin, DebianFile) and debian["utf8_range"].origin is None
     assert (debian["protobuf"].version, git["protobuf"].version) == ("3.21.12", "21.12")
-    assert (plan_of(FEDORA).patches, len(plan_of().patches)) == ((), 2)
+    assert patch_names(plan_of(FEDORA)) == SPEED_PATCHES
+    assert patch_names(plan_of()) == [
+        "eigen-nan-aware-min-max.patch",
+        "mp11-cmake-project.patch",
+        *SPEED_PATCHES,
+    ]
     with_xnnpack = by_name(plan_of(eps=("xnnpack",)).sources)
     assert with_xnnpack.keys() - debian.keys() == {"googlexnnpack", "pthreadpool", "fxdiv"}
 
@@ -130,7 +140,8 @@ def test_named_variants_and_firefox_flags_work_on_every_recipe(recipe):
     assert plan.features == ("firefox", "hardening", "lto", "no-exceptions", "unversioned-soname")
     assert plan.cmake["onnxruntime_DISABLE_EXCEPTIONS"] == plan.cmake["onnxruntime_ENABLE_LTO"] == "ON"
     assert "-fcf-protection" in plan.flags.compile
-    assert plan.patches[-1].name == "no-exceptions-in-full-build.patch"
+    own = [name for name in patch_names(plan) if name not in SPEED_PATCHES]
+    assert own[-1] == "no-exceptions-in-full-build.patch"
     assert plan.locked == (recipe == "onnxruntime-1.21")
 
 
@@ -144,7 +155,7 @@ def test_options_that_upstream_would_silently_change_are_named():
     assert plan_of(eps=("cuda",)).cmake["onnxruntime_DISABLE_RTTI"] == "OFF"
     assert plan_of(features=("minimal",)).cmake["onnxruntime_DISABLE_EXCEPTIONS"] == "OFF"
     both = plan_of(FEDORA, features=("no-exceptions", "minimal"))
-    assert (both.cmake["onnxruntime_DISABLE_EXCEPTIONS"], both.patches) == ("ON", ())
+    assert (both.cmake["onnxruntime_DISABLE_EXCEPTIONS"], patch_names(both)) == ("ON", SPEED_PATCHES)
 
 
 @pytest.mark.parametrize(
