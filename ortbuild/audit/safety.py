@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect
 
 from ortbuild.audit.subject import Subject, Verdict
 from ortbuild.errors import some
@@ -68,8 +69,10 @@ def signature(subject: Subject) -> Verdict:
 def build_paths(subject: Subject) -> Verdict:
     data = subject.data
     found: dict[str, None] = {}
+    # What stands before a section or segment, such as its length, can look like the start of a path.
+    boundaries = sorted({0, *(offset for part in subject.parts for offset in part.boundaries)})
     for end in _FILE_END.finditer(data):
-        start = max(0, end.start() - _LONGEST_PATH)
+        start = max(boundaries[bisect(boundaries, end.start()) - 1], end.start() - _LONGEST_PATH)
         start = data.rfind(0, start, end.start()) + 1 or start
         if path := _ABSOLUTE.search(data[start : end.end() - 1]):
             found[path[0].decode()] = None

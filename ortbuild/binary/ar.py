@@ -16,6 +16,8 @@ _INDEXES = (b"/", b"/SYM64/", b"/<ECSYMBOLS>/", b"/<HYBRIDMAP>/")
 class Member:
     name: str
     data: bytes
+    offset: int
+    """Of its data in the archive."""
 
 
 def parse_ar(data: bytes, label: str) -> tuple[Member, ...]:
@@ -38,5 +40,6 @@ def parse_ar(data: bytes, label: str) -> tuple[Member, ...]:
         elif name not in _INDEXES and not name.startswith(b"__.SYMDEF"):
             if name.startswith(b"/") and name[1:].isdigit():
                 name = re.split(rb"[\n\0]", long_names[int(name[1:]) :], maxsplit=1)[0]
-            members.append(Member(name.removesuffix(b"/").decode(errors="replace"), contents))
+            offset = header.end() + size - len(contents)
+            members.append(Member(name.removesuffix(b"/").decode(errors="replace"), contents, offset))
     return tuple(members)

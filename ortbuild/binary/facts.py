@@ -40,3 +40,5 @@ class Facts:
     signature: Literal["ad hoc", "whole", "broken"] | None = None
     """`whole` has a certificate, and matches the file. Whether anyone trusts it is not known."""
     sections: tuple[Section, ...] = ()
+    boundaries: tuple[int, ...] = ()
+    """Where in the whole file its sections and data segments start. No string runs across one."""

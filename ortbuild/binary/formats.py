@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
 
 from ortbuild.binary.ar import AR_MAGIC, parse_ar
 from ortbuild.binary.elf import parse_elf
@@ -34,31 +37,41 @@ def is_binary(start: bytes) -> bool:
 
 
 def parse_binary(data: bytes, label: str) -> tuple[Facts, ...]:
-    slices = fat_slices(data, label) if is_fat(data) else [data]
-    return tuple(facts for each in slices for facts in _slice(each, label))
+    found = []
+    for offset, contents, name in split_binary(data, label):
+        facts = _single(contents, name)
+        found.append(replace(facts, boundaries=tuple(offset + each for each in facts.boundaries)))
+    return tuple(found)
 
 
-def _slice(data: bytes, label: str) -> list[Facts]:
-    if not data.startswith(AR_MAGIC):
-        return [_single(data, label)]
-    found = [_single(member.data, f"{label}({member.name})") for member in parse_ar(data, label)]
-    if not found:
-        raise InputError("empty-library", f"{label} is a static library with no objects.", "Build it again.")
-    return found
+def split_binary(data: bytes, label: str) -> Iterator[tuple[int, bytes, str]]:
+    """The offset, contents and label of each slice, or of each member of a static library."""
+    for start, part in fat_slices(data, label) if is_fat(data) else [(0, data)]:
+        if not part.startswith(AR_MAGIC):
+            yield start, part, label
+        elif members := parse_ar(part, label):
+            yield from ((start + each.offset, each.data, f"{label}({each.name})") for each in members)
+        else:
+            raise InputError(
+                "empty-library", f"{label} is a static library with no objects.", "Build it again."
+            )
 
 
 def _single(data: bytes, label: str) -> Facts:
     if data.startswith(ELF_MAGIC):
-        return parse_elf(data, label)
+        facts = parse_elf(data, label)
+        return replace(facts, boundaries=tuple(section.offset for section in facts.sections if section.size))
     if data.startswith(MACHO_MAGICS):
         return parse_macho(data, label)
     if data.startswith(PE_MAGIC):
         return parse_pe(data, label)
     if data.startswith(WASM_MAGIC[:4]):
-        names = parse_wasm(data, label).sections
+        module = parse_wasm(data, label)
+        names = module.sections
         if "linking" not in names and "function" in names and "code" not in names:
             raise damaged_library(label)
-        return Facts("wasm", "object" if "linking" in names else "program", "wasm32", "wasm")
+        kind: Literal["object", "program"] = "object" if "linking" in names else "program"
+        return Facts("wasm", kind, "wasm32", "wasm", boundaries=module.boundaries)
     if data.startswith(BITCODE_MAGICS) and (triple := _TRIPLE.search(data)):
         name = triple[1].decode()
         return Facts("bitcode", "object", _TRIPLE_MACHINES.get(name, name))

@@ -40,13 +40,14 @@ def is_fat(start: bytes) -> bool:
     return start[:4] in _FAT_ROWS and 0 < int.from_bytes(start[4:8], "big") <= _MOST_SLICES
 
 
-def fat_slices(data: bytes, label: str) -> list[bytes]:
+def fat_slices(data: bytes, label: str) -> list[tuple[int, bytes]]:
+    """The offset and contents of each."""
     row, count = _FAT_ROWS[data[:4]], int.from_bytes(data[4:8], "big")
     table = data[8 : 8 + count * row.size]
     places = list(row.iter_unpack(table)) if len(table) == count * row.size else []
     if not places or any(not start or start + size > len(data) for start, size in places):
         raise damaged_library(label)
-    return [data[start : start + size] for start, size in places]
+    return [(start, data[start : start + size]) for start, size in places]
 
 
 def parse_macho(data: bytes, label: str) -> Facts:
@@ -83,6 +84,7 @@ def parse_macho(data: bytes, label: str) -> Facts:
         run_paths=tuple(str(each.path) for each in binary.rpaths),
         executable_stack=bool(flags & _STACK_EXECUTION),
         oldest=oldest,
+        boundaries=tuple(section.offset for section in binary.sections),
         protections={} if kind == 1 else protections,
         signature=_signature(data, signed.data_offset, signed.data_size) if signed else None,
     )

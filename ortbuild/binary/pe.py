@@ -56,6 +56,7 @@ def parse_pe(data: bytes, label: str) -> Facts:
             "Control Flow Guard": bool(flags & _GUARD),
         },
         signature=_signature(binary),
+        boundaries=tuple(section.pointerto_raw_data for section in binary.sections),
     )
 
 
@@ -121,10 +122,16 @@ def _parse_coff(data: bytes) -> Facts:
     for symbol in coff_symbols(data):
         if symbol.external:
             (defined if symbol.section or symbol.value else wanted).add(symbol.name)
-    number = coff_layout(data).machine
-    machine = MACHINES.get(number, f"PE machine {number:#x}")
+    layout = coff_layout(data)
+    table = data[layout.sections_at : layout.sections_at + 40 * layout.sections]
     return Facts(
-        "COFF", "object", machine, "windows", exports=tuple(sorted(defined)), imports=tuple(sorted(wanted))
+        "COFF",
+        "object",
+        MACHINES.get(layout.machine, f"PE machine {layout.machine:#x}"),
+        "windows",
+        exports=tuple(sorted(defined)),
+        imports=tuple(sorted(wanted)),
+        boundaries=tuple(offset for (offset,) in struct.iter_unpack("<20xI16x", table)),
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ortbuild.binary.elf_tables import damaged_library
 
@@ -11,12 +12,22 @@ WASM_MAGIC = b"\0asm\1\0\0\0"
 _SECTIONS = "custom type import function table memory global export start element code data data-count tag"
 FUNCTION, _TABLE, _MEMORY, _GLOBAL, _TAG = range(5)
 _HAS_MAXIMUM, _SHARED = 1, 2
+_PASSIVE, _NAMES_MEMORY = 1, 2
+I32_CONST = 0x41
 
 
 @dataclass(frozen=True)
 class WasmFacts:
     sections: tuple[str, ...]
     shared_memory: bool
+    boundaries: tuple[int, ...]
+    """Where the contents of each section and data segment start."""
+
+
+class Segment(NamedTuple):
+    address: int | None
+    size: int
+    offset: int
 
 
 class Reader:
@@ -83,15 +94,30 @@ def imports(reader: Reader) -> Iterator[tuple[int, int]]:
         yield kind, 0
 
 
+def data_segments(reader: Reader) -> Iterator[Segment]:
+    for _ in range(reader.number()):
+        flags, address = reader.number(), None
+        if flags & _NAMES_MEMORY:
+            reader.number()
+        if not flags & _PASSIVE:
+            instruction, value, _ = reader.number(), reader.number(), reader.number()
+            address = value if instruction == I32_CONST else None
+        contents = reader.block()
+        yield Segment(address, contents.end - contents.position, contents.position)
+
+
 def parse_wasm(data: bytes, label: str) -> WasmFacts:
-    names, memories = [], []
+    names, memories, boundaries = [], [], []
     try:
         for name, body in sections(data):
+            names.append(name)
+            boundaries.append(body.position)
             if name == "import":
                 memories += [flags for _, flags in imports(body)]
             elif name == "memory":
                 memories += [body.limits() for _ in range(body.number())]
-            names.append(name)
+            elif name == "data":
+                boundaries += [segment.offset for segment in data_segments(body)]
     except IndexError as error:
         raise damaged_library(label) from error
-    return WasmFacts(tuple(names), any(flags & _SHARED for flags in memories))
+    return WasmFacts(tuple(names), any(flags & _SHARED for flags in memories), tuple(boundaries))

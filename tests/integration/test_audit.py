@@ -240,6 +240,32 @@ def test_a_binary_that_breaks_a_rule_fails_it(make, name, maker, stated, words):
     assert next(c.status for c in audit(file, stated | {"skip": (name,)}) if c.name == name) == "unverified"
 
 
+def with_strings(make, target, strings):
+    """A static library in which each string has a section or segment of its own, after a slash."""
+    source = "".join(
+        f'const char slash{at}[1] = "/"; const char text{at}[] = "{text}";' for at, text in enumerate(strings)
+    )
+    return make.static((source, target, "-fdata-sections", "-O0", "-fmax-type-align=1", "-fno-ident"))
+
+
+def build_paths(file):
+    return next(check for check in audit(file, {}) if check.name == "build-paths")
+
+
+@pytest.mark.parametrize(
+    "target", ["wasm32-unknown-emscripten", "aarch64-linux-gnu", "aarch64-pc-windows-msvc"]
+)
+def test_a_relative_path_of_any_length_is_not_taken_for_the_builders(make, target):
+    paths = [f"onnxruntime/{'x' * length}/a.cc" for length in range(1, 300)]
+    assert build_paths(with_strings(make, target, paths)).status == "passed"
+
+
+def test_an_absolute_path_of_any_length_is_found_in_wasm(make):
+    paths = [f"/home/{'x' * length}.cc" for length in range(1, 300)]
+    check = build_paths(with_strings(make, "wasm32-unknown-emscripten", paths))
+    assert (check.status, f"and {len(paths) - 2} more" in check.detail) == ("failed", True), check
+
+
 def test_every_rule_has_such_a_binary():
     assert {fault[0] for fault in FAULTS} == set(AUDIT_CHECKS)
 

@@ -22,7 +22,7 @@ from ortbuild.size.image import Image, Region
 def read_images(data: bytes, label: str, symbols: Sequence[bytes] = ()) -> list[Image]:
     """`symbols` are the files that hold the names which it was stripped of."""
     if is_fat(data):
-        return [image for part in fat_slices(data, label) for image in read_images(part, label, symbols)]
+        return [image for _, part in fat_slices(data, label) for image in read_images(part, label, symbols)]
     if data.startswith(AR_MAGIC):
         return [_single(member.data, f"{member.name} in {label}", ()) for member in parse_ar(data, label)]
     return [_single(data, label, symbols)]
@@ -34,7 +34,9 @@ def _single(data: bytes, label: str, symbols: Sequence[bytes]) -> Image:
         if data.startswith(ELF_MAGIC):
             return read_elf(data, label, first)
         if data.startswith(MACHO_MAGICS):
-            slices = (fat_slices(each, label) if is_fat(each) else [each] for each in symbols)
+            slices = (
+                [part for _, part in fat_slices(each, label)] if is_fat(each) else [each] for each in symbols
+            )
             return read_macho(data, label, [part for parts in slices for part in parts])
         if data.startswith(PE_MAGIC):
             return read_pe(data, label, first)

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ortbuild.binary.wasm import FUNCTION, Reader, imports, sections
+from ortbuild.binary.wasm import FUNCTION, I32_CONST, Reader, Segment, data_segments, imports, sections
 from ortbuild.size.image import Image, Numbers, Region, Span, read_at, translate, wrong_symbols
 
-_CALL, _CONSTANT = 0x10, 0x41
-_PASSIVE, _NAMES_MEMORY = 1, 2
+_CALL = 0x10
 _FUNCTION_NAMES, _SYMBOL_TABLE = 1, 8
 _DATA_SYMBOL, _SECTION_SYMBOL = 1, 3
 _UNDEFINED, _EXPLICIT_NAME = 0x10, 0x40
@@ -25,7 +24,7 @@ def read_wasm(data: bytes, label: str, symbol_map: bytes | None = None) -> Image
     """`symbol_map` is what Emscripten's `--emit-symbol-map` wrote."""
     image = Image(len(data), [])
     bodies: list[tuple[int, int]] = []
-    segments: list[tuple[int | None, int, int]] = []
+    segments: list[Segment] = []
     names: dict[int, str] = {}
     imported = 0
     for name, body in sections(data):
@@ -37,7 +36,7 @@ def read_wasm(data: bytes, label: str, symbol_map: bytes | None = None) -> Image
             bodies = [(body.position, body.block().end) for _ in range(body.number())]
         elif name == "data":
             region = region._replace(kind="data")
-            segments = [_segment(body) for _ in range(body.number())]
+            segments = list(data_segments(body))
         elif name in ("name", "linking"):
             names |= _names(body) if name == "name" else _linking_names(body)
         image.regions.append(region)
@@ -57,17 +56,6 @@ def read_wasm(data: bytes, label: str, symbol_map: bytes | None = None) -> Image
         image.functions.append(starts)
         _references(data, image, starts, imported, segments)
     return image
-
-
-def _segment(reader: Reader) -> tuple[int | None, int, int]:
-    flags, address = reader.number(), None
-    if flags & _NAMES_MEMORY:
-        reader.number()
-    if not flags & _PASSIVE:
-        instruction, value, _ = reader.number(), reader.number(), reader.number()
-        address = value if instruction == _CONSTANT else None
-    contents = reader.block()
-    return address, contents.end - contents.position, contents.position
 
 
 def _parts(reader: Reader, wanted: int) -> Iterator[Reader]:
@@ -107,9 +95,7 @@ def _unescaped(name: str) -> str:
     return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), name)
 
 
-def _references(
-    data: bytes, image: Image, starts: Numbers, imported: int, segments: list[tuple[int | None, int, int]]
-) -> None:
+def _references(data: bytes, image: Image, starts: Numbers, imported: int, segments: list[Segment]) -> None:
     code = next(region for region in image.regions if region.kind == "code")
     copied = {
         Reader(index).number(): Reader(address).number()
@@ -134,7 +120,7 @@ def _references(
     places, callees = operands(_CALL)
     known = (callees >= imported) & (callees < imported + len(starts))
     image.refer(places[known], starts[callees[known] - imported])
-    places, addresses = operands(_CONSTANT)
+    places, addresses = operands(I32_CONST)
     image.refer(places, translate(addresses, placed))
     aligned = [np.arange(start + -address % 4, start + size - 2, 4) for address, size, start in placed]
     places = np.concatenate([np.zeros(0, np.int64), *aligned])
