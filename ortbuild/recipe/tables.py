@@ -143,13 +143,6 @@ class FeatureRow(Row):
     implies: list[FeatureName] = []
 
 
-class Evidence(Table):
-    level: Literal["run", "built", "configured", "planned"]
-    when: When
-    """One platform and architecture, with the providers and features of all its builds together."""
-    how: str = ""
-
-
 class UpstreamPatches(Table):
     files: list[str]
     when: When = Field(default_factory=When)
@@ -187,7 +180,6 @@ class Tables(Table):
     features: dict[str, FeatureRow]
     dependencies: dict[str, DependencyRow]
     sdks: dict[str, SdkRow]
-    evidence: list[Evidence]
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 import re
 import shlex
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -13,17 +12,11 @@ from ortbuild.errors import InputError, MissingTool
 from ortbuild.recipe.catalog import known_names
 from ortbuild.recipe.host import Host
 from ortbuild.recipe.plan import AuditPolicy
-from ortbuild.recipe.support import with_tables
 from ortbuild.recipe.tables import tables
 from ortbuild.toolchains import sdks
 from tests.recipe_support import DEBIAN, EXTENDS, FEDORA, by_name, plan_of, problems_of, write
 
 HOSTS = [FEDORA, Host("macos", "aarch64"), Host("windows", "x86_64"), Host("freebsd", "riscv64")]
-
-
-def test_the_support_page_is_current():
-    page = (Path(__file__).parents[2] / "docs/support.md").read_text()
-    assert page == with_tables(page), "Run: python -m ortbuild.recipe.support docs/support.md"
 
 
 @pytest.mark.parametrize("variant", known_names("variant", "firefox"))

@@ -1,29 +1,29 @@
-"""The tables of docs/support.md, from the data: python -m ortbuild.recipe.support docs/support.md"""
-
-from __future__ import annotations
-
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+"""The tables of docs/support.md, from `recipes/tables` and the record of the long tests."""
 
 from ortbuild.files import write_text
 from ortbuild.recipe.conflicts import is_possible, with_implied
-from ortbuild.recipe.tables import EpRow, Evidence, Row, tables
+from ortbuild.recipe.tables import tables
 from ortbuild.recipe.target import Target
+from tests.evidence.record import ROOT, Record, read_claims
 
-MARK = "<!-- The rest is generated from recipes/tables. -->"
+PAGE = ROOT / "docs/support.md"
+MARK = "<!-- The rest is generated: python -m tests.evidence page -->"
 _LEVELS = ("run", "built", "configured", "planned")
 _VERSION = "1.21.0"
 
 
-def with_tables(page: str) -> str:
+def write_page():
+    write_text(PAGE, with_tables(PAGE.read_text(encoding="utf-8"), Record().proved(read_claims())))
+
+
+def with_tables(page, claims):
     sections = {
-        "Platforms": _table(("Platform", "Architecture", "Oldest system", "Evidence"), _platforms()),
-        "Execution providers": _table(("Provider", "Targets", "Evidence"), _providers()),
+        "Platforms": _table(("Platform", "Architecture", "Oldest system", "Evidence"), _platforms(claims)),
+        "Execution providers": _table(("Provider", "Targets", "Evidence"), _providers(claims)),
         "What a provider needs": _table(
             ("Provider", "SDK", "Further sources", "Further libraries", "On the user's machine"), _needs()
         ),
-        "Features": _table(("Feature", "Platforms", "What it does", "Evidence"), _features()),
+        "Features": _table(("Feature", "Platforms", "What it does", "Evidence"), _features(claims)),
         "Conflicts": _table(("This", "With", "Why not"), _conflicts()),
         "SDKs": _table(("Name", "Versions", "Told by", "Looked for, after `--sdk` and the recipe"), _sdks()),
     }
@@ -35,46 +35,47 @@ def with_tables(page: str) -> str:
     )
 
 
-def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def _table(heading, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows))
 
 
-def _names(names: Iterable[str], between: str = ", ") -> str:
+def _names(names, between=", "):
     return between.join(f"`{name}`" for name in names)
 
 
-def _evidence(entries: Iterable[Evidence], *, placed: bool = True) -> str:
-    """The strongest that there is, and where."""
-    found = list(entries)
-    level = min((each.level for each in found), key=_LEVELS.index, default="planned")
-    best = [each for each in found if each.level == level]
-    if not placed:
-        return f"{level}{f': {best[0].how}' if best and best[0].how else ''}"
-    places = dict.fromkeys(
-        f"{each.when.platforms[0]} {each.when.arches[0]}".removesuffix(" wasm32") for each in best
-    )
-    # What is said of several providers together need not hold for each.
-    how = f": {best[0].how}" if len(best) == 1 and len(best[0].when.eps) == 1 and best[0].how else ""
-    return f"{level} on {', '.join(places)}{how}" if places else level
+def _evidence(claims, *, with_target=True):
+    """The strongest that there is: where, how, and at which commit."""
+    level = min((claim.level for claim in claims), key=_LEVELS.index, default="planned")
+    places = {}
+    for claim in claims:
+        target = f"on {claim.platform} {claim.arch}".removesuffix(" wasm32") if with_target else ""
+        if claim.level == level:
+            how = claim.how if not with_target or len(claim.eps) == 1 else ""
+            places.setdefault(target or how, " ".join(filter(None, [target, how, f"({claim.commit})"])))
+    return f"{level} {', '.join(places.values())}".strip()
 
 
-def _platforms() -> Iterator[Sequence[str]]:
+def _platforms(claims):
     for name, row in tables().platforms.items():
         oldest = row.cmake.get(row.oldest or "", row.oldest or "").replace("android-", "API level ")
         for arch in row.arches:
-            ways = ([], ["mingw"]) if (name, arch) == ("windows", "x86_64") else ([],)
-            for way in ways:
+            for features in ([], ["mingw"]) if (name, arch) == ("windows", "x86_64") else ([],):
                 found = [
-                    each
-                    for each in tables().evidence
-                    if (each.when.platforms, each.when.arches, "mingw" in each.when.features)
-                    == ([name], [arch], bool(way))
+                    claim
+                    for claim in claims
+                    if (claim.platform, claim.arch, "mingw" in claim.features) == (name, arch, bool(features))
+                    and "cuda" not in claim.eps
                 ]
                 floor = oldest or ("The toolchain's glibc" if name == "linux" else "")
-                yield f"`{name}`", _names([arch, *way], " with "), floor, _evidence(found, placed=False)
+                yield (
+                    f"`{name}`",
+                    _names([arch, *features], " with "),
+                    floor,
+                    _evidence(found, with_target=False),
+                )
 
 
-def _providers() -> Iterator[Sequence[str]]:
+def _providers(claims):
     shared = tables()
     for name, row in shared.eps.items():
         eps = (*with_implied([name], shared.eps), "cpu")
@@ -82,7 +83,7 @@ def _providers() -> Iterator[Sequence[str]]:
         for platform, arches in (
             (key, each.arches) for key, each in shared.platforms.items() if key not in row.instead
         ):
-            features = ("simulator",) * (platform == "ios")
+            features = ("simulator",) if platform == "ios" else ()
             fit = [
                 arch for arch in arches if is_possible(Target(_VERSION, "git", platform, arch, eps, features))
             ]
@@ -90,11 +91,11 @@ def _providers() -> Iterator[Sequence[str]]:
         yield (
             f"`{name}`: {row.description}",
             ", ".join(targets),
-            _evidence(e for e in tables().evidence if name in (*e.when.eps, "cpu")),
+            _evidence([claim for claim in claims if name in (claim.eps or ["cpu"])]),
         )
 
 
-def _needs() -> Iterator[Sequence[str]]:
+def _needs():
     for name, row in tables().eps.items():
         sources = [
             key for key, each in tables().dependencies.items() if any(name in when.eps for when in each.when)
@@ -105,25 +106,25 @@ def _needs() -> Iterator[Sequence[str]]:
             yield (f"`{name}`", *cells)
 
 
-def _user_needs(row: EpRow) -> str:
+def _user_needs(row):
     return " ".join(
         f"{need.what}{f' ({_names(need.when.platforms)})' if need.when.platforms else ''}."
         for need in row.user_needs
     )
 
 
-def _features() -> Iterator[Sequence[str]]:
+def _features(claims):
     for name, row in tables().features.items():
         implied = f". Implies {_names(row.implies)}" if row.implies else ""
         evidence = _evidence(
-            e for e in tables().evidence if name in with_implied(e.when.features, tables().features)
+            [claim for claim in claims if name in with_implied(claim.features, tables().features)]
         )
         yield f"`{name}`", ", ".join(row.platforms) or "all", row.description + implied, evidence
 
 
-def _conflicts() -> Iterator[Sequence[str]]:
+def _conflicts():
     shared = tables()
-    rows: dict[str, Row] = {**shared.platforms, **shared.eps, **shared.features}
+    rows = {**shared.platforms, **shared.eps, **shared.features}
     for name, row in rows.items():
         for refusal in row.refuse:
             when = refusal.when
@@ -132,12 +133,12 @@ def _conflicts() -> Iterator[Sequence[str]]:
                 for names in (when.platforms, when.arches, when.eps, when.features)
                 if names
             ]
-            parts += [f"no {_names(when.no_features)}"] * bool(when.no_features)
-            parts += [f"versions `{when.versions}`"] * bool(when.versions)
+            parts += [f"no {_names(when.no_features)}"] if when.no_features else []
+            parts += [f"versions `{when.versions}`"] if when.versions else []
             yield f"`{name}`", ", and ".join(parts), refusal.message
 
 
-def _sdks() -> Iterator[Sequence[str]]:
+def _sdks():
     for name, row in tables().sdks.items():
         if row.markers:
             tools = {
@@ -156,8 +157,3 @@ def _sdks() -> Iterator[Sequence[str]]:
                 _names(row.markers, " or "),
                 ", ".join(places),
             )
-
-
-if __name__ == "__main__":
-    path = Path(sys.argv[1])
-    write_text(path, with_tables(path.read_text(encoding="utf-8")))

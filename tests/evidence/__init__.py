@@ -1,0 +1,1 @@
+"""What has been done to real ONNX Runtime, and at which commit. The support table is made from this."""
