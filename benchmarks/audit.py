@@ -8,15 +8,12 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.npm import npm_package
 from ortbuild.cli.tables import text_table
+from tests.references.microsoft import (
+    microsoft_node_library,
+)
 
 _RUNS = 3
-
-
-def microsoft_node_library(system: str, cpu: str) -> Path:
-    folder = npm_package("onnxruntime-node", "1.21.0") / "bin/napi-v3" / system / cpu
-    return max(folder.glob("*onnxruntime.*"), key=lambda path: len(path.name))
 
 
 def _seconds(library: Path) -> float:

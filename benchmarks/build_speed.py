@@ -21,20 +21,20 @@ from typing import Any
 
 import click
 
-from benchmarks.latency import MODELS, minilm
-from benchmarks.upstream import build_upstream
-from ortbuild import process
-from ortbuild.cache import Cache
 from ortbuild.cli.progress import make_reporter
 from ortbuild.compile.graph import NINJA_FILE
 from ortbuild.compile.jobs import default_jobs
 from ortbuild.compile.workspace import SOURCES
-from ortbuild.files import write_text
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.sources.fetch import fetch
-from ortbuild.toolchains.readiness import assess
+from ortbuild.toolchains.readiness import check_readiness
+from ortbuild.util import process
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import write_text
+from tests.references.minilm import MODELS, minilm
+from tests.references.upstream import build_upstream
 
 
 def timed_build(folder: Path, *arguments: str) -> dict[str, Any]:
@@ -72,9 +72,9 @@ def recipe_with_one_patch(folder: Path, work: Path, recipe: str) -> Path:
 
 
 def measure(folder: Path, jobs: int, baseline: bool) -> dict[str, float]:
-    host, cache, reporter = Host.current(), Cache(folder / "cache"), make_reporter()
+    host, cache, reporter = BuildHost.current(), Cache(folder / "cache"), make_reporter()
     plan = resolve(Selection(), host)
-    (tools,) = assess(plan, host, cache).require()
+    (tools,) = check_readiness(plan, host, cache).require()
     tools.install(cache, reporter, folder / "toolchain.log")
     fetch(plan.sources, cache, reporter)
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import onnx
 from onnx import TensorProto, helper
 
-from benchmarks.latency import minilm
 from ortbuild.cli.tables import text_table
+from tests.references.minilm import minilm
 
 _RUNS = 3
 _MATRIX = 4096

@@ -11,7 +11,7 @@ import timeit
 from pathlib import Path
 
 from ortbuild import client
-from ortbuild.files import shipped
+from ortbuild.util.files import shipped
 
 _ENTRIES, _RUNS = 10_000, 9
 _TARGETS = [

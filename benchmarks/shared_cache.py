@@ -12,8 +12,8 @@ from pathlib import Path
 import click
 
 from benchmarks.build_speed import recipe_with_one_patch, timed_build
-from ortbuild.files import hash_file
 from ortbuild.recipe.load import DEFAULT_RECIPE
+from ortbuild.util.files import hash_file
 
 
 @click.command(help=__doc__)

@@ -16,40 +16,24 @@ from typing import Any
 import click
 import onnx
 
-from benchmarks import networks
-from benchmarks.latency import MODELS, minilm
-from benchmarks.npm import npm_package
 from examples.depthwise.rewrite import fuse
-from ortbuild.cache import Cache
 from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.tables import text_table
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.toolchains.select import emscriptens_at_hand
-from ortbuild.verify.bench import Contender, race
-from ortbuild.verify.means import Means
+from ortbuild.util.cache import Cache
+from ortbuild.verify.bench import Candidate, time_candidates
+from ortbuild.verify.launch import open_runner
 from ortbuild.verify.models import generate_inputs
-from ortbuild.verify.opening import open_runner
+from ortbuild.verify.options import RunOptions
+from tests.references import networks
+from tests.references.microsoft import (
+    microsoft_glue,
+)
+from tests.references.minilm import MODELS, minilm
+from tests.references.selections import SELECTIONS
 
-EXAMPLE = Path(__file__).parents[1] / "examples/depthwise/recipe.toml"
-_WASM = ("--platform", "wasm")
-SELECTIONS = {
-    "threads": ("--variant", "web"),
-    "simd": ("--variant", "web-simd"),
-    "scalar": ("--variant", "web-scalar"),
-    "gpu": ("--variant", "web-gpu"),
-    "example": ("--recipe", str(EXAMPLE), "--variant", "web", "--ep", "xnnpack"),
-    "relaxed": (*_WASM, "--ep", "xnnpack", "--feature", "static,relaxed-simd,threads"),
-    "native": (),
-}
 _DEPTHWISE_SHAPES = ((1, 32, 112, 112), (1, 256, 28, 28), (1, 512, 14, 14), (1, 1024, 7, 7))
-
-
-def microsoft_package(version: str = "1.21.0") -> Path:
-    return npm_package("onnxruntime-web", version)
-
-
-def microsoft_glue(version: str = "1.21.0") -> Path:
-    return microsoft_package(version) / "dist/ort-wasm-simd-threaded.mjs"
 
 
 def _ortbuild(*arguments: str | Path) -> Any:
@@ -71,10 +55,10 @@ def _sizes(files: dict[str, Path]) -> None:
     click.echo(text_table([("Module", "Bytes", "Ratio", "gzip", "Brotli"), *rows]) + "\n")
 
 
-def _race(title: str, contenders: list[Contender], seconds: float, sizes: dict[str, int]) -> None:
+def _race(title: str, contenders: list[Candidate], seconds: float, sizes: dict[str, int]) -> None:
     reporter = make_reporter()
     with reporter.step(title):
-        timings = race(
+        timings = time_candidates(
             contenders,
             lambda session: generate_inputs(session.inputs, sizes),
             reporter,
@@ -116,11 +100,11 @@ def measure(folder: Path, seconds: float) -> None:
         "example again": (files["example"], None, "cpu"),
     }
     # One Node for all, that has relaxed SIMD.
-    with_node = emscriptens_at_hand(Host.current(), Cache.default())[0]
+    with_node = emscriptens_at_hand(BuildHost.current(), Cache.default())[0]
     runners = {}
     for at, (name, (file, browser, ep)) in enumerate(ways.items()):
-        means = Means(emscripten=with_node, browser=browser, ep=ep, threads=1)
-        with open_runner(file, folder / str(at) / "unpacked", means, Cache.default()) as runners[name]:
+        options = RunOptions(emscripten=with_node, browser=browser, ep=ep, threads=1)
+        with open_runner(file, folder / str(at) / "unpacked", options, Cache.default()) as runners[name]:
             pass
     pair, fused = runners.pop("example"), runners.pop("example again")
     models = {f"MiniLM {name}": minilm(name) for name in MODELS} | {
@@ -128,13 +112,13 @@ def measure(folder: Path, seconds: float) -> None:
     }
     for title, model in models.items():
         sizes = {"sequence_length": 128} if title.startswith("MiniLM") else {}
-        _race(title, [Contender(name, runner, model) for name, runner in runners.items()], seconds, sizes)
+        _race(title, [Candidate(name, runner, model) for name, runner in runners.items()], seconds, sizes)
     for shape in _DEPTHWISE_SHAPES:
         # Several in a row, or copying the tensors in and out would take most of the time.
         chain = networks.depthwise(shape, count=8)
         both = [
-            Contender("Fused", fused, saved("fused", fuse(chain)[0])),
-            Contender("Conv, Relu", pair, saved("pair", chain)),
+            Candidate("Fused", fused, saved("fused", fuse(chain)[0])),
+            Candidate("Conv, Relu", pair, saved("pair", chain)),
         ]
         _race(f"Depthwise {list(shape)}", both, seconds / 20, {})
 

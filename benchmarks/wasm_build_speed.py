@@ -13,15 +13,15 @@ from pathlib import Path
 import click
 
 from benchmarks.build_speed import timed_build
-from ortbuild.cache import Area, Cache
 from ortbuild.cli.progress import make_reporter
 from ortbuild.compile.jobs import default_jobs
-from ortbuild.process import clean_environment
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.sources.fetch import fetch
-from ortbuild.toolchains.readiness import assess
+from ortbuild.toolchains.readiness import check_readiness
+from ortbuild.util.cache import Area, Cache
+from ortbuild.util.process import clean_environment
 
 _VARIANT = "web-simd"
 _SHARED: tuple[Area, ...] = ("toolchains", "downloads", "git")
@@ -29,9 +29,9 @@ _SHARED: tuple[Area, ...] = ("toolchains", "downloads", "git")
 
 def prepare(folder: Path) -> None:
     """Fill the usual cache with the toolchain and the sources."""
-    host, cache, reporter = Host.current(), Cache.default(), make_reporter()
+    host, cache, reporter = BuildHost.current(), Cache.default(), make_reporter()
     plan = resolve(Selection(variant=_VARIANT), host)
-    (tools,) = assess(plan, host, cache).require()
+    (tools,) = check_readiness(plan, host, cache).require()
     tools.install(cache, reporter, folder / "toolchain.log")
     fetch(plan.sources, cache, reporter)
     emscripten = tools.toolchain.emscripten

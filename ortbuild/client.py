@@ -10,15 +10,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Unpack
 
-from ortbuild.errors import InputError, OrtbuildError
 from ortbuild.release import install as installing
 from ortbuild.release import resolve as resolving
 from ortbuild.release import trust
 from ortbuild.release.file import read_manifest
 from ortbuild.release.install import Installed
-from ortbuild.release.query import Facts, make_query
+from ortbuild.release.query import QueryOptions, make_query
 from ortbuild.release.resolve import Resolution
-from ortbuild.report import Reporter
+from ortbuild.util.errors import InputError, OrtbuildError
+from ortbuild.util.reporter import Reporter
 
 __all__ = ["Installed", "OrtbuildError", "Reporter", "Resolution", "install", "resolve"]
 
@@ -29,7 +29,7 @@ def resolve(
     host: str,
     version: str,
     keys: Sequence[trust.KeySource] = (),
-    **facts: Unpack[Facts],
+    **facts: Unpack[QueryOptions],
 ) -> Resolution:
     """The builds that fit, best first, and why each other one does not. With `keys`, one must have signed."""
     query, trusted = make_query(host, version, **facts), list(map(trust.load_public, keys))
@@ -49,7 +49,7 @@ def install(
     allow_unsigned: bool = False,
     name: str | None = None,
     reporter: Reporter | None = None,
-    **facts: Unpack[Facts],
+    **facts: Unpack[QueryOptions],
 ) -> Installed:
     """Make the folder `into` hold the best build. A key is a file, `env:VARIABLE`, or PEM text."""
     if not keys and not allow_unsigned:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import settings
 
-from ortbuild.cache import Cache
+from ortbuild.util.cache import Cache
 from tests.releases import Key, Publisher
 from tests.services import s3_server
 

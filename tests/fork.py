@@ -10,14 +10,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ortbuild.cache import Cache
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import RUNTIME, Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.recipe.tables import tables
-from ortbuild.report import Reporter
 from ortbuild.sources.fetch import fetch
 from ortbuild.sources.tree import prepare_tree
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
 from tests.loopback import Server, digest, serving, zip_bytes
 
 API_HEADER = "include/onnxruntime/core/session/onnxruntime_c_api.h"
@@ -120,7 +120,7 @@ def real_fork(folder, protoc=None):
     The zips have our patches for Debian's versions in them, but not upstream's. Debian has no protoc
     that runs by itself: to build from this fork, pass one, or leave the build to find its own.
     """
-    host, reporter = Host.current(), Reporter()
+    host, reporter = BuildHost.current(), Reporter()
     plan = resolve(Selection(source="debian"), host)
     plan = replace(
         plan,

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-from ortbuild.report import Reporter
-from ortbuild.urls import content_type
+from ortbuild.util.reporter import Reporter
+from ortbuild.util.urls import content_type
 
 
 class Server(ThreadingHTTPServer):

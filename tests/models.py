@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, parser
 
-from benchmarks.networks import Builder
+from tests.references.networks import Builder
 
 MS = "com.microsoft"
 

@@ -4,15 +4,15 @@ import itertools
 
 import pytest
 
-from ortbuild.errors import InputError
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.catalog import known_names
-from ortbuild.recipe.host import Host
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve, resolve_recipe
 from ortbuild.recipe.tables import tables
+from ortbuild.util.errors import InputError
 
-DEBIAN = Host("linux", "x86_64", debian=True)
-FEDORA = Host("linux", "x86_64", debian=False)
+DEBIAN = BuildHost("linux", "x86_64", debian=True)
+FEDORA = BuildHost("linux", "x86_64", debian=False)
 COMMIT = "c" * 40
 EXTENDS = 'extends = "1.21"\n'
 DEPS = f"""#Name;Url;SHA1

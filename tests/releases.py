@@ -9,15 +9,15 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ortbuild import client
 from ortbuild.archive.read import read_record
+from ortbuild.checks.receipt import write_receipt
+from ortbuild.checks.result import Check
 from ortbuild.release import trust
 from ortbuild.release.add import add_archives
 from ortbuild.release.commit import Authority
 from ortbuild.release.edit import revoke, sign_file
-from ortbuild.release.publish import Options, publish
-from ortbuild.report import Reporter
+from ortbuild.release.publish import PublishOptions, publish
 from ortbuild.stores.store import open_store
-from ortbuild.verify.checks import Check
-from ortbuild.verify.receipt import write_receipt
+from ortbuild.util.reporter import Reporter
 from tests.archives import make_archive
 
 NOISE = random.Random(0).randbytes(200_000)
@@ -58,7 +58,10 @@ class Publisher:
     def publish(self, to, authority=None, **options):
         store = to if hasattr(to, "put") else open_store(str(to))
         return publish(
-            self.manifest, store, Options(authority or Authority([self.key.key]), **options), Reporter()
+            self.manifest,
+            store,
+            PublishOptions(authority or Authority([self.key.key]), **options),
+            Reporter(),
         )
 
 

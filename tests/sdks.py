@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from ortbuild.cache import Cache
-from ortbuild.recipe.host import Host
-from ortbuild.report import Reporter
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.toolchains import conda
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
 
 needs_llvm = pytest.mark.skipif(not conda.find_client(), reason="no conda client to install the toolchain")
 _SYSTEM_SYMBOLS = "dyld_stub_binder, __availability_version_check, ___stack_chk_fail, ___stack_chk_guard"
@@ -18,7 +18,7 @@ _SYSTEM_SYMBOLS = "dyld_stub_binder, __availability_version_check, ___stack_chk_
 
 @functools.cache
 def pinned(name="llvm"):
-    cache, pins = Cache.default(), conda.pins_for(Host.current())[name]
+    cache, pins = Cache.default(), conda.pins_for(BuildHost.current())[name]
     conda.install(pins, cache, Reporter(), cache.area("logs") / "toolchain.log")
     return pins.prefix(cache)
 

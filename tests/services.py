@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 import pytest
 import requests
 
-from ortbuild.cache import Cache
-from ortbuild.process import kill_tree
-from ortbuild.report import Reporter
 from ortbuild.toolchains.conda import find_client
+from ortbuild.util.cache import Cache
+from ortbuild.util.process import kill_tree
+from ortbuild.util.reporter import Reporter
 
 SECRET = "a-secret-that-no-log-may-hold"
 

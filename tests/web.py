@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
-from benchmarks.wasm import microsoft_glue
 from ortbuild.archive.record import WasmRecord
 from ortbuild.archive.wasm import describe_build, write_loader
 from ortbuild.archive.write import write_archive
-from ortbuild.errors import MissingTool
+from ortbuild.util.errors import MissingTool
 from ortbuild.verify.web.engines import find_browser, find_node
 from tests.archives import make_record
+from tests.references.microsoft import microsoft_glue
 
 needs_node = pytest.mark.skipif(
     not (shutil.which("npm") and find_node(["node"])), reason="no Node.js and npm"

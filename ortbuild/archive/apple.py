@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ortbuild.archive.record import Record
-from ortbuild.files import write_text
+from ortbuild.util.files import write_text
 
 XCFRAMEWORK = "lib/onnxruntime.xcframework"
 FRAMEWORK = "onnxruntime.framework"

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ortbuild.archive.record import RECORD_NAME, FileRecord, Record
-from ortbuild.errors import some
-from ortbuild.files import hash_file
+from ortbuild.util.errors import some
+from ortbuild.util.files import hash_file
 
 
 def differences(record: Record, top: Path, ignoring: Collection[str] = ()) -> list[str]:

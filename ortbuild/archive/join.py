@@ -11,7 +11,7 @@ from ortbuild.archive.apple import FRAMEWORK, XCFRAMEWORK, fat_file, slice_name,
 from ortbuild.archive.package import write_package_files
 from ortbuild.archive.read import symbols_of, unpack_archive, unpack_symbols
 from ortbuild.archive.record import Record
-from ortbuild.files import remove
+from ortbuild.util.files import remove
 
 _Slice = tuple[Record, Path]
 

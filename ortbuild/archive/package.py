@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ortbuild.archive.record import Record
 from ortbuild.archive.wasm import consumer_options
-from ortbuild.files import write_text
+from ortbuild.util.files import write_text
 
 TEMPLATES = Path(__file__).with_name("templates")
 _PLACES = {

@@ -16,9 +16,9 @@ import zstandard
 from pydantic import ValidationError
 
 from ortbuild.archive.record import RECORD_NAME, Record
-from ortbuild.errors import InputError
-from ortbuild.files import remove, replacing
-from ortbuild.unpack import escapes, extract_tar
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import remove, replacing
+from ortbuild.util.unpack import escapes, extract_tar
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

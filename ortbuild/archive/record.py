@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ortbuild.recipe.kernels import Wanted
+from ortbuild.recipe.kernels import RequiredOperator
 from ortbuild.recipe.plan import AuditPolicy, DebianFile, GitCommit, WebFile, WheelFile
 
 RECORD_NAME = "ortbuild.json"
@@ -100,7 +100,7 @@ class Record(_Frozen):
     wasm: WasmRecord | None = None
     cuda: CudaRecord | None = None
     custom_ops: tuple[CustomOpsRecord, ...] = ()
-    operators: tuple[Wanted, ...] | None = None
+    operators: tuple[RequiredOperator, ...] | None = None
     """For a reduced build, each domain, operator, opset and list of types that it was made for."""
     source_set: str
     sources: tuple[SourceRecord, ...]

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ortbuild.archive.record import Record, WasmRecord
-from ortbuild.files import hash_file, replacing, write_json
+from ortbuild.util.files import hash_file, replacing, write_json
 
 WEB = Path(__file__).with_name("web")
 INDEX = "builds.json"

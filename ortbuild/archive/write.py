@@ -13,8 +13,8 @@ import zstandard
 
 from ortbuild.archive.read import SUFFIX, SYMBOLS_SUFFIX
 from ortbuild.archive.record import RECORD_NAME, FileRecord, Record
-from ortbuild.errors import BuildError
-from ortbuild.files import hash_file, replacing
+from ortbuild.util.errors import BuildError
+from ortbuild.util.files import hash_file, replacing
 
 # Packing ends every build. Level 17 is about 6% smaller than level 12 and five times slower, which
 # is a few seconds for a shared library and too long for a static one.

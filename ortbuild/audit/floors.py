@@ -7,10 +7,10 @@ import tomllib
 from functools import cache
 from pathlib import Path
 
-from ortbuild.audit.subject import Subject, Verdict
+from ortbuild.audit.inputs import AuditedFile, Verdict
 from ortbuild.binary.elf import newest_version
-from ortbuild.errors import some
-from ortbuild.units import numbers
+from ortbuild.util.errors import some
+from ortbuild.util.units import numbers
 
 _PAGE = 16_384
 _FORMATS = {
@@ -46,7 +46,7 @@ _RUNTIMES = {
 }
 
 
-def architecture(subject: Subject) -> Verdict:
+def architecture(subject: AuditedFile) -> Verdict:
     promise = subject.promise
     machines = sorted({part.machine for part in subject.parts})
     systems = {(part.platform, part.simulator) for part in subject.parts if part.platform}
@@ -65,7 +65,7 @@ def architecture(subject: Subject) -> Verdict:
     return "passed", found
 
 
-def glibc(subject: Subject) -> Verdict:
+def glibc(subject: AuditedFile) -> Verdict:
     if subject.platform != "linux" or subject.format != "ELF":
         return None
     floor, needed = subject.promise.glibc, newest_version(subject.every("versions"))
@@ -89,7 +89,7 @@ def glibc(subject: Subject) -> Verdict:
     return "passed", f"its newest symbol version is {needed or 'none'}; the floor is {floor}"
 
 
-def libstdcxx(subject: Subject) -> Verdict:
+def libstdcxx(subject: AuditedFile) -> Verdict:
     if subject.platform != "linux" or subject.format != "ELF" or subject.is_static:
         return None
     floor, versions = subject.promise.libstdcxx, subject.every("versions")
@@ -117,7 +117,7 @@ def libstdcxx(subject: Subject) -> Verdict:
     return "passed", f"{found}; the floor is {floor}"
 
 
-def minimum_os(subject: Subject) -> Verdict:
+def minimum_os(subject: AuditedFile) -> Verdict:
     if subject.format not in ("Mach-O", "PE") and (subject.platform != "android" or subject.is_static):
         return None
     system = "API level" if subject.platform == "android" else subject.platform
@@ -133,7 +133,7 @@ def minimum_os(subject: Subject) -> Verdict:
     return "passed", f"it needs {system} {newest}; the floor is {floor}"
 
 
-def page_alignment(subject: Subject) -> Verdict:
+def page_alignment(subject: AuditedFile) -> Verdict:
     part = subject.parts[0]
     if subject.platform != "android" or part.alignment is None:
         return None
@@ -147,7 +147,7 @@ def page_alignment(subject: Subject) -> Verdict:
     return "passed", f"its segments are aligned to {part.alignment:,} bytes"
 
 
-def c_runtime(subject: Subject) -> Verdict:
+def c_runtime(subject: AuditedFile) -> Verdict:
     if subject.format != "PE":
         return None
     needed = [name.lower() for name in subject.every("needed")]
@@ -166,7 +166,7 @@ def c_runtime(subject: Subject) -> Verdict:
     return "passed", f"{found}: {_RUNTIMES[found]}"
 
 
-def _wanted_machines(subject: Subject) -> list[str] | None:
+def _wanted_machines(subject: AuditedFile) -> list[str] | None:
     arch = subject.promise.arch
     if arch != "universal":
         return [arch] if arch else None

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from ortbuild.audit.subject import Subject, Verdict
-from ortbuild.errors import some
+from ortbuild.audit.inputs import AuditedFile, Verdict
 from ortbuild.recipe.tables import tables
+from ortbuild.util.errors import some
 
 _ENTRY = "OrtGetApiBase"
 _C_API = re.compile(
@@ -24,7 +24,7 @@ _DEPENDENCY = re.compile(
 _BESIDE = ("$ORIGIN", "${ORIGIN}", "@loader_path", "@executable_path")
 
 
-def exports(subject: Subject) -> Verdict:
+def exports(subject: AuditedFile) -> Verdict:
     if subject.format in ("wasm", "bitcode") or subject.parts[0].kind == "program":
         return None
     promise, names = subject.promise, subject.every("exports")
@@ -49,7 +49,7 @@ def exports(subject: Subject) -> Verdict:
     return "passed", f"only {'what is allowed' if promise.allow_exports else 'the C API'}: {some(names)}"
 
 
-def needed_libraries(subject: Subject) -> Verdict:
+def needed_libraries(subject: AuditedFile) -> Verdict:
     if subject.format in ("wasm", "bitcode"):
         return None
     if subject.is_static:
@@ -75,7 +75,7 @@ def needed_libraries(subject: Subject) -> Verdict:
     return "passed", some(map(posixpath.basename, needed), 8) or "none"
 
 
-def run_paths(subject: Subject) -> Verdict:
+def run_paths(subject: AuditedFile) -> Verdict:
     if subject.format not in ("ELF", "Mach-O") or subject.is_static:
         return None
     paths = subject.every("run_paths")
@@ -93,7 +93,7 @@ def run_paths(subject: Subject) -> Verdict:
     return "passed", some(paths) or "none"
 
 
-def soname(subject: Subject) -> Verdict:
+def soname(subject: AuditedFile) -> Verdict:
     if subject.parts[0].kind != "library":
         return None
     names = {part.soname for part in subject.parts}

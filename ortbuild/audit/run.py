@@ -13,16 +13,16 @@ from typing import Any
 from ortbuild.archive.read import SYMBOLS_SUFFIX, ZSTD_MAGIC, read_record, unpack_archive
 from ortbuild.archive.record import Record
 from ortbuild.audit import floors, linkage, safety
-from ortbuild.audit.subject import Promise, Subject, Verdict
+from ortbuild.audit.inputs import AuditedFile, Promise, Verdict
 from ortbuild.binary.formats import MAGIC_BYTES, is_binary, parse_binary
-from ortbuild.errors import InputError
+from ortbuild.checks.result import Check
 from ortbuild.recipe.plan import AUDIT_CHECKS
-from ortbuild.unpack import unpack
-from ortbuild.verify.checks import Check
+from ortbuild.util.errors import InputError
+from ortbuild.util.unpack import unpack
 
 FILE_LIMIT = 4_000_000_000
 BINARIES_LIMIT = 2000
-_RULES: Mapping[str, Callable[[Subject], Verdict]] = {
+_RULES: Mapping[str, Callable[[AuditedFile], Verdict]] = {
     "architecture": floors.architecture,
     "exports": linkage.exports,
     "executable-stack": safety.executable_stack,
@@ -115,16 +115,16 @@ def _is_library(file: Path) -> bool:
     return is_binary(start) and not is_text and file.suffix not in (".debug", ".deb")
 
 
-def _subject(file: Path, name: str, promise: Promise, beside: Mapping[str, str] | None) -> Subject:
+def _subject(file: Path, name: str, promise: Promise, beside: Mapping[str, str] | None) -> AuditedFile:
     if file.stat().st_size > FILE_LIMIT:
         raise InputError(
             "file-too-large", f"{name} is over the limit of {FILE_LIMIT:,} bytes.", "Strip it first."
         )
     data = file.read_bytes()
-    return Subject(name, data, parse_binary(data, name), promise, beside)
+    return AuditedFile(name, data, parse_binary(data, name), promise, beside)
 
 
-def _checks(subjects: Iterable[Subject]) -> list[Check]:
+def _checks(subjects: Iterable[AuditedFile]) -> list[Check]:
     verdicts: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
     count = 0
     for subject in subjects:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from bisect import bisect
 
-from ortbuild.audit.subject import Subject, Verdict
-from ortbuild.errors import some
+from ortbuild.audit.inputs import AuditedFile, Verdict
+from ortbuild.util.errors import some
 
 _COSTLY = ("immediate binding", "stack protection", "Control Flow Guard")
 _FILE_END = re.compile(rb"\.(?:cc|cpp|cu|c|h|hpp|mm|inc|o|pdb)[\0:]")
@@ -18,7 +18,7 @@ _TELLING = re.compile(
 )
 
 
-def executable_stack(subject: Subject) -> Verdict:
+def executable_stack(subject: AuditedFile) -> Verdict:
     if subject.format not in ("ELF", "Mach-O", "PE") or (subject.is_static and subject.format != "ELF"):
         return None
     if any(part.executable_stack for part in subject.parts):
@@ -30,7 +30,7 @@ def executable_stack(subject: Subject) -> Verdict:
     return "passed", "it needs none"
 
 
-def hardening(subject: Subject) -> Verdict:
+def hardening(subject: AuditedFile) -> Verdict:
     known = dict.fromkeys(name for part in subject.parts for name in part.protections)
     if not known:
         return None
@@ -45,7 +45,7 @@ def hardening(subject: Subject) -> Verdict:
     )
 
 
-def signature(subject: Subject) -> Verdict:
+def signature(subject: AuditedFile) -> Verdict:
     if subject.format not in ("Mach-O", "PE") or subject.is_static:
         return None
     kinds = {part.signature for part in subject.parts}
@@ -66,7 +66,7 @@ def signature(subject: Subject) -> Verdict:
     )
 
 
-def build_paths(subject: Subject) -> Verdict:
+def build_paths(subject: AuditedFile) -> Verdict:
     data = subject.data
     found: dict[str, None] = {}
     # What stands before a section or segment, such as its length, can look like the start of a path.

@@ -13,14 +13,14 @@ _INDEXES = (b"/", b"/SYM64/", b"/<ECSYMBOLS>/", b"/<HYBRIDMAP>/")
 
 
 @dataclass(frozen=True)
-class Member:
+class ArMember:
     name: str
     data: bytes
     offset: int
     """Of its data in the archive."""
 
 
-def parse_ar(data: bytes, label: str) -> tuple[Member, ...]:
+def parse_ar(data: bytes, label: str) -> tuple[ArMember, ...]:
     """The members of a GNU, BSD or Microsoft archive, without its indexes of symbols and of names."""
     members = []
     long_names = b""
@@ -41,5 +41,5 @@ def parse_ar(data: bytes, label: str) -> tuple[Member, ...]:
             if name.startswith(b"/") and name[1:].isdigit():
                 name = re.split(rb"[\n\0]", long_names[int(name[1:]) :], maxsplit=1)[0]
             offset = header.end() + size - len(contents)
-            members.append(Member(name.removesuffix(b"/").decode(errors="replace"), contents, offset))
+            members.append(ArMember(name.removesuffix(b"/").decode(errors="replace"), contents, offset))
     return tuple(members)

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ortbuild.binary.elf_tables import Tables, damaged_library, parse_tables
-from ortbuild.binary.facts import Facts
-from ortbuild.units import numbers
+from ortbuild.binary.elf_tables import ElfTables, damaged_library, parse_tables
+from ortbuild.binary.info import BinaryInfo
+from ortbuild.util.units import numbers
 
 if TYPE_CHECKING:
     import lief
@@ -23,11 +23,11 @@ _ANDROID_LIBRARIES = {"libc.so", "liblog.so"}
 _TEXT_RELOCATIONS, _BIND_NOW, _NOW = 0x4, 0x8, 0x1
 
 
-def read_elf(path: Path) -> Facts:
+def read_elf(path: Path) -> BinaryInfo:
     return parse_elf(path.read_bytes(), str(path))
 
 
-def parse_elf(data: bytes, label: str) -> Facts:
+def parse_elf(data: bytes, label: str) -> BinaryInfo:
     tables = parse_tables(data, label)
     (number,) = struct.unpack_from("<H" if data[5] == 1 else ">H", data, 18)
     machine = _MACHINES.get(number, f"ELF machine {number}")
@@ -44,11 +44,11 @@ def newest_version(symbol_versions: Iterable[str], family: str = "GLIBC") -> str
     )
 
 
-def _object(tables: Tables, machine: str) -> Facts:
+def _object(tables: ElfTables, machine: str) -> BinaryInfo:
     visible = [symbol for symbol in tables.symbols if not symbol.local]
     imports = tuple(sorted({symbol.name for symbol in visible if not symbol.defined}))
     stacks = [section.executable for section in tables.sections if section.name == ".note.GNU-stack"]
-    return Facts(
+    return BinaryInfo(
         "ELF",
         "object",
         machine,
@@ -60,7 +60,7 @@ def _object(tables: Tables, machine: str) -> Facts:
     )
 
 
-def _linked(data: bytes, label: str, tables: Tables, machine: str) -> Facts:
+def _linked(data: bytes, label: str, tables: ElfTables, machine: str) -> BinaryInfo:
     import lief
 
     elf = lief.ELF
@@ -92,7 +92,7 @@ def _linked(data: bytes, label: str, tables: Tables, machine: str) -> Facts:
     needed = tuple(str(e.name) for e in entries if isinstance(e, elf.DynamicEntryLibrary))
     soname = next((str(e.name) for e in entries if isinstance(e, elf.DynamicSharedObject)), None)
     level = _android_level(data, tables)
-    return Facts(
+    return BinaryInfo(
         "ELF",
         "program" if binary.has_interpreter and not soname else "library",
         machine,
@@ -139,7 +139,7 @@ def _protections(binary: lief.ELF.Binary, imports: tuple[str, ...]) -> dict[str,
     }
 
 
-def _android_level(data: bytes, tables: Tables) -> str | None:
+def _android_level(data: bytes, tables: ElfTables) -> str | None:
     """After the note's three sizes and its name, `Android`."""
     notes = [each for each in tables.sections if each.name == _ANDROID_NOTE and each.size >= 24]
     return str(struct.unpack_from("<I", data, notes[0].offset + 20)[0]) if notes else None

@@ -9,7 +9,7 @@ import struct
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ortbuild.errors import InputError
+from ortbuild.util.errors import InputError
 
 ELF_MAGIC = b"\x7fELF"
 _OBJECT_FILE = 1
@@ -46,7 +46,7 @@ class Symbol:
 
 
 @dataclass(frozen=True)
-class Tables:
+class ElfTables:
     is_object: bool
     sections: tuple[Section, ...]
     symbols: tuple[Symbol, ...]
@@ -70,7 +70,7 @@ def damaged_library(label: str) -> InputError:
     return InputError("damaged-library", f"{label} is damaged or cut short.", "Download or build it again.")
 
 
-def parse_tables(data: bytes, label: str) -> Tables:
+def parse_tables(data: bytes, label: str) -> ElfTables:
     if not data.startswith(ELF_MAGIC):
         raise InputError("not-elf", f"{label} is not an ELF file.", "Name a library for Linux or Android.")
     try:
@@ -79,11 +79,11 @@ def parse_tables(data: bytes, label: str) -> Tables:
         raise damaged_library(label) from error
 
 
-def _parse(data: bytes) -> Tables:
+def _parse(data: bytes) -> ElfTables:
     word, order = {1: "I", 2: "Q"}[data[4]], {1: "<", 2: ">"}[data[5]]
     kind, _, _, table, count, names_index = struct.unpack_from(f"{order}16xH6x{word * 3}12xHH", data)
     if not table:
-        return Tables(kind == _OBJECT_FILE, (), ())
+        return ElfTables(kind == _OBJECT_FILE, (), ())
     row = struct.Struct(f"{order}II{word * 4}II{word * 2}")
 
     def header(index: int) -> _Header:
@@ -109,7 +109,7 @@ def _parse(data: bytes) -> Tables:
     )
     if any(section.size and section.offset + section.size > len(data) for section in sections):
         raise ValueError("a section ends after the file")
-    return Tables(
+    return ElfTables(
         kind == _OBJECT_FILE, sections, _symbols(data, headers, order, wide=word == "Q"), names_index
     )
 

@@ -10,11 +10,11 @@ from typing import Literal
 from ortbuild.binary.ar import AR_MAGIC, parse_ar
 from ortbuild.binary.elf import parse_elf
 from ortbuild.binary.elf_tables import ELF_MAGIC, damaged_library
-from ortbuild.binary.facts import Facts
+from ortbuild.binary.info import BinaryInfo
 from ortbuild.binary.macho import MACHO_MAGICS, fat_slices, is_fat, parse_macho
 from ortbuild.binary.pe import PE_MAGIC, is_coff, parse_coff, parse_pe
 from ortbuild.binary.wasm import WASM_MAGIC, parse_wasm
-from ortbuild.errors import InputError
+from ortbuild.util.errors import InputError
 
 MAGIC_BYTES = 8
 BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
@@ -36,7 +36,7 @@ def is_binary(start: bytes) -> bool:
     return start.startswith((ELF_MAGIC, *MACHO_MAGICS, PE_MAGIC, WASM_MAGIC[:4], AR_MAGIC)) or is_fat(start)
 
 
-def parse_binary(data: bytes, label: str) -> tuple[Facts, ...]:
+def parse_binary(data: bytes, label: str) -> tuple[BinaryInfo, ...]:
     found = []
     for offset, contents, name in split_binary(data, label):
         facts = _single(contents, name)
@@ -57,7 +57,7 @@ def split_binary(data: bytes, label: str) -> Iterator[tuple[int, bytes, str]]:
             )
 
 
-def _single(data: bytes, label: str) -> Facts:
+def _single(data: bytes, label: str) -> BinaryInfo:
     if data.startswith(ELF_MAGIC):
         facts = parse_elf(data, label)
         return replace(facts, boundaries=tuple(section.offset for section in facts.sections if section.size))
@@ -71,10 +71,10 @@ def _single(data: bytes, label: str) -> Facts:
         if "linking" not in names and "function" in names and "code" not in names:
             raise damaged_library(label)
         kind: Literal["object", "program"] = "object" if "linking" in names else "program"
-        return Facts("wasm", kind, "wasm32", "wasm", boundaries=module.boundaries)
+        return BinaryInfo("wasm", kind, "wasm32", "wasm", boundaries=module.boundaries)
     if data.startswith(BITCODE_MAGICS) and (triple := _TRIPLE.search(data)):
         name = triple[1].decode()
-        return Facts("bitcode", "object", _TRIPLE_MACHINES.get(name, name))
+        return BinaryInfo("bitcode", "object", _TRIPLE_MACHINES.get(name, name))
     if is_coff(data):
         return parse_coff(data, label)
     raise InputError(

@@ -8,7 +8,7 @@ import struct
 from typing import TYPE_CHECKING, Literal
 
 from ortbuild.binary.elf_tables import damaged_library
-from ortbuild.binary.facts import Facts
+from ortbuild.binary.info import BinaryInfo
 
 if TYPE_CHECKING:
     import lief
@@ -50,7 +50,7 @@ def fat_slices(data: bytes, label: str) -> list[tuple[int, bytes]]:
     return [(start, data[start : start + size]) for start, size in places]
 
 
-def parse_macho(data: bytes, label: str) -> Facts:
+def parse_macho(data: bytes, label: str) -> BinaryInfo:
     import lief
 
     macho = lief.MachO
@@ -71,7 +71,7 @@ def parse_macho(data: bytes, label: str) -> Facts:
     writable_code = any(s.init_protection & _WRITE_AND_EXECUTE == _WRITE_AND_EXECUTE for s in segments)
     protections = {"read-only code": not writable_code, "stack protection": "__stack_chk_fail" in imports}
     signed = binary.code_signature
-    return Facts(
+    return BinaryInfo(
         "Mach-O",
         _KINDS.get(kind, "library"),
         _MACHINES.get(cpu, f"Mach-O processor {cpu:#x}"),

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ortbuild.binary.elf_tables import damaged_library
-from ortbuild.binary.facts import Facts
+from ortbuild.binary.info import BinaryInfo
 
 if TYPE_CHECKING:
     import lief
@@ -22,7 +22,7 @@ _WRITE_AND_EXECUTE = 0xA0000000
 _EXTERNAL = 2
 
 
-def parse_pe(data: bytes, label: str) -> Facts:
+def parse_pe(data: bytes, label: str) -> BinaryInfo:
     import lief
 
     lief.logging.disable()
@@ -37,7 +37,7 @@ def parse_pe(data: bytes, label: str) -> Facts:
     libraries: list[lief.PE.Import | lief.PE.DelayImport] = [*binary.imports, *binary.delay_imports]
     writable_code = any(s.characteristics & _WRITE_AND_EXECUTE == _WRITE_AND_EXECUTE for s in binary.sections)
     is_wide = header.magic == lief.PE.PE_TYPE.PE32_PLUS
-    return Facts(
+    return BinaryInfo(
         "PE",
         "library" if binary.header.characteristics & _DLL else "program",
         MACHINES.get(number, f"PE machine {number:#x}"),
@@ -64,7 +64,7 @@ def is_coff(data: bytes) -> bool:
     return data.startswith(_ANONYMOUS) or int.from_bytes(data[:2], "little") in MACHINES
 
 
-def parse_coff(data: bytes, label: str) -> Facts:
+def parse_coff(data: bytes, label: str) -> BinaryInfo:
     """An object, a big object, or one entry of an import library."""
     try:
         return _parse_coff(data)
@@ -116,7 +116,7 @@ def coff_symbols(data: bytes, header: int = 0) -> Iterator[CoffSymbol]:
         yield CoffSymbol(text, value, section, storage == _EXTERNAL)
 
 
-def _parse_coff(data: bytes) -> Facts:
+def _parse_coff(data: bytes) -> BinaryInfo:
     defined: set[str] = set()
     wanted: set[str] = set()
     for symbol in coff_symbols(data):
@@ -124,7 +124,7 @@ def _parse_coff(data: bytes) -> Facts:
             (defined if symbol.section or symbol.value else wanted).add(symbol.name)
     layout = coff_layout(data)
     table = data[layout.sections_at : layout.sections_at + 40 * layout.sections]
-    return Facts(
+    return BinaryInfo(
         "COFF",
         "object",
         MACHINES.get(layout.machine, f"PE machine {layout.machine:#x}"),

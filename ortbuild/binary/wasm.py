@@ -17,7 +17,7 @@ I32_CONST = 0x41
 
 
 @dataclass(frozen=True)
-class WasmFacts:
+class WasmInfo:
     sections: tuple[str, ...]
     shared_memory: bool
     boundaries: tuple[int, ...]
@@ -106,7 +106,7 @@ def data_segments(reader: Reader) -> Iterator[Segment]:
         yield Segment(address, contents.end - contents.position, contents.position)
 
 
-def parse_wasm(data: bytes, label: str) -> WasmFacts:
+def parse_wasm(data: bytes, label: str) -> WasmInfo:
     names, memories, boundaries = [], [], []
     try:
         for name, body in sections(data):
@@ -120,4 +120,4 @@ def parse_wasm(data: bytes, label: str) -> WasmFacts:
                 boundaries += [segment.offset for segment in data_segments(body)]
     except IndexError as error:
         raise damaged_library(label) from error
-    return WasmFacts(tuple(names), any(flags & _SHARED for flags in memories), tuple(boundaries))
+    return WasmInfo(tuple(names), any(flags & _SHARED for flags in memories), tuple(boundaries))

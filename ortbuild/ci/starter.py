@@ -11,9 +11,9 @@ from string import Template
 import tomlkit
 
 from ortbuild import __version__
-from ortbuild.errors import InputError
-from ortbuild.files import shipped
-from ortbuild.urls import redact
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import shipped
+from ortbuild.util.urls import redact
 
 RECIPE_FILE = "ortbuild.toml"
 _OWN_REQUIREMENT = '"./checkout[s3,taskcluster]"'

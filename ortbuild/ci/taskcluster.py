@@ -17,11 +17,11 @@ from taskgraph.util.cached_tasks import add_optimization
 from taskgraph.util.schema import Schema
 from taskgraph.util.vcs import get_repository
 
-from ortbuild.ci.jobs import LINUX, Job, jobs_of
-from ortbuild.errors import InputError
-from ortbuild.files import hash_value
+from ortbuild.exports.firefox import triple
+from ortbuild.pipeline.ci.jobs import LINUX, Job, jobs_of
 from ortbuild.recipe.load import Recipe, load_recipe
-from ortbuild.release.exports.firefox import triple
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import hash_value
 
 Task = dict[str, Any]
 _OUT = "public/build"
@@ -30,7 +30,7 @@ _RELEASE = "github-release"
 _PLAIN_WORD = re.compile(r"[\w./:=@+\\-]+")
 
 
-class Settings(BaseModel):
+class TaskclusterSettings(BaseModel):
     """The key `ortbuild` of config.yml, whose comments explain these."""
 
     model_config = ConfigDict(
@@ -72,7 +72,7 @@ def register(_graph_config: Any) -> None:
 def transform(config: Any, templates: Iterator[Task]) -> Iterator[Task]:
     """Each kind has one task, which holds what all of its tasks share."""
     try:
-        settings = Settings.model_validate(config.graph_config.get("ortbuild"))
+        settings = TaskclusterSettings.model_validate(config.graph_config.get("ortbuild"))
     except ValidationError as error:
         faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         raise InputError(
@@ -96,7 +96,7 @@ class _Tasks:
     """A public method is named after the kind that it makes."""
 
     config: Any
-    settings: Settings
+    settings: TaskclusterSettings
     template: Task
     recipe: Recipe
     jobs: Sequence[Job]

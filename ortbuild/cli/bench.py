@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ortbuild.cache import Cache
 from ortbuild.cli.options import (
     comma_separated,
     json_option,
@@ -22,9 +21,10 @@ from ortbuild.cli.options import (
 )
 from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.tables import text_table
-from ortbuild.errors import InputError
 from ortbuild.recipe.names import advice, provider_on
-from ortbuild.verify.means import BROWSERS, Means
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import InputError
+from ortbuild.verify.options import BROWSERS, RunOptions
 from ortbuild.verify.values import Placement, Session, Value
 
 if TYPE_CHECKING:
@@ -84,15 +84,20 @@ def command(
 ) -> None:
     """Time one model on several builds, against the first."""
     from ortbuild.model.read import read_model
-    from ortbuild.verify.bench import Contender, place, race
+    from ortbuild.verify.bench import Candidate, place, time_candidates
+    from ortbuild.verify.launch import open_runner, scratch_folder
     from ortbuild.verify.models import first_sample
-    from ortbuild.verify.opening import open_runner, scratch_folder
 
     sizes = dict(map(_dimension, dims))
     counts: list[int | None] = [*dict.fromkeys(map(_batch, batches))] or [None]
     read_model(model)
     ways = list(
-        _ways(files, engines, eps, Means(web_package=web_package, library_path=library_path, threads=threads))
+        _ways(
+            files,
+            engines,
+            eps,
+            RunOptions(web_package=web_package, library_path=library_path, threads=threads),
+        )
     )
     cache, reporter = Cache.default(), make_reporter()
     with (
@@ -101,8 +106,8 @@ def command(
         ExitStack() as stack,
     ):
         contenders = [
-            Contender(name, stack.enter_context(open_runner(file, scratch / str(at), means, cache)), model)
-            for at, (name, file, means) in enumerate(ways)
+            Candidate(name, stack.enter_context(open_runner(file, scratch / str(at), options, cache)), model)
+            for at, (name, file, options) in enumerate(ways)
         ]
         results = []
         for batch in counts:
@@ -110,7 +115,7 @@ def command(
             def inputs(session: Session, batch: int | None = batch) -> Mapping[str, Value]:
                 return first_sample(model, session, sizes, batch).feeds
 
-            timings = race(contenders, inputs, reporter, seconds=seconds, threads=threads)
+            timings = time_candidates(contenders, inputs, reporter, seconds=seconds, threads=threads)
             results += [
                 _Result(batch, timing, place(each, inputs))
                 for each, timing in zip(contenders, timings, strict=True)
@@ -187,12 +192,12 @@ def _dimension(text: str) -> tuple[str, int]:
 
 
 def _ways(
-    files: Sequence[Path], engines: Sequence[str], eps: Sequence[str], means: Means
-) -> Iterator[tuple[str, Path, Means]]:
+    files: Sequence[Path], engines: Sequence[str], eps: Sequence[str], options: RunOptions
+) -> Iterator[tuple[str, Path, RunOptions]]:
     """Each file with each engine and provider that applies to it, and a name for that."""
     from ortbuild.archive.read import read_record
     from ortbuild.recipe.tables import tables
-    from ortbuild.verify.opening import is_archive, is_glue
+    from ortbuild.verify.launch import is_archive, is_glue
 
     engines = list(dict.fromkeys(name.lower() for name in engines))
     if unknown := [name for name in engines if name not in _ENGINES]:
@@ -210,13 +215,13 @@ def _ways(
         wanted = list(dict.fromkeys(["cpu", *(ep for ep in asked if record and ep in record.eps)]))
         if not (is_glue(file) or (record and record.wasm)):
             for ep in wanted:
-                yield name + ("" if ep == "cpu" else f" on {ep}"), file, replace(means, ep=ep)
+                yield name + ("" if ep == "cpu" else f" on {ep}"), file, replace(options, ep=ep)
                 if tables().eps[ep].memory:
-                    yield f"{name} on {ep}, bound", file, replace(means, ep=ep, bound=True)
+                    yield f"{name} on {ep}, bound", file, replace(options, ep=ep, bound=True)
             continue
-        package = None if record and not record.glue else means.web_package
+        package = None if record and not record.glue else options.web_package
         for engine in engines or ["node"]:
             browser = None if engine == "node" else engine
             for ep in wanted:
                 label = f"{name} in {engine}" + ("" if ep == "cpu" else f" on {ep}")
-                yield label, file, replace(means, browser=browser, ep=ep, web_package=package)
+                yield label, file, replace(options, browser=browser, ep=ep, web_package=package)

@@ -10,8 +10,6 @@ from pathlib import Path
 
 import click
 
-from ortbuild.build import Options, Result, build
-from ortbuild.cache import Cache
 from ortbuild.cli.checks import print_checks
 from ortbuild.cli.options import (
     FILE,
@@ -24,14 +22,16 @@ from ortbuild.cli.options import (
     toolchain_option,
 )
 from ortbuild.cli.progress import make_reporter
-from ortbuild.errors import CheckFailed
+from ortbuild.pipeline.build import BuildOptions, BuildResult, build
 from ortbuild.recipe.budget import Budget
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Plan, Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.recipe.variants import is_pattern
 from ortbuild.stores.shared import SharedCache
 from ortbuild.stores.store import open_store
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import CheckFailed
 
 
 @click.command("build")
@@ -114,11 +114,13 @@ def command(
         raise click.UsageError("A budget for growth needs --against.")
     if write_cache and not shared_cache:
         raise click.UsageError("--write-cache needs --shared-cache.")
-    host, reporter = Host.current(), make_reporter()
-    options = Options(out, toolchain, sdks, jobs, unity=unity, bundle=bundle, keep_work=keep_work, sign=sign)
+    host, reporter = BuildHost.current(), make_reporter()
+    options = BuildOptions(
+        out, toolchain, sdks, jobs, unity=unity, bundle=bundle, keep_work=keep_work, sign=sign
+    )
     store = open_store(shared_cache, patient=False) if shared_cache else None
 
-    def make(selection: Selection, plan: Plan) -> Result:
+    def make(selection: Selection, plan: Plan) -> BuildResult:
         if entry:
             from ortbuild.release.add import add_archives, check_request
 
@@ -130,7 +132,7 @@ def command(
             Cache.default(), shared=SharedCache(store, reporter, writes=write_cache) if store else None
         )
         if plan.models or plan.ops_configs:
-            from ortbuild.reduce.flow import build_reduced
+            from ortbuild.pipeline.reduce.build import build_reduced
 
             result = hold(build_reduced(plan, selection, inputs, options, host, cache, reporter))
         else:
@@ -162,7 +164,7 @@ def command(
         click.echo(f"{manifest} offers it to {application} {versions}")
 
 
-def _budget_holder(budgets: Sequence[Budget], against: Path | None) -> Callable[[Result], Result]:
+def _budget_holder(budgets: Sequence[Budget], against: Path | None) -> Callable[[BuildResult], BuildResult]:
     """It reads the earlier build now, so that a bad one is found before the compile."""
     if not budgets:
         return lambda result: result
@@ -172,7 +174,7 @@ def _budget_holder(budgets: Sequence[Budget], against: Path | None) -> Callable[
     require_known(budgets)
     earlier = measure(against) if against else None
 
-    def hold(result: Result) -> Result:
+    def hold(result: BuildResult) -> BuildResult:
         report = measure(result.archive)
         change = compare(report, earlier) if earlier else None
         checks = [check_budget(budget, report, earlier, change) for budget in budgets]

@@ -11,24 +11,24 @@ from typing import Any
 import click
 
 from ortbuild.archive.read import read_record
-from ortbuild.build import Result
 from ortbuild.cli.options import print_json
 from ortbuild.cli.progress import clock
 from ortbuild.cli.tables import printable, text_table
-from ortbuild.errors import MissingTool, OrtbuildError, from_os_error
-from ortbuild.recipe.host import Host
+from ortbuild.pipeline.build import BuildResult
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.load import load_recipe
 from ortbuild.recipe.plan import Plan, Selection
 from ortbuild.recipe.resolve import resolve_recipe
 from ortbuild.recipe.variants import in_sharing_order, matching
-from ortbuild.report import Reporter
-from ortbuild.units import format_size
+from ortbuild.util.errors import MissingTool, OrtbuildError, from_os_error
+from ortbuild.util.reporter import Reporter
+from ortbuild.util.units import format_size
 
 
 def build_many(
     selection: Selection,
-    host: Host,
-    make: Callable[[Selection, Plan], Result],
+    host: BuildHost,
+    make: Callable[[Selection, Plan], BuildResult],
     reporter: Reporter,
     *,
     as_json: bool,
@@ -38,7 +38,7 @@ def build_many(
         name: replace(selection, variant=name) for name in matching(recipe, [selection.variant or "*"])
     }
     plans, seconds = {}, dict.fromkeys(selections, 0.0)
-    outcomes: dict[str, Result | OrtbuildError] = {}
+    outcomes: dict[str, BuildResult | OrtbuildError] = {}
 
     def fail(name: str, error: OrtbuildError) -> None:
         outcomes[name] = error
@@ -83,7 +83,7 @@ def build_many(
         print_json({"builds": rows})
 
 
-def _facts(outcome: Result | OrtbuildError) -> dict[str, Any]:
+def _facts(outcome: BuildResult | OrtbuildError) -> dict[str, Any]:
     if isinstance(outcome, OrtbuildError):
         status = "unavailable" if isinstance(outcome, MissingTool) else "failed"
         return outcome.document | {"status": status, "errors": list(map(asdict, outcome.problems))}

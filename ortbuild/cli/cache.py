@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 
 import click
 
-from ortbuild import housekeeping
-from ortbuild.cache import Cache
 from ortbuild.cli.options import json_option, print_json
 from ortbuild.cli.tables import printable, text_table
-from ortbuild.errors import InputError
-from ortbuild.housekeeping import AREAS, Entry, Policy
-from ortbuild.units import format_size, parse_age, parse_size
+from ortbuild.util import pruning
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import InputError
+from ortbuild.util.pruning import AREAS, CacheEntry, PrunePolicy
+from ortbuild.util.units import format_size, parse_age, parse_size
 
 _DEFAULT_AGE = "30d"
 _ENTRIES_SHOWN = 5
@@ -28,8 +28,8 @@ def command(context: click.Context, as_json: bool) -> None:
     if context.invoked_subcommand:
         return
     cache = Cache.default()
-    entries = sorted(housekeeping.list_entries(cache), key=lambda entry: -entry.bytes)
-    busy = {entry for entry in entries if housekeeping.is_in_use(cache, entry)}
+    entries = sorted(pruning.list_entries(cache), key=lambda entry: -entry.bytes)
+    busy = {entry for entry in entries if pruning.is_in_use(cache, entry)}
     areas = {area: [entry for entry in entries if entry.area == area] for area in AREAS}
     if as_json:
         listed = [
@@ -76,11 +76,11 @@ def prune(
     if everything and limited:
         raise InputError("usage", "--all contradicts --older-than and --max-size.", "Give one or the other.")
     age = older_than if limited else _DEFAULT_AGE
-    policy = Policy(
+    policy = PrunePolicy(
         unused_since=math.inf if everything else None if age is None else time.time() - parse_age(age),
         max_bytes=None if max_size is None else parse_size(max_size),
     )
-    pruned = housekeeping.prune(Cache.default(), policy, dry_run=dry_run)
+    pruned = pruning.prune(Cache.default(), policy, dry_run=dry_run)
     freed = sum(entry.bytes for entry in pruned.removed)
     if as_json or (context.parent and context.parent.params["as_json"]):
         print_json(
@@ -105,10 +105,10 @@ def prune(
         click.echo("To free more, give --older-than, --max-size or --all.")
 
 
-def _total(entries: list[Entry]) -> int:
+def _total(entries: list[CacheEntry]) -> int:
     return sum(entry.bytes for entry in entries)
 
 
-def _described(entry: Entry) -> dict[str, object]:
+def _described(entry: CacheEntry) -> dict[str, object]:
     used = f"{datetime.fromtimestamp(entry.last_used, UTC):%Y-%m-%dT%H:%M:%SZ}"
     return {"area": entry.area, "name": entry.name, "bytes": entry.bytes, "last_used": used}

@@ -7,10 +7,10 @@ from dataclasses import asdict
 
 import click
 
+from ortbuild.checks.result import Check, problems
 from ortbuild.cli.options import print_json
 from ortbuild.cli.tables import printable
-from ortbuild.errors import CheckFailed
-from ortbuild.verify.checks import Check, problems
+from ortbuild.util.errors import CheckFailed
 
 _COLOURS = {"passed": "green", "failed": "red", "unverified": "yellow"}
 

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import click
 
-from ortbuild.ci.files import Artifacts, write_zip
-from ortbuild.ci.jobs import gpu_providers, job_of, jobs_of, runner_of
 from ortbuild.ci.starter import RECIPE_FILE
 from ortbuild.cli.options import finish_with_json, json_option, print_json
 from ortbuild.cli.tables import Rows, print_blocks, text_table
-from ortbuild.errors import CheckFailed, InputError, OrtbuildError
-from ortbuild.files import remove, replacing
+from ortbuild.pipeline.ci.artifacts import Artifacts, write_zip
+from ortbuild.pipeline.ci.jobs import gpu_providers, job_of, jobs_of, runner_of
 from ortbuild.recipe.load import Recipe, load_recipe
+from ortbuild.util.errors import CheckFailed, InputError, OrtbuildError
+from ortbuild.util.files import remove, replacing
 
 _KEY = "ORTBUILD_KEY"
 _NAMED_CHANGES = 3
@@ -134,7 +134,7 @@ def build(
     with _writing(artifacts.build(job.name), zipped) as folder:
         _run("build", [*arguments, f"--out={folder}"], as_json)
     if firefox:
-        from ortbuild.release.exports.firefox import export_firefox
+        from ortbuild.exports.firefox import export_firefox
 
         export_firefox(artifacts.archive(job.name), firefox)
 
@@ -151,12 +151,12 @@ def verify(
 ) -> None:
     """Verify one variant's archive here. On a GPU, require its providers to run, and time them."""
     from ortbuild.archive.read import SUFFIX
-    from ortbuild.cache import Cache
+    from ortbuild.checks.receipt import receipt_of, write_receipt
     from ortbuild.cli.checks import report_checks
     from ortbuild.cli.progress import make_reporter
+    from ortbuild.util.cache import Cache
     from ortbuild.verify.convolution import convolutional_case
-    from ortbuild.verify.means import Means
-    from ortbuild.verify.receipt import receipt_of, write_receipt
+    from ortbuild.verify.options import RunOptions
     from ortbuild.verify.suite import verify_archive
 
     job = job_of(recipe, name)
@@ -172,7 +172,7 @@ def verify(
             check
             for ep in providers or ["cpu"]
             for check in verify_archive(
-                archive, Cache.default(), make_reporter(), Means(ep=ep), models=models
+                archive, Cache.default(), make_reporter(), RunOptions(ep=ep), models=models
             )
         ]
         write_receipt(archive, dict.fromkeys(checks), folder / receipt_of(archive).name)
@@ -192,7 +192,7 @@ def verify(
 @json_option
 def sizes(recipe: Recipe, artifacts: Artifacts, out: Path | None, as_json: bool) -> None:
     """Report in Markdown how each variant has grown since the last release, and hold its budgets."""
-    from ortbuild.ci.sizes import measure_all
+    from ortbuild.pipeline.ci.sizes import measure_all
     from ortbuild.size.budget import over_budget
 
     grown = list(measure_all(jobs_of(recipe), artifacts, recipe.ci.released))
@@ -230,7 +230,7 @@ def sizes(recipe: Recipe, artifacts: Artifacts, out: Path | None, as_json: bool)
 @json_option
 def manifest(recipe: Recipe, artifacts: Artifacts, zipped: Path | None, as_json: bool) -> None:
     """Gather every archive and receipt into one folder, with a manifest that is not signed yet."""
-    from ortbuild.verify.receipt import SUFFIX
+    from ortbuild.checks.receipt import SUFFIX
 
     jobs, ci = jobs_of(recipe), recipe.ci
     archives = [artifacts.archive(job.name) for job in jobs]
@@ -269,7 +269,7 @@ def release(recipe: Recipe, artifacts: Artifacts, secret: str | None, out: str, 
 
 def _load(secret: str | None) -> None:
     if secret:
-        from ortbuild.ci.secrets import read_secret
+        from ortbuild.pipeline.ci.secrets import read_secret
 
         os.environ.update(read_secret(secret))
 

@@ -7,15 +7,15 @@ from dataclasses import asdict
 
 import click
 
-from ortbuild.cache import Cache
 from ortbuild.cli.options import json_option, print_json, sdk_option, selection_options, toolchain_option
 from ortbuild.compile.jobs import default_jobs
 from ortbuild.compile.workspace import check_location
-from ortbuild.errors import MissingTool
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
-from ortbuild.toolchains.readiness import assess
+from ortbuild.toolchains.readiness import check_readiness
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import MissingTool
 
 
 @click.command("doctor")
@@ -25,10 +25,10 @@ from ortbuild.toolchains.readiness import assess
 @json_option
 def command(selection: Selection, toolchain: str | None, sdks: tuple[str, ...], as_json: bool) -> None:
     """Say whether this host can build a selection, and how to get what is missing."""
-    host, cache = Host.current(), Cache.default()
+    host, cache = BuildHost.current(), Cache.default()
     plan = resolve(selection, host)
     check_location(cache.root)
-    readiness = assess(plan, host, cache, toolchain, sdks)
+    readiness = check_readiness(plan, host, cache, toolchain, sdks)
     existing = next(folder for folder in (cache.root, *cache.root.parents) if folder.exists())
     free, jobs = shutil.disk_usage(existing).free, default_jobs()
     document: dict[str, object] = {

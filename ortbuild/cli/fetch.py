@@ -23,23 +23,23 @@ from ortbuild.recipe.plan import Selection
 @json_option
 def command(selection: Selection, bundle: Path | None, as_json: bool) -> None:
     """Download a build's sources into the cache, and check them."""
-    from ortbuild.cache import Cache
-    from ortbuild.files import hash_file
-    from ortbuild.recipe.host import Host
+    from ortbuild.recipe.build_host import BuildHost
     from ortbuild.recipe.resolve import resolve
     from ortbuild.sources.bundle import write_bundle
-    from ortbuild.sources.fetch import complete, fetch
+    from ortbuild.sources.fetch import fetch, lock_plan
     from ortbuild.sources.pins import pin_of
+    from ortbuild.util.cache import Cache
+    from ortbuild.util.files import hash_file
 
     cache, reporter = Cache.default(), make_reporter()
-    plan = resolve(selection, Host.current())
+    plan = resolve(selection, BuildHost.current())
     if bundle:
         bundle.parent.mkdir(parents=True, exist_ok=True)
-    plan = complete(plan, cache, reporter)
+    plan = lock_plan(plan, cache, reporter)
     if plan.models:
-        from ortbuild.reduce.reference import reference_plan
+        from ortbuild.pipeline.reduce.reference import reference_plan
 
-        full = complete(reference_plan(plan, selection, Host.current()), cache, reporter)
+        full = lock_plan(reference_plan(plan, selection, BuildHost.current()), cache, reporter)
         plan = replace(plan, sources=tuple({s.name: s for s in (*plan.sources, *full.sources)}.values()))
     fetched = fetch(plan.sources, cache, reporter)
     sizes = {name: path.stat().st_size for name, path in fetched.items() if path.is_file()}

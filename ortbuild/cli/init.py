@@ -9,11 +9,11 @@ import click
 
 from ortbuild.ci.starter import RECIPE_FILE, ci_files, recipe_text
 from ortbuild.cli.options import json_option, print_json
-from ortbuild.errors import InputError
-from ortbuild.files import write_text
 from ortbuild.recipe.load import DEFAULT_RECIPE, load_recipe, recipe_from_text
 from ortbuild.release.hosts import plain_name
-from ortbuild.urls import redact
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import write_text
+from ortbuild.util.urls import redact
 
 
 @click.command("init")

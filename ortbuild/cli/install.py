@@ -10,8 +10,8 @@ import click
 from ortbuild.cli.options import json_option, print_json
 from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.release_options import key_option, query_options
-from ortbuild.release.query import Facts
-from ortbuild.units import format_size
+from ortbuild.release.query import QueryOptions
+from ortbuild.util.units import format_size
 
 
 @click.command("install")
@@ -35,7 +35,7 @@ def command(
     name: str | None,
     host: str,
     version: str,
-    facts: Facts,
+    facts: QueryOptions,
     as_json: bool,
 ) -> None:
     """Make a folder hold the best build for one release of a host."""

@@ -13,7 +13,7 @@ from typing import NoReturn
 import click
 
 from ortbuild import __version__
-from ortbuild.errors import InputError, OrtbuildError, from_os_error, nearest
+from ortbuild.util.errors import InputError, OrtbuildError, from_os_error, nearest
 
 # Each is a module of this package with a `command`. They load on use, which keeps start-up short.
 _COMMANDS = (

@@ -21,13 +21,13 @@ from ortbuild.cli.release_options import (
     query_options,
 )
 from ortbuild.cli.tables import printable
-from ortbuild.errors import CheckFailed
-from ortbuild.files import write_json
 from ortbuild.release.file import is_absolute, locate, read_manifest
 from ortbuild.release.model import Entry, json_schema
-from ortbuild.release.query import Facts, make_query
+from ortbuild.release.query import QueryOptions, make_query
 from ortbuild.release.resolve import explained, no_match, resolve
-from ortbuild.units import format_size
+from ortbuild.util.errors import CheckFailed
+from ortbuild.util.files import write_json
+from ortbuild.util.units import format_size
 
 _PATH = click.Path(dir_okay=False, path_type=Path)
 _manifest = click.argument("manifest", type=_PATH)
@@ -110,7 +110,7 @@ def resolve_command(
     manifest: str,
     host: str,
     version: str,
-    facts: Facts,
+    facts: QueryOptions,
     keys: tuple[str, ...],
     pin: Path | None,
     as_json: bool,
@@ -162,12 +162,14 @@ def check(manifest: str, previous: str | None, keys: tuple[str, ...], offline: b
     """Find gaps, ambiguous overlaps, dead files, and releases that would lose their runtime."""
     from ortbuild.cli.checks import report_checks
     from ortbuild.release import trust
-    from ortbuild.release.review import review
-    from ortbuild.urls import redact
+    from ortbuild.release.check import check_manifest
+    from ortbuild.util.urls import redact
 
     trusted, read = list(map(trust.load_public, keys)), read_manifest(manifest)
     earlier = read_manifest(previous) if previous else None
-    checks = review(read, manifest, datetime.now(UTC), keys=trusted, previous=earlier, offline=offline)
+    checks = check_manifest(
+        read, manifest, datetime.now(UTC), keys=trusted, previous=earlier, offline=offline
+    )
     report_checks({"manifest": redact(manifest)}, checks, (), as_json=as_json)
 
 
@@ -235,7 +237,7 @@ def _say_dropped(manifest: Path, signatures: int) -> None:
 
 
 def _places(entry: Entry, manifest: str) -> dict[str, object]:
-    from ortbuild.urls import redact
+    from ortbuild.util.urls import redact
 
     place = entry.url if is_absolute(entry.url) else locate(entry.url, manifest)
     return {"path": place} if isinstance(place, Path) else {"path": None, "url": redact(place)}

@@ -10,16 +10,16 @@ import click
 
 from ortbuild.cli.options import FILE, finish_with_json, json_option, print_json, selection_options
 from ortbuild.cli.tables import Rows, print_blocks
-from ortbuild.errors import CheckFailed
 from ortbuild.model.describe import describe
 from ortbuild.model.dot import VIEWS, to_dot
 from ortbuild.model.graph import Type, operator_title
 from ortbuild.model.read import read_model
 from ortbuild.recipe.plan import Selection
-from ortbuild.units import format_size
+from ortbuild.util.errors import CheckFailed
+from ortbuild.util.units import format_size
 
 if TYPE_CHECKING:
-    from ortbuild.model.verdict import Verdict
+    from ortbuild.pipeline.model_check import ModelReport
 
 _CROSSINGS_SHOWN = 15
 _model_argument = click.argument("model", type=FILE)
@@ -87,17 +87,17 @@ def graph(model: Path, view: str, as_json: bool) -> None:
 @json_option
 def check(file: Path, against: Path | None, selection: Selection, style: str, as_json: bool) -> None:
     """Show which provider takes each node, what cannot run, and where data crosses to and from a GPU."""
-    from ortbuild.cache import Cache
     from ortbuild.cli.progress import make_reporter
-    from ortbuild.model.against import of_archive, of_selection
-    from ortbuild.model.verdict import judge
-    from ortbuild.recipe.host import Host
+    from ortbuild.pipeline.kernel_set import of_archive, of_selection
+    from ortbuild.pipeline.model_check import check_model
+    from ortbuild.recipe.build_host import BuildHost
+    from ortbuild.util.cache import Cache
 
     if against and selection != Selection():
         raise click.UsageError("Give either --against or a selection.")
     model, cache, reporter = read_model(file, resolve=True), Cache.default(), make_reporter()
-    build = of_archive(against) if against else of_selection(selection, Host.current(), cache, reporter)
-    verdict, problems = judge(model, build, cache, reporter)
+    build = of_archive(against) if against else of_selection(selection, BuildHost.current(), cache, reporter)
+    verdict, problems = check_model(model, build, cache, reporter)
     if as_json or style == "json":
         return finish_with_json(asdict(verdict), problems, as_json=as_json)
     print_blocks(_blocks(verdict), style)
@@ -106,7 +106,7 @@ def check(file: Path, against: Path | None, selection: Selection, style: str, as
     return None
 
 
-def _blocks(verdict: Verdict) -> list[str | Rows]:
+def _blocks(verdict: ModelReport) -> list[str | Rows]:
     def count(number: int | None) -> str:
         return "unknown" if number is None else f"{number:,}"
 

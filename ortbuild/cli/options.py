@@ -12,9 +12,9 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from ortbuild.errors import CheckFailed, Problem
 from ortbuild.recipe.budget import parse_budget
 from ortbuild.recipe.plan import Selection
+from ortbuild.util.errors import CheckFailed, Problem
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 

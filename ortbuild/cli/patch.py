@@ -9,11 +9,11 @@ import click
 
 from ortbuild.cli.options import json_option, print_json, selection_options
 from ortbuild.cli.progress import make_reporter
-from ortbuild.errors import BuildError
 from ortbuild.recipe.plan import Selection
+from ortbuild.util.errors import BuildError
 
 if TYPE_CHECKING:
-    from ortbuild.sources.patching import Verdict
+    from ortbuild.sources.patching import PatchResult
 
 _COLOURS = {"applies": "green", "already-upstream": "yellow", "drifted": "red"}
 
@@ -28,14 +28,14 @@ def command() -> None:
 @json_option
 def check(selection: Selection, as_json: bool) -> None:
     """Tell whether each patch applies, is already upstream, or has drifted."""
-    from ortbuild.cache import Cache
-    from ortbuild.recipe.host import Host
+    from ortbuild.recipe.build_host import BuildHost
     from ortbuild.recipe.resolve import resolve
-    from ortbuild.sources.fetch import complete, fetch
+    from ortbuild.sources.fetch import fetch, lock_plan
     from ortbuild.sources.tree import check_patches, patched_sources
+    from ortbuild.util.cache import Cache
 
     cache, reporter = Cache.default(), make_reporter()
-    plan = complete(resolve(selection, Host.current()), cache, reporter)
+    plan = lock_plan(resolve(selection, BuildHost.current()), cache, reporter)
     verdicts = check_patches(plan, fetch(patched_sources(plan), cache, reporter), reporter)
     document: dict[str, object] = {"variant": plan.variant, "patches": list(map(asdict, verdicts))}
     if not as_json:
@@ -48,6 +48,6 @@ def check(selection: Selection, as_json: bool) -> None:
         print_json(document)
 
 
-def verdict_line(verdict: Verdict) -> str:
+def verdict_line(verdict: PatchResult) -> str:
     status = click.style(f"{verdict.status:16}", fg=_COLOURS[verdict.status])
     return f"{status}  {verdict.name} (to {verdict.source}){verdict.detail and ': '}{verdict.detail}"

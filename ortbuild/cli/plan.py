@@ -20,7 +20,7 @@ from ortbuild.recipe.plan import (
     WebFile,
     WheelFile,
 )
-from ortbuild.urls import redact
+from ortbuild.util.urls import redact
 
 
 @click.command("plan")
@@ -28,10 +28,10 @@ from ortbuild.urls import redact
 @json_option
 def command(selection: Selection, as_json: bool) -> None:
     """Show what a build would do. Works on any host, with no network."""
-    from ortbuild.recipe.host import Host
+    from ortbuild.recipe.build_host import BuildHost
     from ortbuild.recipe.resolve import resolve
 
-    plan = resolve(selection, Host.current())
+    plan = resolve(selection, BuildHost.current())
     if as_json:
         print_json(_document(plan))
     else:

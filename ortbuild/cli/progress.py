@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ortbuild.report import Reporter
+from ortbuild.util.reporter import Reporter
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -66,14 +66,16 @@ def command(
     """Upload a manifest's archives, and then merge it into the published one."""
     from ortbuild.release import trust
     from ortbuild.release.commit import Authority
-    from ortbuild.release.publish import Options, publish
+    from ortbuild.release.publish import PublishOptions, publish
     from ortbuild.stores.store import open_store
 
     private = {trust.key_id(key.public_key()): key for key in map(trust.load_private, keys)}
     changes = {"expires": trust.parse_expiry(expires, datetime.now(UTC))} if expires else {}
     authority = Authority(list(private.values()), list(map(trust.load_public, trusted)), adopt, changes)
     store = open_store(to)
-    options = Options(authority, receipts, [name.lower() for name in allowed], deltas, symbols, dry_run)
+    options = PublishOptions(
+        authority, receipts, [name.lower() for name in allowed], deltas, symbols, dry_run
+    )
     done = publish(manifest, store, options, make_reporter())
     place = f"{store.label.rstrip('/')}/{manifest.name}"
     if as_json:

@@ -43,8 +43,8 @@ def update(
     selection: Selection, ref: str, out: Path | None, snapshot: bool | None, dry_run: bool, as_json: bool
 ) -> None:
     """Move a recipe to another commit, lock its dependencies, and report what changed."""
-    from ortbuild.cache import Cache
     from ortbuild.sources.update import update_recipe
+    from ortbuild.util.cache import Cache
 
     if selection.source_dir or (selection.source or "git").lower() != "git":
         raise click.UsageError("A recipe moves within its git repository, so drop --source and --source-dir.")

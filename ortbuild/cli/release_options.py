@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ortbuild.cli.options import comma_separated
-from ortbuild.release.query import Facts
+from ortbuild.release.query import QueryOptions
 
 host_option = click.option(
     "--host", required=True, metavar="NAME|FILE", help="The application, or its definition in TOML."
@@ -76,7 +76,7 @@ def query_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_facts(**values: Any) -> None:
-        facts = {name: values.pop(name) for name in Facts.__annotations__}
+        facts = {name: values.pop(name) for name in QueryOptions.__annotations__}
         command(facts=facts, **values)
 
     decorated: Callable[..., None] = with_facts

@@ -8,7 +8,7 @@ import click
 
 from ortbuild.cli.checks import report_checks
 from ortbuild.cli.options import json_option
-from ortbuild.errors import InputError
+from ortbuild.util.errors import InputError
 
 
 @click.command("sign")
@@ -24,18 +24,18 @@ from ortbuild.errors import InputError
 @json_option
 def command(archive: Path, recipe: str, out: Path, as_json: bool) -> None:
     """Sign the libraries of an archive with a recipe's command, then repack and verify it."""
+    from ortbuild.archive.attestations import write_attestations
     from ortbuild.archive.read import read_record, symbols_of
-    from ortbuild.build import deliver
-    from ortbuild.cache import Cache
+    from ortbuild.checks.receipt import write_receipt
+    from ortbuild.checks.result import problems
     from ortbuild.cli.progress import make_reporter
+    from ortbuild.pipeline.build import deliver
+    from ortbuild.pipeline.signing import prepare_signer
     from ortbuild.recipe.load import load_recipe
     from ortbuild.recipe.model import SourceSet
     from ortbuild.recipe.target import Target
-    from ortbuild.release.attest import write_attestations
-    from ortbuild.release.signing import prepare_signer
-    from ortbuild.verify.checks import problems
-    from ortbuild.verify.opening import scratch_folder
-    from ortbuild.verify.receipt import write_receipt
+    from ortbuild.util.cache import Cache
+    from ortbuild.verify.launch import scratch_folder
     from ortbuild.verify.suite import verify_archive
 
     record, cache, reporter = read_record(archive), Cache.default(), make_reporter()

@@ -12,12 +12,12 @@ from ortbuild.archive.read import without_symbols
 from ortbuild.cli.options import FILE, against_option, budget_option, finish_with_json, json_option
 from ortbuild.cli.size_tables import blocks, comparison
 from ortbuild.cli.tables import print_blocks
-from ortbuild.errors import CheckFailed, InputError
 from ortbuild.recipe.budget import Budget
 from ortbuild.size.budget import check_budget, over_budget, require_known
 from ortbuild.size.compress import BEST_LEVELS, LEVELS
 from ortbuild.size.names import readable
-from ortbuild.size.report import Change, Part, SizeReport, compare, measure
+from ortbuild.size.report import Part, SizeChange, SizeReport, compare, measure
+from ortbuild.util.errors import CheckFailed, InputError
 
 
 @click.command("size")
@@ -115,6 +115,6 @@ def _document(report: SizeReport, top: int) -> dict[str, object]:
     }
 
 
-def _change(change: Change, top: int) -> dict[str, object]:
+def _change(change: SizeChange, top: int) -> dict[str, object]:
     symbols = None if change.symbols is None else _symbols(change.symbols, top)
     return asdict(replace(change, symbols=None)) | {"symbols": symbols}

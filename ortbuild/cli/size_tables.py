@@ -5,19 +5,23 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from ortbuild.checks.result import Check
 from ortbuild.cli.tables import Rows
 from ortbuild.size.names import readable
-from ortbuild.size.report import Change, Part, SizeReport, ranked
-from ortbuild.units import format_size
-from ortbuild.verify.checks import Check
+from ortbuild.size.report import Part, SizeChange, SizeReport, ranked
+from ortbuild.util.units import format_size
 
 _NAME_WIDTH = 80
 
 
 def blocks(
-    report: SizeReport, earlier: SizeReport | None, change: Change | None, checks: Sequence[Check], top: int
+    report: SizeReport,
+    earlier: SizeReport | None,
+    change: SizeChange | None,
+    checks: Sequence[Check],
+    top: int,
 ) -> list[str | Rows]:
-    def forms(sizes: SizeReport | Change) -> list[Part]:
+    def forms(sizes: SizeReport | SizeChange) -> list[Part]:
         packed = (Part(f"{codec} -{report.levels[codec]}", size) for codec, size in sizes.compressed.items())
         return [Part("uncompressed", sizes.bytes), *packed]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ortbuild.cache import Cache
+from ortbuild.checks.result import RUNTIME_CHECKS
 from ortbuild.cli.checks import report_checks
 from ortbuild.cli.options import (
     comma_separated,
@@ -16,15 +16,25 @@ from ortbuild.cli.options import (
     web_package_option,
 )
 from ortbuild.cli.progress import make_reporter
-from ortbuild.errors import InputError, nearest
 from ortbuild.recipe.names import provider_on
 from ortbuild.recipe.plan import AUDIT_CHECKS
-from ortbuild.verify.checks import RUNNING
-from ortbuild.verify.means import BROWSERS, DEFAULT_SECONDS, Means
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import InputError, nearest
+from ortbuild.verify.options import BROWSERS, DEFAULT_SECONDS, RunOptions
 from ortbuild.verify.values import Tolerance
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_REQUIRABLE = ("contents", *AUDIT_CHECKS, *RUNNING, "ep", "fallback", "module", "model", "conformance", "all")
+_REQUIRABLE = (
+    "contents",
+    *AUDIT_CHECKS,
+    *RUNTIME_CHECKS,
+    "ep",
+    "fallback",
+    "module",
+    "model",
+    "conformance",
+    "all",
+)
 
 
 @click.command("verify")
@@ -79,7 +89,7 @@ def command(
 ) -> None:
     """Unpack an archive somewhere else, and run it."""
     from ortbuild.archive.read import read_record
-    from ortbuild.verify.receipt import add_to_receipt
+    from ortbuild.checks.receipt import add_to_receipt
     from ortbuild.verify.suite import verify_archive
 
     required = tuple(name.lower().replace("_", "-") for name in required)
@@ -92,7 +102,9 @@ def command(
         archive,
         Cache.default(),
         make_reporter(),
-        Means(browser=browser, web_package=web_package, ep=ep, library_path=library_path, seconds=timeout),
+        RunOptions(
+            browser=browser, web_package=web_package, ep=ep, library_path=library_path, seconds=timeout
+        ),
         models=models,
         conformance=conformance,
         reference=reference,

@@ -13,10 +13,10 @@ from itertools import groupby
 from typing import TypeVar
 
 from ortbuild.compile.includes import IncludeGraph, TreeFile
-from ortbuild.compile.members import Clashes, Member, provider_macros, study
+from ortbuild.compile.members import BatchMember, Clashes, provider_macros, study
 from ortbuild.compile.tuning import Tuning, is_hot, is_slow, tuning_for
 from ortbuild.compile.units import Command, Unit
-from ortbuild.files import hash_value
+from ortbuild.util.files import hash_value
 
 _Item = TypeVar("_Item")
 _BATCHES_TO_REPAY_A_HEADER = 3
@@ -40,7 +40,7 @@ class Header:
 class Batch:
     """One run of the compiler."""
 
-    members: tuple[Member, ...]
+    members: tuple[BatchMember, ...]
     header: Header | None = None
 
     @cached_property
@@ -76,7 +76,7 @@ class Batch:
 def plan_batches(units: Sequence[Unit], graph: IncludeGraph, *, unity: bool) -> tuple[Batch, ...]:
     members = [study(unit, graph, unity=unity) for unit in units]
     batches = [Batch((member,)) for member in members if not member.shares]
-    alike: dict[tuple[Tuning, Command], list[Member]] = defaultdict(list)
+    alike: dict[tuple[Tuning, Command], list[BatchMember]] = defaultdict(list)
     for member in members:
         if member.shares:
             alike[tuning_for(member.unit.target), _common_part(member.unit.command)].append(member)
@@ -90,10 +90,10 @@ def _common_part(command: Command) -> Command:
     return replace(command.with_provider_macros(frozenset()), includes=(), allowances=())
 
 
-def _batch_alike(members: list[Member], tuning: Tuning, graph: IncludeGraph) -> list[Batch]:
+def _batch_alike(members: list[BatchMember], tuning: Tuning, graph: IncludeGraph) -> list[Batch]:
     header, precompiled = _header(members, tuning, graph)
     seen_by_all = provider_macros(precompiled.values())
-    pools: dict[tuple[bool, str], list[Member]] = defaultdict(list)
+    pools: dict[tuple[bool, str], list[BatchMember]] = defaultdict(list)
     for member in members:
         pools[is_hot(member.unit), _pool(member, tuning, seen_by_all)].append(member)
     clashes = Clashes(members, graph, precompiled)
@@ -103,7 +103,7 @@ def _batch_alike(members: list[Member], tuning: Tuning, graph: IncludeGraph) -> 
     return [Batch(tuple(sorted(group, key=clashes.position)), header) for group in groups]
 
 
-def _pool(member: Member, tuning: Tuning, seen_by_all: frozenset[str]) -> str:
+def _pool(member: BatchMember, tuning: Tuning, seen_by_all: frozenset[str]) -> str:
     """Only members of one pool share a batch."""
     if is_slow(member.unit):
         return member.unit.source
@@ -114,7 +114,7 @@ def _pool(member: Member, tuning: Tuning, seen_by_all: frozenset[str]) -> str:
 
 
 def _header(
-    members: list[Member], tuning: Tuning, graph: IncludeGraph
+    members: list[BatchMember], tuning: Tuning, graph: IncludeGraph
 ) -> tuple[Header | None, dict[str, TreeFile]]:
     command = Counter(member.unit.command for member in members).most_common(1)[0][0]
     found = {name: file for name in tuning.headers if (file := graph.find(name, command))}
@@ -126,10 +126,10 @@ def _header(
     return Header(tuple(found), command, frozenset(reached)), reached
 
 
-def _separate(members: list[Member], limit: int, clashes: Clashes) -> list[list[Member]]:
+def _separate(members: list[BatchMember], limit: int, clashes: Clashes) -> list[list[BatchMember]]:
     """Neighbours go together, as they share templates. One that would clash takes the next batch it fits."""
     runs = _runs(members, limit)
-    groups: list[list[Member]] = [[] for _ in runs]
+    groups: list[list[BatchMember]] = [[] for _ in runs]
     displaced = []
     for home, run in enumerate(runs):
         for member in run:
@@ -147,9 +147,9 @@ def _separate(members: list[Member], limit: int, clashes: Clashes) -> list[list[
     return groups
 
 
-def _runs(members: list[Member], limit: int) -> list[list[Member]]:
+def _runs(members: list[BatchMember], limit: int) -> list[list[BatchMember]]:
     """Cut at folder boundaries, so that a patch which adds a file leaves most batches as they were."""
-    runs: list[list[Member]] = [[]]
+    runs: list[list[BatchMember]] = [[]]
     for piece in _folder_pieces(members, limit):
         if len(runs[-1]) + len(piece) > limit:
             runs.append([])
@@ -157,8 +157,8 @@ def _runs(members: list[Member], limit: int) -> list[list[Member]]:
     return runs
 
 
-def _folder_pieces(members: list[Member], limit: int) -> Iterator[list[Member]]:
-    def folder(member: Member) -> str:
+def _folder_pieces(members: list[BatchMember], limit: int) -> Iterator[list[BatchMember]]:
+    def folder(member: BatchMember) -> str:
         return posixpath.dirname(member.unit.source)
 
     for _, found in groupby(sorted(members, key=folder), key=folder):

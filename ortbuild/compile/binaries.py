@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortbuild import process
 from ortbuild.compile.compiler import Statistics
 from ortbuild.compile.ninja import first_error
 from ortbuild.compile.workspace import Workspace
-from ortbuild.errors import BuildError
-from ortbuild.files import remove
+from ortbuild.util import process
+from ortbuild.util.errors import BuildError
+from ortbuild.util.files import remove
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ortbuild.cache import Cache
 from ortbuild.compile.workspace import Workspace
-from ortbuild.files import hash_value
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import hash_value
 
 _STATISTICS = "ccache.log"
 

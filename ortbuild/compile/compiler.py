@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ortbuild import process
-from ortbuild.cache import Cache
 from ortbuild.compile import ccache, nvcc
 from ortbuild.compile.batches import Batch, plan_batches
-from ortbuild.compile.demand import Suppliers, undefined_symbols
 from ortbuild.compile.emcc import without_emcc
 from ortbuild.compile.graph import (
     NINJA_FILE,
@@ -23,20 +20,23 @@ from ortbuild.compile.graph import (
 from ortbuild.compile.includes import IncludeGraph
 from ortbuild.compile.jobs import default_jobs
 from ortbuild.compile.ninja import Failure, direct_inputs_of, first_error, inputs_of, run_ninja
-from ortbuild.compile.splits import Memory, blame, split
+from ortbuild.compile.optional_sources import OptionalSources, undefined_symbols
+from ortbuild.compile.splits import ClashCache, blame, split
 from ortbuild.compile.tuning import is_optional, is_unused
 from ortbuild.compile.units import Unit, read_units
 from ortbuild.compile.workspace import SOURCES, Workspace, takes_batches
-from ortbuild.errors import BuildError, disk_full
-from ortbuild.report import Reporter
+from ortbuild.util import process
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import BuildError, disk_full
+from ortbuild.util.reporter import Reporter
 
 
 @dataclass(frozen=True)
-class Settings:
+class CompileOptions:
     unity: bool
     jobs: int
     context: str
-    """As in `Memory`."""
+    """As in `ClashCache`."""
     reduced: bool = False
 
 
@@ -59,12 +59,12 @@ class Compilation:
         targets: Sequence[str],
         cache: Cache,
         reporter: Reporter,
-        settings: Settings,
+        settings: CompileOptions,
     ) -> None:
         """Plan all that `targets` need."""
         unity, graph = settings.unity, IncludeGraph(workspace.root, SOURCES)
         self._workspace = workspace
-        self._memory = Memory(cache, graph, workspace.toolchain, settings.context)
+        self._memory = ClashCache(cache, graph, workspace.toolchain, settings.context)
         self._reporter = reporter
         self._unity = unity
         self._jobs = settings.jobs
@@ -80,7 +80,9 @@ class Compilation:
         if workspace.toolchain.emscripten:
             units = without_emcc(units, workspace)
         self._left_out = [unit for unit in units if unity and is_unused(unit)]
-        self._suppliers = Suppliers((unit for unit in units if settings.reduced and is_optional(unit)), graph)
+        self._suppliers = OptionalSources(
+            (unit for unit in units if settings.reduced and is_optional(unit)), graph
+        )
         self._nvcc_jobs = default_jobs(nvcc.BYTES_PER_JOB)
         idle = {unit.object for unit in (*self._left_out, *self._suppliers.waiting)}
         self._add([unit for unit in units if unit.object not in idle])

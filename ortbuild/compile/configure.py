@@ -8,19 +8,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortbuild import process
 from ortbuild.compile import nvcc
 from ortbuild.compile.flags import tuned_flags, unrecorded_options
 from ortbuild.compile.units import relative_to_work
 from ortbuild.compile.workspace import Workspace
-from ortbuild.errors import BuildError, Problem
-from ortbuild.programs import CMAKE, EXE, NINJA
 from ortbuild.recipe.model import FLAG_VARIABLE
 from ortbuild.recipe.plan import APPLE, RUNTIME, Flags, Plan
 from ortbuild.sources.custom import CUSTOM_OPS, custom_folders
 from ortbuild.toolchains.protoc import toolchain_protoc
 from ortbuild.toolchains.sdks import Sdk, cmake_options
 from ortbuild.toolchains.toolchain import Toolchain
+from ortbuild.util import process
+from ortbuild.util.errors import BuildError, Problem
+from ortbuild.util.programs import CMAKE, EXE, NINJA
 
 _ISOLATION = {
     "CMAKE_FIND_USE_CMAKE_SYSTEM_PATH": "OFF",
@@ -107,7 +107,7 @@ def variables(plan: Plan, tree: Mapping[str, Path], workspace: Workspace, flags:
     ):
         paths["ONNX_CUSTOM_PROTOC_EXECUTABLE"] = protoc
     paths |= {f"FETCHCONTENT_SOURCE_DIR_{name.upper()}": path for name, path in tree.items()}
-    values = _ISOLATION | {name: path.as_posix() for name, path in paths.items()} | toolchain.aiming
+    values = _ISOLATION | {name: path.as_posix() for name, path in paths.items()} | toolchain.cmake_variables
     if toolchain.emscripten:
         # A probe that links would first compile debug versions of the system libraries.
         values["CMAKE_TRY_COMPILE_TARGET_TYPE"] = "STATIC_LIBRARY"

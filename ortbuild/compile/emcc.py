@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from ortbuild import process
 from ortbuild.compile.ninja import first_error
 from ortbuild.compile.units import Command, Unit, parse_command, relative_to_work
 from ortbuild.compile.workspace import Workspace
-from ortbuild.errors import BuildError
+from ortbuild.util import process
+from ortbuild.util.errors import BuildError
 
 # Upstream asks for these everywhere. In WebAssembly they serve only dynamic linking, and cost size.
 _DROPPED = ("-fPIC", "-fPIE")

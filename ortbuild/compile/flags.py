@@ -5,7 +5,7 @@ from __future__ import annotations
 from ortbuild.compile.workspace import Workspace, takes_batches
 from ortbuild.recipe.plan import APPLE, Flags, Plan
 from ortbuild.toolchains.toolchain import Toolchain
-from ortbuild.units import numbers
+from ortbuild.util.units import numbers
 
 _PACKED_RELOCATIONS = {
     "linux": ("glibc", (2, 36), "-Wl,-z,pack-relative-relocs"),

@@ -17,8 +17,8 @@ from ortbuild.compile.batches import Batch, Header
 from ortbuild.compile.tuning import is_cold
 from ortbuild.compile.units import Unit
 from ortbuild.compile.workspace import SOURCES, Workspace, takes_batches
-from ortbuild.files import hash_value, write_text
 from ortbuild.toolchains.toolchain import Toolchain
+from ortbuild.util.files import hash_value, write_text
 
 NINJA_FILE = "ortbuild.ninja"
 FOLDER = "batches"

@@ -15,7 +15,7 @@ _RELAXED = "-mrelaxed-simd"
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
+class BatchMember:
     unit: Unit
     names: Names = field(default_factory=Names)
     size: int = 0
@@ -27,7 +27,7 @@ class Member:
     """Whether anything may come ahead of it: other members, or a precompiled header."""
 
 
-def study(unit: Unit, graph: IncludeGraph, *, unity: bool) -> Member:
+def study(unit: Unit, graph: IncludeGraph, *, unity: bool) -> BatchMember:
     file = graph.file(unit.source)
     reached = graph.closure([file], unit.command) if file else {}
     if _RELAXED in unit.command.flags and not any(each.has_wasm_vectors for each in reached.values()):
@@ -35,10 +35,10 @@ def study(unit: Unit, graph: IncludeGraph, *, unity: bool) -> Member:
         flags = tuple(flag for flag in unit.command.flags if flag != _RELAXED)
         unit = replace(unit, command=replace(unit.command, flags=flags))
     if not file:
-        return Member(unit)
+        return BatchMember(unit)
     unit = replace(unit, command=unit.command.with_provider_macros(provider_macros(reached.values())))
     if not unity or unit.language != "c++":
-        return Member(unit, reached=reached)
+        return BatchMember(unit, reached=reached)
     names = file.names
     # A header that was included earlier in the batch would not see this file's settings.
     configures = any(
@@ -50,7 +50,9 @@ def study(unit: Unit, graph: IncludeGraph, *, unity: bool) -> Member:
     fragments = [part for part in graph.included_by(file, unit.command) if part.path.endswith(".inc")]
     macros = [name for name in names.macros if name not in names.private]
     macros += [name for part in fragments for name in part.names.macros]
-    return Member(unit, names, len(file.data), tuple(dict.fromkeys(macros)), reached, shares=not configures)
+    return BatchMember(
+        unit, names, len(file.data), tuple(dict.fromkeys(macros)), reached, shares=not configures
+    )
 
 
 def provider_macros(files: Iterable[TreeFile]) -> frozenset[str]:
@@ -60,7 +62,9 @@ def provider_macros(files: Iterable[TreeFile]) -> frozenset[str]:
 class Clashes:
     """The foreseeable clashes among members with the same flags."""
 
-    def __init__(self, members: Sequence[Member], graph: IncludeGraph, precompiled: Collection[str]) -> None:
+    def __init__(
+        self, members: Sequence[BatchMember], graph: IncludeGraph, precompiled: Collection[str]
+    ) -> None:
         self._precompiled = precompiled
         # Headers of other projects are made to be included together; only a project's own are in doubt.
         self._files = {
@@ -82,16 +86,18 @@ class Clashes:
             for name in names:
                 declarers[name].add(path)
         contested = {name for name, paths in declarers.items() if len(paths) > 1}
-        self._declarers: dict[Member, dict[str, set[str]]] = {member: defaultdict(set) for member in members}
+        self._declarers: dict[BatchMember, dict[str, set[str]]] = {
+            member: defaultdict(set) for member in members
+        }
         for member, files in self._files.items():
             for file in files:
                 for name in brought[file.path] & contested:
                     self._declarers[member][name].add(file.path)
 
-    def fits(self, member: Member, group: Iterable[Member]) -> bool:
+    def fits(self, member: BatchMember, group: Iterable[BatchMember]) -> bool:
         return not any(self._clash(member, other) for other in group)
 
-    def position(self, member: Member) -> tuple[bool, ...]:
+    def position(self, member: BatchMember) -> tuple[bool, ...]:
         """What must precede any use of a template leads, and what would upset later files comes last."""
         headers = (file for path, file in member.reached.items() if path != member.unit.source)
         return (
@@ -101,7 +107,7 @@ class Clashes:
             not member.names.specializes,
         )
 
-    def _clash(self, one: Member, other: Member) -> bool:
+    def _clash(self, one: BatchMember, other: BatchMember) -> bool:
         # A private name that the other file so much as mentions could change an overload with no error.
         if one.names.private & other.names.mentioned or other.names.private & one.names.mentioned:
             return True

@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ortbuild.cache import Cache
 from ortbuild.compile.binaries import Binaries, empty_folder
-from ortbuild.compile.compiler import Compilation, Settings
+from ortbuild.compile.compiler import Compilation, CompileOptions
 from ortbuild.compile.configure import Configured
 from ortbuild.compile.static import merge
 from ortbuild.compile.symbols import dump_breakpad, split_symbols
 from ortbuild.compile.workspace import Workspace
 from ortbuild.recipe.plan import Plan
-from ortbuild.report import Reporter
 from ortbuild.toolchains.sdks import Sdk
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
 
 _PLAIN_NAMES = {"linux": "libonnxruntime.so", "macos": "libonnxruntime.dylib"}
 
@@ -27,7 +27,7 @@ def build_binaries(
     workspace: Workspace,
     cache: Cache,
     reporter: Reporter,
-    settings: Settings,
+    settings: CompileOptions,
     sdks: Mapping[str, Sdk],
 ) -> Binaries:
     shared, second = configured.outputs

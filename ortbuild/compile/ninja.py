@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ortbuild import process
 from ortbuild.compile.graph import NINJA_FILE
 from ortbuild.compile.workspace import Workspace
-from ortbuild.errors import BuildError
-from ortbuild.programs import NINJA
+from ortbuild.util import process
+from ortbuild.util.errors import BuildError
+from ortbuild.util.programs import NINJA
 
 _STATUS = "[ninja] "
 _FAILED = re.compile(r"FAILED: (?:\[code=(\d+)\] )?(\S+)")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ortbuild import process
 from ortbuild.recipe.plan import CUDA_TOOLKIT, Flags
 from ortbuild.toolchains.sdks import Sdk
 from ortbuild.toolchains.toolchain import Toolchain
-from ortbuild.units import numbers
+from ortbuild.util import process
+from ortbuild.util.units import numbers
 
 BYTES_PER_JOB = 4 * 10**9
 _SEED = "--frandom-seed=0"

@@ -12,12 +12,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ortbuild.cache import Cache
 from ortbuild.compile.batches import Batch
 from ortbuild.compile.graph import compile_arguments, unity_text
 from ortbuild.compile.includes import IncludeGraph
-from ortbuild.files import hash_value, write_text
 from ortbuild.toolchains.toolchain import Toolchain
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import hash_value, write_text
 
 _PLACE = re.compile(r"(?:In file included from|\s+from) (?:\./)?(\S+?):\d+")
 _DIAGNOSTIC = re.compile(r"(?:\./)?(\S+?):\d+(?::\d+)?: +(fatal error|error|note|required)")
@@ -55,7 +55,7 @@ def split(batch: Batch, blamed: Sequence[int]) -> tuple[Batch, ...]:
 
 
 @dataclass(frozen=True)
-class Memory:
+class ClashCache:
     cache: Cache
     graph: IncludeGraph
     toolchain: Toolchain

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ortbuild.compile.binaries import empty_folder, run_tool
 from ortbuild.compile.workspace import Workspace
-from ortbuild.errors import BuildError
 from ortbuild.recipe.plan import APPLE, Plan
+from ortbuild.util.errors import BuildError
 
 _MODULE = re.compile(rb"MODULE \S+ \S+ ([0-9A-Fa-f]{33,40}) ([\w.+-]+)\r?\n")
 

@@ -8,16 +8,16 @@ import shutil
 from pathlib import Path
 
 from ortbuild.binary.ar import parse_ar
-from ortbuild.cache import Cache
 from ortbuild.compile.binaries import Binaries, empty_folder, run_tool
-from ortbuild.compile.compiler import Compilation, Settings
+from ortbuild.compile.compiler import Compilation, CompileOptions
 from ortbuild.compile.configure import Configured
 from ortbuild.compile.ninja import command_of, direct_inputs_of
 from ortbuild.compile.units import relative_to_work
 from ortbuild.compile.workspace import SOURCES, Workspace
-from ortbuild.files import hash_file, hash_value, is_sealed, replacing, seal
 from ortbuild.recipe.plan import Plan
-from ortbuild.report import Reporter
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import hash_file, hash_value, is_sealed, replacing, seal
+from ortbuild.util.reporter import Reporter
 
 
 def build_binaries(
@@ -26,7 +26,7 @@ def build_binaries(
     workspace: Workspace,
     cache: Cache,
     reporter: Reporter,
-    settings: Settings,
+    settings: CompileOptions,
 ) -> Binaries:
     linked = configured.outputs[-1]
     with reporter.step(f"Compiling, {settings.jobs} at a time"):

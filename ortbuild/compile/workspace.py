@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ortbuild import process
-from ortbuild.errors import InputError
-from ortbuild.files import remove
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.toolchains.toolchain import Toolchain
+from ortbuild.util import process
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import remove
 
 SOURCES = "src"
 _MARK = "ORTBUILD_WORK"
@@ -76,7 +76,7 @@ def check_location(cache_root: Path) -> None:
         )
 
 
-def open_workspace(root: Path, toolchain: Toolchain, log: Path, host: Host) -> Workspace:
+def open_workspace(root: Path, toolchain: Toolchain, log: Path, host: BuildHost) -> Workspace:
     """The caller holds the lock on `root`, and has stopped its orphans."""
     root.mkdir(parents=True, exist_ok=True)
     workspace = Workspace(root, toolchain, log, host.platform)

@@ -15,7 +15,7 @@ _CHANNELS_LAST = "com.ms.internal.nhwc"
 
 
 @dataclass(frozen=True)
-class Placement:
+class NodePlacement:
     node: str
     operator: str
     opset: int
@@ -37,11 +37,11 @@ class Crossing:
 
 @dataclass
 class Coverage:
-    placements: list[Placement] = field(default_factory=list)
+    placements: list[NodePlacement] = field(default_factory=list)
     crossings: list[Crossing] = field(default_factory=list)
 
 
-class _Table:
+class _KernelIndex:
     """One provider's kernels."""
 
     def __init__(self, ep: str, kernels: Iterable[Kernel]) -> None:
@@ -66,11 +66,11 @@ class _Table:
 
 def cover(model: Model, kernels: Mapping[str, Sequence[Kernel]]) -> Coverage:
     """`kernels` is by provider, in order of preference. `model` has been resolved."""
-    by_ep = {ep: _Table(ep, own) for ep, own in kernels.items()}
+    by_ep = {ep: _KernelIndex(ep, own) for ep, own in kernels.items()}
     coverage = Coverage()
     crossed: set[tuple[int, str, str]] = set()
 
-    def place(graph: Graph, node: Node) -> Placement:
+    def place(graph: Graph, node: Node) -> NodePlacement:
         types = _deciding_types(graph, node)
         refusals = {
             ep: table.refusal(node.domain, node.operator, node.opset, types) for ep, table in by_ep.items()
@@ -82,7 +82,7 @@ def cover(model: Model, kernels: Mapping[str, Sequence[Kernel]]) -> Coverage:
             and _expands(node.domain, node.operator, node.opset, by_ep[_CPU])
         ):
             takers = (_CPU,)
-        return Placement(
+        return NodePlacement(
             node.name or "".join(node.outputs[:1]),
             node.title,
             node.opset,
@@ -139,7 +139,7 @@ def _deciding_types(graph: Graph, node: Node) -> frozenset[str] | None:
     return types
 
 
-def _expands(domain: str, operator: str, opset: int, table: _Table, depth: int = 0) -> bool:
+def _expands(domain: str, operator: str, opset: int, table: _KernelIndex, depth: int = 0) -> bool:
     """Whether ONNX defines it as a function of operators that can run, which the runtime then uses."""
     body = list(_body(domain, operator, opset))
     return bool(body and depth < DEPTH_LIMIT) and all(

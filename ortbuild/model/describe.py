@@ -17,7 +17,7 @@ _SCHEMES = {
 
 
 @dataclass(frozen=True)
-class Port:
+class TensorInfo:
     name: str
     type: str
     shape: tuple[int | str, ...] | None
@@ -35,8 +35,8 @@ class Description:
     file: str
     format: str
     producer: str
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
     dynamic_dimensions: list[str]
     opsets: dict[str, int]
     nodes: int
@@ -55,7 +55,7 @@ def describe(model: Model) -> Description:
     graph, counts = model.graph, count_operators(model)
     types = {name: graph.types.get(name, Type("undefined")) for name in (*graph.inputs, *graph.outputs)}
     inputs, outputs = (
-        [Port(name, types[name].name, types[name].shape) for name in names]
+        [TensorInfo(name, types[name].name, types[name].shape) for name in names]
         for names in (graph.inputs, graph.outputs)
     )
     weights = [weight for each in model.graphs() for weight in each.weights]

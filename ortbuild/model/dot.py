@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from itertools import count
 
 from ortbuild.model.graph import Graph, Model, Node
-from ortbuild.units import format_size
+from ortbuild.util.units import format_size
 
 VIEWS = ("full", "layers", "summary")
 # `/encoder/layer.3/attention/MatMul` is in `encoder/layer.3`, and `/embeddings/Add` in `embeddings`.

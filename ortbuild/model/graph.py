@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from ortbuild.errors import InputError
+from ortbuild.util.errors import InputError
 
 ONNX = "ai.onnx"
 """The default domain, which files write as an empty name."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from ortbuild.errors import InputError
-from ortbuild.units import parse_size
+from ortbuild.util.errors import InputError
+from ortbuild.util.units import parse_size
 
 _FORM = re.compile(r"(?:(?P<of>[^=]*[^=\s])\s*=\s*)?(?P<growth>\+\s*)?(?P<amount>.*)", re.DOTALL)
 _PERCENT = re.compile(r"(\d{1,4}(?:\.\d{1,6})?)\s*%")

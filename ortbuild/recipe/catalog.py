@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ortbuild.errors import OrtbuildError
 from ortbuild.recipe.load import DEFAULT_RECIPE, Recipe, load_recipe, shipped_recipes
 from ortbuild.recipe.names import TABLES, spellings
 from ortbuild.recipe.tables import tables
+from ortbuild.util.errors import OrtbuildError
 
 
 def known_names(kind: str, recipe: str | None = None) -> list[str]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ortbuild.errors import InputError
-from ortbuild.files import read_text
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import read_text
 
 VERSION_FILE = "VERSION_NUMBER"
 API_HEADER = "include/onnxruntime/core/session/onnxruntime_c_api.h"

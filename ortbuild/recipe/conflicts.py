@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from ortbuild.errors import Problem
 from ortbuild.recipe.tables import EpRow, FeatureRow, Row, tables
 from ortbuild.recipe.target import Target
+from ortbuild.util.errors import Problem
 
 _CODE = "impossible-selection"
 _MOST_CHANGES = 3

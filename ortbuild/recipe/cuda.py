@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from ortbuild.errors import InputError
+from ortbuild.util.errors import InputError
 
 DEFAULT_ARCHES = ("75", "80", "90+ptx")
 PTX = "+ptx"

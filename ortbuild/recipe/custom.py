@@ -8,12 +8,12 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from ortbuild.errors import Problem
-from ortbuild.files import hash_file
 from ortbuild.recipe.load import Recipe
 from ortbuild.recipe.model import C_SUFFIXES, CustomOpsEntry, Variant
 from ortbuild.recipe.plan import CustomOps, OwnFile
 from ortbuild.recipe.target import Target
+from ortbuild.util.errors import Problem
+from ortbuild.util.files import hash_file
 
 FEATURE = "custom-ops"
 _PLAIN_PATH = re.compile(r"[\w .+/-]+")

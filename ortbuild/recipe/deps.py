@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
 
-from ortbuild.errors import InputError, Problem
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.model import Debian, DebianPin, Override, Pin
 from ortbuild.recipe.plan import DebianFile, Plan, Source, WebFile, WheelFile
 from ortbuild.recipe.tables import DependencyRow, tables
 from ortbuild.recipe.target import Target
+from ortbuild.util.errors import InputError, Problem
 
 _Overrides = Mapping[str, Override]
 
@@ -44,7 +44,7 @@ def parse_deps(text: str) -> dict[str, Pin]:
     return pins
 
 
-def sources_from_deps(text_of_deps_txt: str, plan: Plan, host: Host) -> tuple[Source, ...]:
+def sources_from_deps(text_of_deps_txt: str, plan: Plan, host: BuildHost) -> tuple[Source, ...]:
     """The dependencies that `plan` needs, without the runtime."""
     target = Target(plan.version, plan.source_set, plan.platform, plan.arch, plan.eps, plan.features)
     overrides = plan.overrides if isinstance(plan, UnlockedPlan) else {}
@@ -60,7 +60,7 @@ def needed(target: Target, overrides: _Overrides) -> dict[str, DependencyRow]:
 
 
 def git_sources(
-    pins: Mapping[str, Pin], target: Target, host: Host, overrides: _Overrides
+    pins: Mapping[str, Pin], target: Target, host: BuildHost, overrides: _Overrides
 ) -> tuple[Source, ...]:
     sources = []
     for name, row in needed(target, overrides).items():

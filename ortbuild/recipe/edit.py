@@ -8,11 +8,11 @@ from pathlib import Path
 import tomlkit
 from tomlkit.items import Table
 
-from ortbuild.errors import InputError
-from ortbuild.files import write_text
 from ortbuild.recipe.deps import parse_deps
 from ortbuild.recipe.load import Recipe, recipe_from_text
 from ortbuild.recipe.parse import read_recipe_text
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import write_text
 
 
 def destination(recipe: Recipe, out: Path | None) -> Path:

@@ -35,7 +35,7 @@ class Kernel(NamedTuple):
         return self.since <= opset and (self.until is None or opset <= self.until)
 
 
-class Wanted(NamedTuple):
+class RequiredOperator(NamedTuple):
     """None stands for any."""
 
     domain: str
@@ -54,7 +54,7 @@ class Wanted(NamedTuple):
 class Reduction(NamedTuple):
     """What a reduced build keeps. Both are sorted, as they are part of its id."""
 
-    kernels: tuple[Wanted, ...]
+    kernels: tuple[RequiredOperator, ...]
     schemas: tuple[tuple[str, int], ...] | None
     """The operators whose definitions it needs, each with its oldest opset. None keeps all."""
 

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from ortbuild.errors import InputError, Problem
-from ortbuild.files import shipped
 from ortbuild.recipe.budget import Budget, parse_budget
 from ortbuild.recipe.model import (
     BudgetEntry,
@@ -32,6 +30,8 @@ from ortbuild.recipe.parse import mistake, parse_toml, read_recipe_text, validat
 from ortbuild.recipe.plan import APPLE, RUNTIME, AuditPolicy, GitCommit, Signing
 from ortbuild.recipe.tables import tables
 from ortbuild.recipe.target import Target
+from ortbuild.util.errors import InputError, Problem
+from ortbuild.util.files import shipped
 
 DEFAULT_RECIPE = "onnxruntime-1.21"
 DEPTH_LIMIT = 8

@@ -20,9 +20,9 @@ from pydantic import (
     model_validator,
 )
 
-from ortbuild.errors import InputError
 from ortbuild.recipe.budget import parse_budget
 from ortbuild.recipe.cuda import parse_arch
+from ortbuild.util.errors import InputError
 
 SourceSet = Literal["git", "debian"]
 C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ortbuild.errors import InputError, nearest
 from ortbuild.recipe.plan import AUDIT_CHECKS
 from ortbuild.recipe.rows import read_tables
+from ortbuild.util.errors import InputError, nearest
 
 TABLES = {"platform": "platforms", "arch": "arches", "ep": "eps", "feature": "features"}
 _NOUNS = {

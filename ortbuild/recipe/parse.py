@@ -12,11 +12,11 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from ortbuild.errors import InputError, Problem
-from ortbuild.files import read_text
 from ortbuild.recipe.model import Context, Mistake, RecipeFile
 from ortbuild.recipe.names import advice, canonical
 from ortbuild.recipe.schema import recipe_schema
+from ortbuild.util.errors import InputError, Problem
+from ortbuild.util.files import read_text
 
 _SIZE_LIMIT = 1_000_000
 _EXPECTED = {

@@ -7,12 +7,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ortbuild.errors import InputError, Problem
-from ortbuild.files import hash_file
 from ortbuild.recipe import checkout, cuda, deps
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.conflicts import refusals, rows_of, with_implied
 from ortbuild.recipe.custom import with_custom_ops
-from ortbuild.recipe.host import Host
 from ortbuild.recipe.load import Recipe, load_recipe
 from ortbuild.recipe.model import Settings, SourceSet, ToolchainEntry, Variant
 from ortbuild.recipe.names import advice, canonical
@@ -32,12 +30,14 @@ from ortbuild.recipe.plan import (
 from ortbuild.recipe.slices import joined, slices_of
 from ortbuild.recipe.tables import Row, SdkRow, tables
 from ortbuild.recipe.target import Target
+from ortbuild.util.errors import InputError, Problem
+from ortbuild.util.files import hash_file
 
 REDUCED = "reduced"
 _PROVIDER_BRIDGE = "onnxruntime_providers_shared"
 
 
-def resolve(selection: Selection, host: Host) -> Plan:
+def resolve(selection: Selection, host: BuildHost) -> Plan:
     try:
         recipe = load_recipe(selection.recipe)
     except InputError as error:
@@ -45,7 +45,7 @@ def resolve(selection: Selection, host: Host) -> Plan:
     return resolve_recipe(recipe, selection, host)
 
 
-def resolve_recipe(recipe: Recipe, selection: Selection, host: Host) -> Plan:
+def resolve_recipe(recipe: Recipe, selection: Selection, host: BuildHost) -> Plan:
     """As `resolve`, for a recipe that is loaded already."""
     asked, problems = _canonical_selection(selection)
     named = _named_variant(recipe, selection.variant, problems)
@@ -93,7 +93,7 @@ def _plan(
     target: Target,
     named: Variant,
     asked: Variant,
-    host: Host,
+    host: BuildHost,
     folder: Path | None,
     problems: list[Problem],
 ) -> Plan:
@@ -245,7 +245,7 @@ def _at_checkout(recipe: Recipe, folder: Path) -> Recipe:
     return replace(recipe, version=version, api_version=api_version, snapshot=snapshot)
 
 
-def _target(recipe: Recipe, named: Variant, asked: Variant, host: Host) -> Target:
+def _target(recipe: Recipe, named: Variant, asked: Variant, host: BuildHost) -> Target:
     shared = tables()
     platform = asked.platform or named.platform or canonical("platform", host.platform)
     default_arch = host.arch if platform == host.platform else shared.platforms[platform].arches[0]
@@ -318,7 +318,7 @@ def _runtime(recipe: Recipe, target: Target, folder: Path | None) -> Source:
 
 
 def _dependencies(
-    recipe: Recipe, target: Target, host: Host, folder: Path | None
+    recipe: Recipe, target: Target, host: BuildHost, folder: Path | None
 ) -> tuple[Source, ...] | None:
     if target.source_set == "debian" and recipe.debian:
         return deps.debian_sources(recipe.debian, target, recipe.dependencies)

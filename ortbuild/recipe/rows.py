@@ -6,7 +6,7 @@ import functools
 import tomllib
 from typing import Any
 
-from ortbuild.files import shipped
+from ortbuild.util.files import shipped
 
 
 @functools.cache

@@ -6,8 +6,8 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from ortbuild.files import shipped, write_json
 from ortbuild.recipe.model import RecipeFile
+from ortbuild.util.files import shipped, write_json
 
 
 @functools.cache

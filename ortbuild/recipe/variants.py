@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from ortbuild.errors import InputError, Problem
 from ortbuild.recipe.load import Recipe
 from ortbuild.recipe.names import advice
 from ortbuild.recipe.plan import Plan
+from ortbuild.util.errors import InputError, Problem
 
 
 def is_pattern(text: str) -> bool:

@@ -13,17 +13,17 @@ from pydantic import ValidationError
 
 from ortbuild.archive.read import check_archive
 from ortbuild.archive.record import Record
-from ortbuild.errors import InputError, Problem
-from ortbuild.files import hash_file
 from ortbuild.recipe.plan import RUNTIME
 from ortbuild.release.delta import make_delta
 from ortbuild.release.file import existing, locked, revised, write_manifest
 from ortbuild.release.hosts import find_host, host_api, plain_name, with_rows, with_scheme
-from ortbuild.release.loose import loose_files, write_loose
 from ortbuild.release.merge import with_deltas
-from ortbuild.release.model import ASKED_FEATURES, Entry, Host, HostApi, Manifest, Signed
+from ortbuild.release.model import ASKED_FEATURES, Entry, HostApi, HostApp, Manifest, Signed
 from ortbuild.release.resolve import api_shortfall
 from ortbuild.release.versions import Range, parse_range
+from ortbuild.release.web_files import loose_files, write_loose
+from ortbuild.util.errors import InputError, Problem
+from ortbuild.util.files import hash_file
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class _Offer:
     """The releases of a host to which builds are being offered."""
 
     name: str
-    host: Host
+    host: HostApp
     span: Range
 
     @property
@@ -121,7 +121,7 @@ def _with_files(entry: Entry, archive: Path, record: Record, older: Sequence[tup
 
 def _offer(old: Manifest | None, host: str, versions: str, api: int | None, commit: str | None) -> _Offer:
     name, defined = find_host(host)
-    known = (old.signed.hosts.get(name) if old else None) or Host(scheme="numeric")
+    known = (old.signed.hosts.get(name) if old else None) or HostApp(scheme="numeric")
     known = with_scheme(name, known, defined) if defined else known
     span = parse_range(versions, known.scheme)
     if stated := host_api(span.text, api, commit):

@@ -17,13 +17,13 @@ from datetime import UTC, datetime, timedelta
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from ortbuild.errors import CheckFailed, DownloadError, InputError, OrtbuildError
 from ortbuild.release import trust
 from ortbuild.release.file import MANIFEST_LIMIT, parse_bytes, same, to_bytes
 from ortbuild.release.merge import descends_from, merge
 from ortbuild.release.model import Manifest, Signed, timestamp
-from ortbuild.report import Reporter
 from ortbuild.stores.store import Listable, Store
+from ortbuild.util.errors import CheckFailed, DownloadError, InputError, OrtbuildError
+from ortbuild.util.reporter import Reporter
 
 _ATTEMPTS = 60
 _DRAFT_LIFE = timedelta(hours=1)

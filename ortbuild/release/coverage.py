@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ortbuild.release.model import Entry, Host, Signed
+from ortbuild.release.model import Entry, HostApp, Signed
 from ortbuild.release.resolve import Query, api_shortfall, unmet
 from ortbuild.release.versions import Key, Range, Scheme, parse_range
 
@@ -102,7 +102,7 @@ def _least_machine(entry: Entry) -> list[Query]:
     ]
 
 
-def _served(entries: Iterable[Entry], host: Host) -> list[Span]:
+def _served(entries: Iterable[Entry], host: HostApp) -> list[Span]:
     spans: list[Span] = []
     for versions, *build in {
         (each.versions, each.api_version, each.snapshot, each.commit) for each in entries

@@ -17,9 +17,9 @@ import zstandard
 
 from ortbuild.archive.read import read_record, tar_of, unpack_archive
 from ortbuild.archive.record import RECORD_NAME, Record
-from ortbuild.errors import DownloadError
-from ortbuild.files import replacing
 from ortbuild.release.model import Delta
+from ortbuild.util.errors import DownloadError
+from ortbuild.util.files import replacing
 
 LARGEST = 256_000_000
 """Both builds are in memory at once, so a larger one gets no delta."""

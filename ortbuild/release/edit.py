@@ -10,10 +10,10 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ortbuild.archive.read import read_record
-from ortbuild.errors import InputError
 from ortbuild.release import coverage, trust
 from ortbuild.release.file import locked, read_manifest, revised, write_manifest
 from ortbuild.release.model import Manifest, Revocation, Signed
+from ortbuild.util.errors import InputError
 
 _SHORTEST_ID = 8
 

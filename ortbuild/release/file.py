@@ -11,18 +11,18 @@ from urllib.parse import unquote, urljoin
 
 from pydantic import ValidationError
 
-from ortbuild.errors import InputError
-from ortbuild.files import decode_text, read_text, replacing
 from ortbuild.release.model import FORMAT, Manifest, Signed
 from ortbuild.release.versions import parse_range
-from ortbuild.urls import is_web, redact
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import decode_text, read_text, replacing
+from ortbuild.util.urls import is_web, redact
 
 MANIFEST_LIMIT = 64_000_000
 
 
 def read_manifest(location: str | Path) -> Manifest:
     if isinstance(location, str) and is_web(location):
-        from ortbuild.download import download_bytes
+        from ortbuild.util.download import download_bytes
 
         return parse_bytes(download_bytes("the manifest", location, MANIFEST_LIMIT), redact(location))
     return _parse(read_text(Path(location), limit=MANIFEST_LIMIT, what="manifest"), location)

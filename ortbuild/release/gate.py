@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ortbuild.errors import Problem
+from ortbuild.checks.receipt import SUFFIX, parse_receipt
+from ortbuild.checks.result import Check, why_no_builtin_models
 from ortbuild.release.model import Entry
-from ortbuild.verify.checks import Check, lacks_own_models
-from ortbuild.verify.receipt import SUFFIX, parse_receipt
+from ortbuild.util.errors import Problem
 
 NO_RECEIPT = "receipt"
 
@@ -62,4 +62,4 @@ def _applies(check: Check, entry: Entry, passed: Collection[str]) -> bool:
     if kind == "ep" and subject not in entry.eps:
         return False
     has_run = any(name.startswith("model:") for name in passed)
-    return not (has_run and check.detail == lacks_own_models(entry.features))
+    return not (has_run and check.detail == why_no_builtin_models(entry.features))

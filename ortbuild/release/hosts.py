@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ortbuild.errors import InputError, nearest
-from ortbuild.files import read_text, shipped
-from ortbuild.release.model import COMMIT, NAME, Host, HostApi
+from ortbuild.release.model import COMMIT, NAME, HostApi, HostApp
 from ortbuild.release.versions import parse_range
+from ortbuild.util.errors import InputError, nearest
+from ortbuild.util.files import read_text, shipped
 
 DEFINITION_LIMIT = 1_000_000
 
@@ -29,7 +29,7 @@ def plain_name(text: str, what: str) -> str:
     return name
 
 
-def find_host(name_or_file: str) -> tuple[str, Host | None]:
+def find_host(name_or_file: str) -> tuple[str, HostApp | None]:
     """The host's name, and its definition if that is the file named or a shipped one."""
     if name_or_file.lower().endswith(".toml"):
         return _load(Path(name_or_file))
@@ -50,7 +50,7 @@ def host_api(versions: str, api: int | None, commit: str | None) -> HostApi | No
     return row.model_copy(update={"commit": commit.lower()}) if commit else row
 
 
-def with_scheme(name: str, known: Host, defined: Host) -> Host:
+def with_scheme(name: str, known: HostApp, defined: HostApp) -> HostApp:
     """Bounds of numbers alone mean the same in every scheme. Others do not."""
     if defined.scheme == "numeric":
         return known
@@ -63,7 +63,7 @@ def with_scheme(name: str, known: Host, defined: Host) -> Host:
     return known.model_copy(update={"scheme": defined.scheme})
 
 
-def with_rows(host: Host, rows: Iterable[HostApi], *, may_lower: bool) -> Host:
+def with_rows(host: HostApp, rows: Iterable[HostApi], *, may_lower: bool) -> HostApp:
     """Each row takes the place of an earlier one for the same range."""
     merged = {row.versions: row for row in host.api}
     for row in rows:
@@ -75,12 +75,12 @@ def with_rows(host: Host, rows: Iterable[HostApi], *, may_lower: bool) -> Host:
     return host.model_copy(update={"api": list(merged.values())})
 
 
-def _load(path: Path) -> tuple[str, Host]:
+def _load(path: Path) -> tuple[str, HostApp]:
     try:
         table = tomllib.loads(read_text(path, limit=DEFINITION_LIMIT, what="host definition"))
     except (ValueError, RecursionError) as error:
         raise _wrong(path, f"it is not TOML: {error}") from error
-    _check_keys(path, table, ("format", "name", *Host.model_fields))
+    _check_keys(path, table, ("format", "name", *HostApp.model_fields))
     if not table:
         raise _wrong(path, "it is empty")
     if (version := str(table.pop("format", 1))) != "1":
@@ -88,13 +88,13 @@ def _load(path: Path) -> tuple[str, Host]:
     name = plain_name(str(table.pop("name", path.stem)), "host")
     scheme = table["scheme"] = str(table.get("scheme", "numeric")).lower()
     try:
-        Host(scheme=scheme)  # type: ignore[arg-type]
+        HostApp(scheme=scheme)  # type: ignore[arg-type]
         for row in table["api"] if isinstance(table.get("api"), list) else ():
             if isinstance(row, dict):
                 _check_keys(path, row, HostApi.model_fields)
                 if isinstance(row.get("versions"), str):
                     row["versions"] = _normal_range(path, row["versions"], table["scheme"])
-        host = Host.model_validate(table)
+        host = HostApp.model_validate(table)
     except ValidationError as error:
         fault = error.errors()[0]
         raise _wrong(path, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error

@@ -16,17 +16,17 @@ from pydantic import BaseModel, ValidationError
 from ortbuild.archive.contents import differences
 from ortbuild.archive.read import read_record, unpack_archive
 from ortbuild.archive.record import RECORD_NAME, Record
-from ortbuild.download import download, web_transfer
-from ortbuild.errors import CheckFailed, DownloadError, InputError, OrtbuildError, Problem
-from ortbuild.files import remove, remove_leftovers, write_json
 from ortbuild.release import trust
 from ortbuild.release.delta import apply_delta
 from ortbuild.release.file import locate, read_manifest
 from ortbuild.release.model import Entry, File, Signed
 from ortbuild.release.resolve import Query, best
 from ortbuild.release.swap import recover, swap_in
-from ortbuild.report import Reporter
-from ortbuild.urls import redact
+from ortbuild.util.download import download, web_transfer
+from ortbuild.util.errors import CheckFailed, DownloadError, InputError, OrtbuildError, Problem
+from ortbuild.util.files import remove, remove_leftovers, write_json
+from ortbuild.util.reporter import Reporter
+from ortbuild.util.urls import redact
 
 # File managers leave these in any folder that they show.
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")

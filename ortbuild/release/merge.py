@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ortbuild.errors import InputError
 from ortbuild.release.hosts import with_rows, with_scheme
 from ortbuild.release.model import Delta, Entry, Signed
+from ortbuild.util.errors import InputError
 
 
 def descends_from(one: Signed, other: Signed) -> bool:

@@ -35,7 +35,7 @@ class HostApi(_Open):
     """The ONNX Runtime commit whose headers they used."""
 
 
-class Host(_Open):
+class HostApp(_Open):
     """An application that loads the runtime."""
 
     scheme: Scheme
@@ -154,7 +154,7 @@ class Signed(_Open):
     """Grows with every change."""
     expires: str | None = Field(default=None, pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$")
     """A UTC time, from which the manifest must not be used."""
-    hosts: dict[str, Host]
+    hosts: dict[str, HostApp]
     entries: list[Entry]
     """In the order in which they were added."""
     revoked: list[Revocation] = []

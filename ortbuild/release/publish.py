@@ -11,25 +11,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from ortbuild.archive import attestations
 from ortbuild.archive.read import read_record, symbols_of
-from ortbuild.download import MAX_BYTES, remote_size
-from ortbuild.errors import CheckFailed, DownloadError, InputError, Problem
-from ortbuild.files import hash_file
-from ortbuild.release import attest, trust
+from ortbuild.release import trust
 from ortbuild.release.commit import Authority, Remote
 from ortbuild.release.delta import make_delta
 from ortbuild.release.file import is_absolute, locate, read_manifest
 from ortbuild.release.gate import gather_receipts, obstacles
-from ortbuild.release.loose import write_loose
 from ortbuild.release.merge import with_deltas
 from ortbuild.release.model import Delta, Entry, File, Manifest, Signed
-from ortbuild.report import Reporter
+from ortbuild.release.web_files import write_loose
 from ortbuild.stores.store import Store
-from ortbuild.unpack import escapes
+from ortbuild.util.download import MAX_BYTES, remote_size
+from ortbuild.util.errors import CheckFailed, DownloadError, InputError, Problem
+from ortbuild.util.files import hash_file
+from ortbuild.util.reporter import Reporter
+from ortbuild.util.unpack import escapes
 
 
 @dataclass(frozen=True)
-class Options:
+class PublishOptions:
     authority: Authority
     receipts: Sequence[Path] = ()
     allowed: Sequence[str] = ()
@@ -55,7 +56,7 @@ class _Upload:
     """Whether the manifest names its hash. If not, a copy that is there already will do."""
 
 
-def publish(path: Path, store: Store, options: Options, reporter: Reporter) -> Published:
+def publish(path: Path, store: Store, options: PublishOptions, reporter: Reporter) -> Published:
     local = read_manifest(path)
     if local.signatures and options.authority.public:
         trust.verify(local, options.authority.public, f"The manifest {path}")
@@ -149,7 +150,7 @@ def _deltas(
     before: Signed,
     store: Store,
     scratch: Path,
-    options: Options,
+    options: PublishOptions,
     reporter: Reporter,
 ) -> list[Delta]:
     """From the latest published builds of the same variant, revoked ones too, as clients must leave those."""
@@ -173,7 +174,12 @@ def _deltas(
 
 
 def _uploads(
-    entry: Entry, listed: set[str], here: dict[str, Path], store: Store, scratch: Path, options: Options
+    entry: Entry,
+    listed: set[str],
+    here: dict[str, Path],
+    store: Store,
+    scratch: Path,
+    options: PublishOptions,
 ) -> Iterator[_Upload]:
     archive = here[entry.sha256]
     if entry.web and archive.is_file() and entry.web.wasm.sha256 not in listed:
@@ -194,14 +200,16 @@ def _uploads(
         return
     name = _place(entry)
     yield _Upload(
-        name + attest.SBOM, lambda: attest.sbom_bytes(read_record(archive), entry.sha256), exact=False
+        name + attestations.SBOM,
+        lambda: attestations.sbom_bytes(read_record(archive), entry.sha256),
+        exact=False,
     )
-    if statement := attest.read_provenance(archive, entry.sha256):
+    if statement := attestations.read_provenance(archive, entry.sha256):
         keys = options.authority.keys
-        yield _Upload(name + attest.PROVENANCE, lambda: statement, exact=False)
+        yield _Upload(name + attestations.PROVENANCE, lambda: statement, exact=False)
         if keys:
             envelope = json.dumps(trust.envelope(statement, keys)).encode() + b"\n"
-            yield _Upload(name + attest.SIGNED_PROVENANCE, lambda: envelope, exact=False)
+            yield _Upload(name + attestations.SIGNED_PROVENANCE, lambda: envelope, exact=False)
     if options.symbols and symbols_of(archive).is_file():
         yield _Upload(symbols_of(Path(name)).as_posix(), symbols_of(archive).read_bytes)
 

@@ -9,20 +9,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypedDict, Unpack
 
-from ortbuild import process
-from ortbuild.errors import InputError
 from ortbuild.recipe import cuda
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.names import canonical, provider_on
 from ortbuild.release.hosts import find_host, host_api
 from ortbuild.release.model import ASKED_FEATURES, DOTTED
 from ortbuild.release.resolve import Query
 from ortbuild.release.versions import parse_version
+from ortbuild.util import process
+from ortbuild.util.errors import InputError
 
 _NONE = "0"
 
 
-class Facts(TypedDict, total=False):
+class QueryOptions(TypedDict, total=False):
     """As the flags of `ortbuild manifest resolve`."""
 
     platform: str | None
@@ -39,14 +39,14 @@ class Facts(TypedDict, total=False):
     companions: Mapping[str, str]
 
 
-def make_query(host: str, version: str, **facts: Unpack[Facts]) -> Query:
+def make_query(host: str, version: str, **facts: Unpack[QueryOptions]) -> Query:
     """With no platform or architecture, what is not given is read from this machine."""
-    if unknown := facts.keys() - Facts.__annotations__.keys():
+    if unknown := facts.keys() - QueryOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     for name, example in (("glibc", "2.28"), ("os", "13.3"), ("driver", "580.65")):
         if (text := facts.get(name)) is not None and not re.fullmatch(DOTTED, str(text)):
             raise InputError("usage", f"{text!r} is not a version for --{name}.", f"Write it like {example}.")
-    here, card = Host.current(), facts.get("cuda_arch")
+    here, card = BuildHost.current(), facts.get("cuda_arch")
     platform = canonical("platform", facts.get("platform") or here.platform)
     query = Query(
         host=find_host(host)[0],

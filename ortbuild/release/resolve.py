@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from ortbuild.errors import CheckFailed, nearest
 from ortbuild.recipe import cuda
 from ortbuild.release.model import Entry, HostApi, Signed, timestamp
 from ortbuild.release.versions import parse_range, parse_version, release_numbers
+from ortbuild.util.errors import CheckFailed, nearest
 
 _REJECTIONS_SHOWN = 10
 

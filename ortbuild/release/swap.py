@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from ortbuild.files import remove
+from ortbuild.util.files import remove
 
 _CURRENT_FOLDER, _EXCHANGE = -100, 2
 

@@ -15,9 +15,9 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from ortbuild.errors import CheckFailed, InputError, some
-from ortbuild.files import read_text
 from ortbuild.release.model import Manifest, Signed, timestamp
+from ortbuild.util.errors import CheckFailed, InputError, some
+from ortbuild.util.files import read_text
 
 PASSWORD = "ORTBUILD_KEY_PASSWORD"
 _PREFIX = b"ortbuild-manifest-1\n"

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ortbuild.errors import InputError
+from ortbuild.util.errors import InputError
 
 Scheme = Literal["numeric", "firefox", "semver", "pep440"]
 Key = tuple[int, tuple[int, ...], tuple[Any, ...]]

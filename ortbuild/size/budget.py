@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ortbuild.errors import InputError, Problem
+from ortbuild.checks.result import Check
 from ortbuild.recipe.budget import Budget
 from ortbuild.recipe.names import advice
 from ortbuild.recipe.tables import tables
 from ortbuild.size.attribute import UNATTRIBUTED
 from ortbuild.size.components import COMPONENTS
 from ortbuild.size.compress import LEVELS
-from ortbuild.size.report import Change, Part, SizeReport
-from ortbuild.verify.checks import Check
+from ortbuild.size.report import Part, SizeChange, SizeReport
+from ortbuild.util.errors import InputError, Problem
 
 _NAMED = 3
 
@@ -32,7 +32,7 @@ def require_known(budgets: Iterable[Budget]) -> None:
 
 
 def check_budget(
-    budget: Budget, report: SizeReport, earlier: SizeReport | None, change: Change | None
+    budget: Budget, report: SizeReport, earlier: SizeReport | None, change: SizeChange | None
 ) -> Check:
     name, what = f"budget:{budget.text}", budget.of or "the library"
     if budget.growth and not earlier:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ortbuild.errors import InputError
+from ortbuild.util.errors import InputError
 
 Numbers = NDArray[np.int64]
 NOWHERE = -1

@@ -12,9 +12,9 @@ from dataclasses import asdict
 from pathlib import Path
 from string import Template
 
+from ortbuild.checks.result import Check
 from ortbuild.size.names import readable, scope_of
 from ortbuild.size.report import SizeReport
-from ortbuild.verify.checks import Check
 
 _FILES = Path(__file__).with_name("page")
 # Tens of thousands of names would make a page of 10 MB.

@@ -14,14 +14,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from ortbuild.archive.record import Record
 from ortbuild.binary.ar import AR_MAGIC
-from ortbuild.errors import InputError
-from ortbuild.files import write_text
 from ortbuild.recipe.tables import tables
 from ortbuild.size.attribute import UNATTRIBUTED, Place, attribute
 from ortbuild.size.compress import LEVELS, compressed_sizes
 from ortbuild.size.formats.any import read_images
 from ortbuild.size.image import Image
-from ortbuild.size.subject import SUMMARY, Library, Subject, read_subject, staged_subject
+from ortbuild.size.inputs import SUMMARY, SizedLibrary, SizeInput, read_subject, staged_subject
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import write_text
 
 OUTSIDE_SECTIONS = "headers and padding"
 
@@ -68,7 +68,7 @@ class SizeReport:
 
 
 @dataclass(frozen=True)
-class Change:
+class SizeChange:
     """Growth since another report, greatest first. Parts that did not change are left out."""
 
     bytes: int
@@ -120,7 +120,7 @@ def write_summary(record: Record, archive: Path, symbols: Path) -> None:
     write_text(archive / SUMMARY, json.dumps(vars(summary)) + "\n")
 
 
-def compare(new: SizeReport, old: SizeReport) -> Change:
+def compare(new: SizeReport, old: SizeReport) -> SizeChange:
     def growth(after: Sequence[Part], before: Sequence[Part]) -> tuple[Part, ...]:
         sizes = Counter({part.name: part.bytes for part in after})
         sizes.subtract({part.name: part.bytes for part in before})
@@ -128,7 +128,7 @@ def compare(new: SizeReport, old: SizeReport) -> Change:
 
     attributed = new.is_attributed and old.is_attributed
     named = bool(new.symbols_file and old.symbols_file)
-    return Change(
+    return SizeChange(
         new.bytes - old.bytes,
         {codec: size - old.compressed[codec] for codec, size in new.compressed.items()},
         growth(new.sections, old.sections),
@@ -144,7 +144,7 @@ def ranked(sizes: Mapping[str, int]) -> tuple[Part, ...]:
     return tuple(Part(name, size) for name, size in ordered if size)
 
 
-def _study(subject: Subject, file: Path) -> tuple[Counter[str], Counter[Place], bool]:
+def _study(subject: SizeInput, file: Path) -> tuple[Counter[str], Counter[Place], bool]:
     sections: Counter[str] = Counter()
     places: Counter[Place] = Counter()
     is_named = False
@@ -162,7 +162,7 @@ def _study(subject: Subject, file: Path) -> tuple[Counter[str], Counter[Place], 
     return sections, +places, is_named
 
 
-def _provider_of(library: Library) -> str | None:
+def _provider_of(library: SizedLibrary) -> str | None:
     """All of a provider's own library is its cost, with the copies of dependencies in it."""
     name = Path(library.name).name.removeprefix("lib").partition(".")[0]
     return next(
@@ -181,11 +181,11 @@ def _sections(images: Iterable[Image]) -> Counter[str]:
     return sizes
 
 
-def _digests(subject: Subject) -> list[str]:
+def _digests(subject: SizeInput) -> list[str]:
     return [hashlib.sha256(library.data).hexdigest() for library in subject.libraries]
 
 
-def _summarized(subject: Subject) -> dict[Place, int] | None:
+def _summarized(subject: SizeInput) -> dict[Place, int] | None:
     try:
         summary = TypeAdapter(_Summary).validate_json(subject.summary or b"")
     except ValidationError:

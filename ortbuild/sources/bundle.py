@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ortbuild.errors import DownloadError, InputError
-from ortbuild.files import replacing
 from ortbuild.recipe.plan import Source
 from ortbuild.sources.pins import Remote, entry_name, remote_pin
+from ortbuild.util.errors import DownloadError, InputError
+from ortbuild.util.files import replacing
 
 _FORMAT = 1
 _INDEX = "ortbuild-bundle.json"

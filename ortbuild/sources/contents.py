@@ -12,7 +12,7 @@ from ortbuild.recipe.plan import GitCommit, LocalFolder, Source
 from ortbuild.sources.local import copy_folder
 from ortbuild.sources.pins import pin_of
 from ortbuild.sources.snapshot import snapshot_members
-from ortbuild.unpack import unpack, write_members
+from ortbuild.util.unpack import unpack, write_members
 
 
 def extract(source: Source, fetched: Path | None, into: Path, pin: str | None = None) -> None:

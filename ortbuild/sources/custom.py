@@ -5,9 +5,9 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from ortbuild.errors import InputError
-from ortbuild.files import hash_file, remove, replacing, write_text
 from ortbuild.recipe.plan import Plan
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import hash_file, remove, replacing, write_text
 
 CUSTOM_OPS = "custom_ops"
 # No set can have this name.

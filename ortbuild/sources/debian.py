@@ -15,17 +15,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from ortbuild import process
-from ortbuild.download import (
+from ortbuild.recipe.plan import DebianFile
+from ortbuild.util import process
+from ortbuild.util.download import (
     NotOnAnyMirror,
     TransferFailed,
     download,
     http_failure,
     web_transfer,
 )
-from ortbuild.errors import DownloadError, MissingTool
-from ortbuild.recipe.plan import DebianFile
-from ortbuild.urls import is_remote
+from ortbuild.util.errors import DownloadError, MissingTool
+from ortbuild.util.urls import is_remote
 
 MIRROR_VARIABLE = "ORTBUILD_DEBIAN_MIRROR"
 _ADD_MIRROR = f"set {MIRROR_VARIABLE} to a Debian mirror or snapshot that has the file"

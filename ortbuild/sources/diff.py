@@ -8,9 +8,9 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ortbuild.errors import InputError
-from ortbuild.files import read_text
-from ortbuild.unpack import escapes
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import read_text
+from ortbuild.util.unpack import escapes
 
 MAX_BYTES = 16 * 10**6
 _HUNK = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
@@ -40,7 +40,7 @@ class Hunk:
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChange:
     """What a patch does to one file. `old` is None if it creates the file, and `new` if it deletes it."""
 
     old: str | None
@@ -53,7 +53,7 @@ class Change:
     def paths(self) -> tuple[str, ...]:
         return tuple(path for path in (self.old, self.new) if path)
 
-    def reversed(self) -> Change:
+    def reversed(self) -> FileChange:
         hunks = tuple(hunk.reversed() for hunk in self.hunks)
         return replace(self, old=self.new, new=self.old, hunks=hunks, executable=None)
 
@@ -72,7 +72,7 @@ def split_lines(data: bytes) -> list[bytes]:
     return re.findall(rb"[^\n]*\n|[^\n]+", data)
 
 
-def parse_patch(data: bytes, name: str) -> tuple[Change, ...]:
+def parse_patch(data: bytes, name: str) -> tuple[FileChange, ...]:
     return _Parser(data.removeprefix(codecs.BOM_UTF8), name).parse()
 
 
@@ -86,8 +86,8 @@ class _Parser:
         self._name = name
         self._at = 0
 
-    def parse(self) -> tuple[Change, ...]:
-        changes: list[Change] = []
+    def parse(self) -> tuple[FileChange, ...]:
+        changes: list[FileChange] = []
         while line := self._peek():
             if line.startswith(b"diff --git "):
                 changes.append(self._git_change())
@@ -113,7 +113,7 @@ class _Parser:
     def _at_file_names(self) -> bool:
         return self._peek().startswith(b"--- ") and self._peek(1).startswith(b"+++ ")
 
-    def _git_change(self) -> Change:
+    def _git_change(self) -> FileChange:
         names = self._next().removeprefix(b"diff --git ").rstrip()
         headers = {}
         while header := _GIT_HEADER.match(self._peek()):
@@ -122,7 +122,7 @@ class _Parser:
         mode = headers.get("new mode") or headers.get("new file mode")
         if (mode or headers.get("index", b"").partition(b" ")[2]).startswith((b"12", b"16")):
             raise self._bad("it changes a link or a submodule, and only text can be patched")
-        change = self._plain_change() if self._at_file_names() else Change(None, None)
+        change = self._plain_change() if self._at_file_names() else FileChange(None, None)
         how = "copy" if "copy from" in headers else "rename"
         if f"{how} from" in headers and f"{how} to" in headers:
             old, new = (self._checked(_unquoted(headers[f"{how} {end}"])) for end in ("from", "to"))
@@ -130,12 +130,12 @@ class _Parser:
         elif not change.hunks:
             # The two names are the same, so the middle is where they part, even if they hold spaces.
             path = self._path(names[len(names) // 2 + 1 :])
-            change = Change(
+            change = FileChange(
                 None if "new file mode" in headers else path, None if "deleted file mode" in headers else path
             )
         return replace(change, executable=mode.endswith(b"755") if mode else None)
 
-    def _plain_change(self) -> Change:
+    def _plain_change(self) -> FileChange:
         old, new = self._path(self._next()[4:]), self._path(self._next()[4:])
         hunks = []
         while header := _HUNK.match(self._peek()):
@@ -143,7 +143,7 @@ class _Parser:
         if not hunks or not (old or new):
             raise self._bad("a file's name and a hunk (`@@ -1,2 +1,3 @@`) are expected")
         # `diff -u a/file.orig a/file` names two files, but renames nothing.
-        return Change(old and (new or old), new, tuple(hunks))
+        return FileChange(old and (new or old), new, tuple(hunks))
 
     def _hunk(self, header: re.Match[bytes]) -> Hunk:
         self._at += 1

@@ -6,39 +6,39 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ortbuild.cache import Cache
 from ortbuild.recipe.plan import LocalFolder, Plan, Source
 from ortbuild.recipe.slices import joined
-from ortbuild.report import Reporter
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
 
 
 def fetch(
     sources: Sequence[Source], cache: Cache, reporter: Reporter, bundle: Path | None = None
 ) -> Mapping[str, Path]:
     """Each source's checked download or local folder, by name. With a bundle, no network is used."""
-    from ortbuild.sources.store import Store
+    from ortbuild.sources.download_cache import DownloadCache
 
     folders = {
         source.name: source.origin.path for source in sources if isinstance(source.origin, LocalFolder)
     }
     with reporter.step(f"Fetch {sources[0].name if len(sources) == 1 else 'sources'}"):
-        return Store(cache, reporter, bundle).fill(sources) | folders
+        return DownloadCache(cache, reporter, bundle).fill(sources) | folders
 
 
-def complete(plan: Plan, cache: Cache, reporter: Reporter, bundle: Path | None = None) -> Plan:
+def lock_plan(plan: Plan, cache: Cache, reporter: Reporter, bundle: Path | None = None) -> Plan:
     """Lock a Plan, by reading its dependencies from the runtime's own list."""
     if plan.locked:
         return plan
     if plan.slices:
-        return joined(plan, [complete(part, cache, reporter, bundle) for part in plan.slices])
+        return joined(plan, [lock_plan(part, cache, reporter, bundle) for part in plan.slices])
+    from ortbuild.recipe.build_host import BuildHost
     from ortbuild.recipe.checkout import DEPS_FILE, read_deps
     from ortbuild.recipe.deps import sources_from_deps
-    from ortbuild.recipe.host import Host
     from ortbuild.sources.contents import some_files
 
     runtime = plan.sources[0]
     with some_files(runtime, fetch([runtime], cache, reporter, bundle)[runtime.name], [DEPS_FILE]) as folder:
-        listed = sources_from_deps(read_deps(folder), plan, Host.current())
+        listed = sources_from_deps(read_deps(folder), plan, BuildHost.current())
     named = {source.name for source in plan.sources}
     added = (source for source in listed if source.name not in named)
     return replace(plan, sources=(*plan.sources, *added), locked=True)

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import zstandard
 
-from ortbuild.download import retry_pauses
-from ortbuild.errors import DownloadError, InputError, nearest
-from ortbuild.files import remove
 from ortbuild.recipe.plan import GitCommit
 from ortbuild.sources.git_command import GitFailed, git, git_output, git_stream
 from ortbuild.sources.pins import entry_name
-from ortbuild.urls import is_remote, redact
+from ortbuild.util.download import retry_pauses
+from ortbuild.util.errors import DownloadError, InputError, nearest
+from ortbuild.util.files import remove
+from ortbuild.util.urls import is_remote, redact
 
 _COMMIT = re.compile(r"[0-9a-fA-F]{40}")
 _RECEIVED = re.compile(r"Receiving objects: +(\d+)%")

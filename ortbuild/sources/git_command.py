@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from ortbuild import process
-from ortbuild.errors import MissingTool
-from ortbuild.urls import redact
+from ortbuild.util import process
+from ortbuild.util.errors import MissingTool
+from ortbuild.util.urls import redact
 
 _SETTINGS = (
     "core.hooksPath=/dev/null",

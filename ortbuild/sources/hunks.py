@@ -10,7 +10,7 @@ from ortbuild.sources.diff import Hunk, split_lines
 
 
 @dataclass(frozen=True)
-class Tolerance:
+class Fuzz:
     """Offsets, line ends and trailing white space never matter."""
 
     fuzz: int = 0
@@ -28,7 +28,7 @@ class Misfit(Exception):
     """The hunk's place among the file's hunks, from 1."""
 
 
-def apply_hunks(data: bytes, hunks: Sequence[Hunk], tolerance: Tolerance) -> tuple[bytes, int]:
+def apply_hunks(data: bytes, hunks: Sequence[Hunk], tolerance: Fuzz) -> tuple[bytes, int]:
     """The new text, and the sum of how far each hunk was from where it was expected."""
     lines = split_lines(data)
     keys = [tolerance.key(line) for line in lines]
@@ -57,7 +57,7 @@ def apply_hunks(data: bytes, hunks: Sequence[Hunk], tolerance: Tolerance) -> tup
 
 
 def _fits(
-    hunk: Hunk, keys: list[bytes], first: int, expected: int, tolerance: Tolerance
+    hunk: Hunk, keys: list[bytes], first: int, expected: int, tolerance: Fuzz
 ) -> Iterator[tuple[int, int, Sequence[tuple[bytes, bytes]]]]:
     """Each line at which a hunk fits, with how far it moved and what fuzz leaves of it. Best first."""
     marks = b"".join(mark for mark, _ in hunk.lines)
@@ -68,7 +68,7 @@ def _fits(
         wanted = [tolerance.key(text) for mark, text in body if mark != b"+"]
         if fuzz and not wanted:
             return
-        last, aim = len(keys) - len(wanted), expected + head
+        last, target = len(keys) - len(wanted), expected + head
         places = [
             at
             for at in range(first, last + 1)
@@ -79,8 +79,8 @@ def _fits(
             places = [at for at in places if at == last]
         elif not fuzz and after and not before and hunk.old_start == 0:
             places = [at for at in places if at == 0]
-        for _, at in sorted((abs(at - aim), at) for at in places):
-            yield at, at - aim, body
+        for _, at in sorted((abs(at - target), at) for at in places):
+            yield at, at - target, body
 
 
 def _other_ending(expected: list[bytes], found: list[bytes]) -> bytes:

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from ortbuild.errors import InputError
-from ortbuild.files import hash_value
 from ortbuild.sources.git_command import GitFailed, git_output
-from ortbuild.unpack import MAX_MEMBERS, Member, write_members
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import hash_value
+from ortbuild.util.unpack import MAX_MEMBERS, Member, write_members
 
 
 def hash_folder(folder: Path, skip: Sequence[str]) -> str:

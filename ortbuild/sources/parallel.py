@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from ortbuild.errors import OrtbuildError
+from ortbuild.util.errors import OrtbuildError
 
 Item = TypeVar("Item")
 

@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from ortbuild.errors import InputError, Problem
-from ortbuild.sources.diff import Change, parse_patch, split_lines
-from ortbuild.sources.hunks import Misfit, Tolerance, apply_hunks
-from ortbuild.unpack import is_below
+from ortbuild.sources.diff import FileChange, parse_patch, split_lines
+from ortbuild.sources.hunks import Fuzz, Misfit, apply_hunks
+from ortbuild.util.errors import InputError, Problem
+from ortbuild.util.unpack import is_below
 
-_STRICT = (Tolerance(),)
+_STRICT = (Fuzz(),)
 # Upstream's CMake runs `patch --ignore-whitespace`, whose default fuzz is 2.
-_UPSTREAM = (Tolerance(any_white_space=True), Tolerance(fuzz=2, any_white_space=True))
+_UPSTREAM = (Fuzz(any_white_space=True), Fuzz(fuzz=2, any_white_space=True))
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PatchResult:
     name: str
     source: str
     upstream: bool
@@ -42,7 +42,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class _File:
+class _PatchedFile:
     data: bytes
     executable: bool
 
@@ -59,23 +59,27 @@ class _Trial:
     """A folder as it would be after some changes, in memory."""
 
     folder: Path
-    tolerance: Tolerance
-    files: dict[str, _File | None] = field(default_factory=dict)
+    tolerance: Fuzz
+    files: dict[str, _PatchedFile | None] = field(default_factory=dict)
     distance: int = 0
 
-    def read(self, path: str) -> _File | None:
+    def read(self, path: str) -> _PatchedFile | None:
         if path in self.files:
             return self.files[path]
         file = self.folder / path
-        return _File(file.read_bytes(), bool(file.stat().st_mode & stat.S_IXUSR)) if file.is_file() else None
+        return (
+            _PatchedFile(file.read_bytes(), bool(file.stat().st_mode & stat.S_IXUSR))
+            if file.is_file()
+            else None
+        )
 
-    def make(self, change: Change) -> None:
+    def make(self, change: FileChange) -> None:
         path = change.paths[0]
-        before = self.read(change.old) if change.old else _File(b"", False)
+        before = self.read(change.old) if change.old else _PatchedFile(b"", False)
         if before is None:
             if not change.hunks or any(mark != b"+" for hunk in change.hunks for mark, _ in hunk.lines):
                 raise _Drift(path, f"there is no file {path}")
-            before = _File(b"", False)  # Some tools name a new file on both sides.
+            before = _PatchedFile(b"", False)  # Some tools name a new file on both sides.
         taken = change.new and change.new != change.old and not change.copy and self.read(change.new)
         if taken:
             raise _Drift(change.paths[-1], f"it creates {change.new}, which exists with other contents")
@@ -90,9 +94,9 @@ class _Trial:
             self.files[change.old] = None
         if change.new:
             executable = before.executable if change.executable is None else change.executable
-            self.files[change.new] = _File(data, executable)
+            self.files[change.new] = _PatchedFile(data, executable)
 
-    def _drift(self, path: str, data: bytes, change: Change, number: int) -> _Drift:
+    def _drift(self, path: str, data: bytes, change: FileChange, number: int) -> _Drift:
         hunk = change.hunks[number - 1]
         present = {self.tolerance.key(line) for line in split_lines(data)}
         gone = [text for mark, text in hunk.lines if mark != b"+" and self.tolerance.key(text) not in present]
@@ -118,7 +122,7 @@ class _Trial:
 
 def apply_patch(
     data: bytes, folder: Path, *, name: str, source: str, upstream: bool = False, skip: Sequence[str] = ()
-) -> Verdict:
+) -> PatchResult:
     """The folder changes only if the verdict is `applies`. Changes to skipped paths are left out."""
     changes = [c for c in parse_patch(data, name) if not all(is_below(path, skip) for path in c.paths)]
     for path in (path for change in changes for path in change.paths):
@@ -133,15 +137,15 @@ def apply_patch(
         undone = _undo(changes, folder, tolerance)
         # Where code repeats, a patch that is in already can fit once more, somewhere further off.
         if undone and (isinstance(forward, _Drift) or undone.distance < forward.distance):
-            return Verdict(name, source, upstream, "already-upstream")
+            return PatchResult(name, source, upstream, "already-upstream")
         if isinstance(forward, _Trial):
             forward.write()
-            return Verdict(name, source, upstream, "applies")
+            return PatchResult(name, source, upstream, "applies")
     assert isinstance(forward, _Drift)
-    return Verdict(name, source, upstream, "drifted", forward.file, forward.hunk, forward.detail)
+    return PatchResult(name, source, upstream, "drifted", forward.file, forward.hunk, forward.detail)
 
 
-def _attempt(changes: Sequence[Change], folder: Path, tolerance: Tolerance) -> _Trial | _Drift:
+def _attempt(changes: Sequence[FileChange], folder: Path, tolerance: Fuzz) -> _Trial | _Drift:
     trial = _Trial(folder, tolerance)
     try:
         for change in changes:
@@ -151,7 +155,7 @@ def _attempt(changes: Sequence[Change], folder: Path, tolerance: Tolerance) -> _
     return trial
 
 
-def _undo(changes: Sequence[Change], folder: Path, tolerance: Tolerance) -> _Trial | None:
+def _undo(changes: Sequence[FileChange], folder: Path, tolerance: Fuzz) -> _Trial | None:
     """The patch in reverse, if that shows it to be in the folder already."""
     backwards = [change.reversed() for change in reversed(changes)]
     # Putting lines back with no context around them fits any file, and so shows nothing.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ortbuild.archive.record import SourceRecord
-from ortbuild.files import hash_value
 from ortbuild.recipe.plan import DebianFile, GitCommit, LocalFolder, Plan, Source, WebFile, WheelFile
-from ortbuild.urls import is_remote, redact
+from ortbuild.util.files import hash_value
+from ortbuild.util.urls import is_remote, redact
 
 Remote = GitCommit | WebFile | DebianFile | WheelFile
 _EMPTY_FOLDER = f"tree:{hash_value([])}"

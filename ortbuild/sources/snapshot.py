@@ -17,8 +17,8 @@ from typing import IO
 
 import zstandard
 
-from ortbuild.errors import DownloadError, InputError
-from ortbuild.unpack import MAX_DEPTH, Member
+from ortbuild.util.errors import DownloadError, InputError
+from ortbuild.util.unpack import MAX_DEPTH, Member
 
 _HEADER = re.compile(rb"[0-9a-f]{40} (commit|tree|blob) (\d{1,12})\n")
 _TREE_ENTRY = re.compile(rb"([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)

@@ -8,17 +8,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ortbuild.archive.record import SourceRecord
-from ortbuild.cache import Cache
-from ortbuild.errors import BuildError, InputError
-from ortbuild.files import hash_file, hash_value, remove, replacing, write_text
 from ortbuild.recipe.plan import RUNTIME, Plan, Source
-from ortbuild.report import Reporter
 from ortbuild.sources.contents import extract
 from ortbuild.sources.diff import read_patch
 from ortbuild.sources.fetch import fetch
 from ortbuild.sources.parallel import each_finished
-from ortbuild.sources.patching import Verdict, apply_patch
+from ortbuild.sources.patching import PatchResult, apply_patch
 from ortbuild.sources.pins import pin_sources
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import BuildError, InputError
+from ortbuild.util.files import hash_file, hash_value, remove, replacing, write_text
+from ortbuild.util.reporter import Reporter
 
 # More do not help: parsing tar headers holds the interpreter's lock.
 _THREADS = 3
@@ -58,7 +58,7 @@ def prepare_tree(
     return {source.name: into / source.name for source in plan.sources}
 
 
-def check_patches(plan: Plan, fetched: Mapping[str, Path], reporter: Reporter) -> tuple[Verdict, ...]:
+def check_patches(plan: Plan, fetched: Mapping[str, Path], reporter: Reporter) -> tuple[PatchResult, ...]:
     """Try every patch in order on a scratch copy, going on past the ones that have drifted."""
     sources = patched_sources(plan)
     with reporter.step("Try patches"), tempfile.TemporaryDirectory() as name:
@@ -128,7 +128,7 @@ def _unpacked(
     yield from held
 
 
-def _patch(plan: Plan, source: Source, folder: Path, runtime: Path) -> Iterator[Verdict]:
+def _patch(plan: Plan, source: Source, folder: Path, runtime: Path) -> Iterator[PatchResult]:
     for name in source.upstream_patches:
         # Upstream adds and drops its patches from one commit to the next.
         if (runtime / name).is_file():

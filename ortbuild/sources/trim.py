@@ -10,12 +10,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from ortbuild.errors import BuildError
-from ortbuild.files import write_text
-from ortbuild.recipe.kernels import ANY_DOMAIN, COPIES, CXX_TYPES, Kernel, Wanted
+from ortbuild.recipe.kernels import ANY_DOMAIN, COPIES, CXX_TYPES, Kernel, RequiredOperator
 from ortbuild.recipe.plan import RUNTIME, Plan
 from ortbuild.recipe.tables import tables
 from ortbuild.sources.registries import ROW, registry_files, row_reader
+from ortbuild.util.errors import BuildError
+from ortbuild.util.files import write_text
 
 _SCHEMA = re.compile(
     r"\bfn\(\s*GetOpSchema<\s*ONNX_OPERATOR_SET_SCHEMA_CLASS_NAME\(\s*(?P<set>\w+),\s*(?P<since>\d+),\s*(?P<name>\w+)\)>\(\)\);"
@@ -41,7 +41,7 @@ _PLAIN_TYPES = {name for name, cxx in CXX_TYPES.items() if cxx.islower()}
 def trim(plan: Plan, tree: Mapping[str, Path]) -> None:
     if not plan.reduction:
         return
-    wanted: dict[str, list[Wanted]] = defaultdict(list)
+    wanted: dict[str, list[RequiredOperator]] = defaultdict(list)
     for each in plan.reduction.kernels:
         wanted[each.operator].append(each)
 
@@ -66,7 +66,7 @@ def trim(plan: Plan, tree: Mapping[str, Path]) -> None:
         _edit(tree[RUNTIME] / _TYPE_LIMITS, _TYPES_GO_HERE, lambda mark: mark[0] + limits)
 
 
-def _trim_kernels(file: Path, wanted: Mapping[str, Iterable[Wanted]], ep: str) -> int:
+def _trim_kernels(file: Path, wanted: Mapping[str, Iterable[RequiredOperator]], ep: str) -> int:
     read = row_reader(_read(file))
 
     def is_needed(kernel: Kernel | None) -> bool:
@@ -102,7 +102,7 @@ def _trim_schemas(file: Path, oldest: Mapping[str, int]) -> None:
     _edit(file, _CHANNELS_LAST_SCHEMA, lambda schema: schema[0] * (schema["name"] in oldest))
 
 
-def _type_limits(wanted: Mapping[str, Iterable[Wanted]]) -> Iterable[str]:
+def _type_limits(wanted: Mapping[str, Iterable[RequiredOperator]]) -> Iterable[str]:
     """Some kernels, such as Cast, are registered once and hold code for every type."""
     for operator, uses in sorted(wanted.items()):
         lists = [use.types for use in uses if use.domain == "ai.onnx"]

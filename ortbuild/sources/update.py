@@ -8,22 +8,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ortbuild.cache import Cache
-from ortbuild.errors import DownloadError, InputError
 from ortbuild.recipe import checkout, edit
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.deps import parse_deps
-from ortbuild.recipe.host import Host
 from ortbuild.recipe.load import Recipe, load_recipe, recipe_from_text
 from ortbuild.recipe.model import Pin
 from ortbuild.recipe.plan import RUNTIME, GitCommit, Plan, Selection, Source
 from ortbuild.recipe.resolve import resolve_recipe
-from ortbuild.report import Reporter
 from ortbuild.sources.contents import some_files
 from ortbuild.sources.fetch import fetch
 from ortbuild.sources.git import resolve_ref
-from ortbuild.sources.patching import Verdict
+from ortbuild.sources.patching import PatchResult
 from ortbuild.sources.tree import check_patches, patched_sources
-from ortbuild.urls import redact
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import DownloadError, InputError
+from ortbuild.util.reporter import Reporter
+from ortbuild.util.urls import redact
 
 _OPTIONS_FILE = "cmake/CMakeLists.txt"
 _OPTION = re.compile(r'(?im)^\s*(?:cmake_dependent_)?option\s*\(\s*(\w+)\s+"(?:[^"\\]|\\.)*"\s*([^\s)]*)')
@@ -47,7 +47,7 @@ class Update:
     """CMake options and their defaults. None, like `dependencies`, if the old commit cannot be had."""
     lost_options: tuple[str, ...]
     """Removed options that the build still sets."""
-    patches: tuple[Verdict, ...]
+    patches: tuple[PatchResult, ...]
     untried_patches: tuple[str, ...]
     """Those whose conditions leave them out of this selection at the new commit."""
 
@@ -71,7 +71,7 @@ def update_recipe(
     dry_run: bool = False,
 ) -> Update:
     """The recipe's file is written last, so a failure leaves it as it was."""
-    old, host = load_recipe(selection.recipe), Host.current()
+    old, host = load_recipe(selection.recipe), BuildHost.current()
     selection = replace(selection, source="git")
     path = old.path if dry_run and not out else edit.destination(old, out)
     resolve_recipe(old, selection, host)  # For its mistakes, before any download.

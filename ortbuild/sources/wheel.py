@@ -6,10 +6,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ortbuild import process
-from ortbuild.errors import DownloadError
 from ortbuild.recipe.plan import WheelFile
-from ortbuild.urls import redact
+from ortbuild.util import process
+from ortbuild.util.errors import DownloadError
+from ortbuild.util.urls import redact
 
 
 def fetch_wheel(name: str, origin: WheelFile, partial: Path) -> None:

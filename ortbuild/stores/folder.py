@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ortbuild.files import remove_leftovers, replacing
 from ortbuild.stores.store import Stored, failed
+from ortbuild.util.files import remove_leftovers, replacing
 
 
 class FolderStore:

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from urllib.parse import unquote, urlsplit
 
-from ortbuild.download import retry_pauses
-from ortbuild.errors import InputError, MissingTool
 from ortbuild.stores.store import Stored, failed
-from ortbuild.urls import content_type
+from ortbuild.util.download import retry_pauses
+from ortbuild.util.errors import InputError, MissingTool
+from ortbuild.util.urls import content_type
 
 try:
     import obstore

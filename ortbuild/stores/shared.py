@@ -6,10 +6,10 @@ import hashlib
 from collections.abc import Callable
 from typing import TypeVar
 
-from ortbuild import background
-from ortbuild.errors import OrtbuildError
-from ortbuild.report import Reporter
 from ortbuild.stores.store import Store
+from ortbuild.util import background
+from ortbuild.util.errors import OrtbuildError
+from ortbuild.util.reporter import Reporter
 
 LARGEST = 1_000_000_000
 _LAYOUT = "1"

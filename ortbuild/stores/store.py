@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from ortbuild.errors import DownloadError, InputError
-from ortbuild.urls import is_web, redact
+from ortbuild.util.errors import DownloadError, InputError
+from ortbuild.util.urls import is_web, redact
 
 
 class Stored(NamedTuple):

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
-from ortbuild.download import TransferFailed, body_of, request, require_ok, retrying
 from ortbuild.stores.store import Stored, failed
-from ortbuild.urls import content_type, redact
+from ortbuild.util.download import TransferFailed, body_of, request, require_ok, retrying
+from ortbuild.util.urls import content_type, redact
 
 TOKEN = "ORTBUILD_HTTP_TOKEN"
 _Result = TypeVar("_Result")

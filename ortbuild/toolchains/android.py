@@ -5,20 +5,20 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from ortbuild.errors import MissingTool
-from ortbuild.files import hash_value
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.toolchains.protoc import protocs_on_path
 from ortbuild.toolchains.sdks import Sdk
 from ortbuild.toolchains.system import ask, ccache_on_path
-from ortbuild.toolchains.toolchain import Aim, Toolchain
+from ortbuild.toolchains.toolchain import Toolchain, ToolchainTarget
+from ortbuild.util.errors import MissingTool
+from ortbuild.util.files import hash_value
 
 _HOSTS = {"linux": "linux", "macos": "darwin", "windows": "windows"}
 _ABIS = {"aarch64": "arm64-v8a", "arm": "armeabi-v7a", "x86_64": "x86_64"}
 _TRIPLES = {"aarch64": "aarch64-linux-android", "arm": "armv7a-linux-androideabi"}
 
 
-def probe(aim: Aim, ndk: Sdk, host: Host) -> Toolchain:
+def probe(target: ToolchainTarget, ndk: Sdk, host: BuildHost) -> Toolchain:
     # The Mac's folder is named for x86_64, and holds programs for both.
     prebuilt = ndk.root / f"toolchains/llvm/prebuilt/{_HOSTS.get(host.platform)}-x86_64"
     advice = f"Install the NDK for {host.platform} again."
@@ -29,7 +29,7 @@ def probe(aim: Aim, ndk: Sdk, host: Host) -> Toolchain:
         raise MissingTool("missing-compiler", f"The NDK has no {name} in {prebuilt / 'bin'}.", advice)
 
     version = ask(program("clang"), "--version", advice=advice).splitlines()[0]
-    level = aim.requires["os"]
+    level = target.requires["os"]
     return Toolchain(
         name="system",
         family="clang",
@@ -45,10 +45,10 @@ def probe(aim: Aim, ndk: Sdk, host: Host) -> Toolchain:
         cxx=program("clang++"),
         programs={name: program(f"llvm-{name}") for name in ("ar", "ranlib", "objcopy")},
         lld=True,
-        driver_flags=(f"--target={_TRIPLES.get(aim.arch, f'{aim.arch}-linux-android')}{level}",),
+        driver_flags=(f"--target={_TRIPLES.get(target.arch, f'{target.arch}-linux-android')}{level}",),
         cmake={
             "CMAKE_TOOLCHAIN_FILE": (ndk.root / "build/cmake/android.toolchain.cmake").as_posix(),
-            "ANDROID_ABI": _ABIS[aim.arch],
+            "ANDROID_ABI": _ABIS[target.arch],
             "ANDROID_PLATFORM": f"android-{level}",
         },
         cross=True,

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from ortbuild.errors import MissingTool
-from ortbuild.files import hash_value
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.toolchains.protoc import protocs_on_path
 from ortbuild.toolchains.sdks import Sdk
 from ortbuild.toolchains.system import ask, ccache_on_path
-from ortbuild.toolchains.toolchain import Aim, Toolchain
-from ortbuild.units import numbers
+from ortbuild.toolchains.toolchain import Toolchain, ToolchainTarget
+from ortbuild.util.errors import MissingTool
+from ortbuild.util.files import hash_value
+from ortbuild.util.units import numbers
 
 LINKER = "ld64.lld"
 PROGRAMS = ("ar", "ranlib", "strip", "dsymutil", "install-name-tool")
@@ -42,19 +42,19 @@ def xcode() -> Toolchain:
     )
 
 
-def aimed(compiler: Toolchain, aim: Aim, sdk: Sdk, host: Host) -> Toolchain:
-    oldest = aim.requires["os"]
+def for_target(compiler: Toolchain, target: ToolchainTarget, sdk: Sdk, host: BuildHost) -> Toolchain:
+    oldest = target.requires["os"]
     if numbers(sdk.version) < numbers(oldest):
         raise MissingTool(
             "old-sdk",
-            f"{sdk.root} is the SDK of {aim.platform} {sdk.version}, and this build needs {oldest}.",
+            f"{sdk.root} is the SDK of {target.platform} {sdk.version}, and this build needs {oldest}.",
             "Use a newer SDK, or lower CMAKE_OSX_DEPLOYMENT_TARGET in the recipe.",
         )
-    cpu = "arm64" if aim.arch == "aarch64" else aim.arch
-    triple = f"{cpu}-apple-{aim.platform}{oldest}" + "-simulator" * ("simulator" in aim.features)
-    cross = (aim.platform, aim.arch) != (host.platform, host.arch)
+    cpu = "arm64" if target.arch == "aarch64" else target.arch
+    triple = f"{cpu}-apple-{target.platform}{oldest}" + "-simulator" * ("simulator" in target.features)
+    cross = (target.platform, target.arch) != (host.platform, host.arch)
     system = {
-        "CMAKE_SYSTEM_NAME": "iOS" if aim.platform == "ios" else "Darwin",
+        "CMAKE_SYSTEM_NAME": "iOS" if target.platform == "ios" else "Darwin",
         "CMAKE_SYSTEM_PROCESSOR": cpu,
     }
     cmake = {

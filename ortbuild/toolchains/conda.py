@@ -9,13 +9,13 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortbuild import process
-from ortbuild.cache import Cache
-from ortbuild.errors import DownloadError
-from ortbuild.files import hash_value, remove, write_text
-from ortbuild.recipe.host import Host
-from ortbuild.report import Reporter
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.toolchains.toolchain import Toolchain
+from ortbuild.util import process
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import DownloadError
+from ortbuild.util.files import hash_value, remove, write_text
+from ortbuild.util.reporter import Reporter
 
 CLIENTS = ("micromamba", "mamba", "conda")
 STAMP = "ortbuild-installed"
@@ -49,7 +49,7 @@ class Pins:
         return cache.root / "toolchains" / self.entry
 
 
-def pins_for(host: Host) -> dict[str, Pins]:
+def pins_for(host: BuildHost) -> dict[str, Pins]:
     """By prefix, as in `conda.toml`. Empty for a host that has none."""
     table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
     return {

@@ -10,14 +10,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ortbuild import process
-from ortbuild.cache import Cache
-from ortbuild.errors import MissingTool
-from ortbuild.files import hash_file, hash_value
 from ortbuild.toolchains import conda
 from ortbuild.toolchains.protoc import protocs_on_path
 from ortbuild.toolchains.system import ask, ccache_on_path
 from ortbuild.toolchains.toolchain import Emscripten, Toolchain
+from ortbuild.util import process
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import MissingTool
+from ortbuild.util.files import hash_file, hash_value
 
 INSTALL = (
     "Install micromamba, which lets ortbuild fetch its pinned Emscripten, or activate an emsdk "

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ortbuild.errors import MissingTool
-from ortbuild.files import hash_file
 from ortbuild.toolchains.sdks import Sdk
 from ortbuild.toolchains.toolchain import Toolchain
+from ortbuild.util.errors import MissingTool
+from ortbuild.util.files import hash_file
 
 LINKER = "ld.lld"
 PROGRAMS = ("ar", "ranlib", "windres")
 _TRIPLE = "x86_64-w64-mingw32"
 
 
-def aimed(compiler: Toolchain, sdk: Sdk) -> Toolchain:
+def for_target(compiler: Toolchain, sdk: Sdk) -> Toolchain:
     # Debian's other flavour, win32, has no std::thread.
     runtimes = sorted(
         path

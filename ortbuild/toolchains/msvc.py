@@ -8,13 +8,13 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from ortbuild import process
-from ortbuild.errors import MissingTool
-from ortbuild.files import hash_file, hash_value
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.toolchains.protoc import protocs_on_path
 from ortbuild.toolchains.sdks import Sdk
-from ortbuild.toolchains.toolchain import Aim, Toolchain
+from ortbuild.toolchains.toolchain import Toolchain, ToolchainTarget
+from ortbuild.util import process
+from ortbuild.util.errors import MissingTool
+from ortbuild.util.files import hash_file, hash_value
 
 _NAMES = {"x86_64": "x64", "x86": "x86", "aarch64": "arm64"}
 _PROCESSORS = {"x86_64": "AMD64", "x86": "x86", "aarch64": "ARM64"}
@@ -23,8 +23,8 @@ _VCVARS = "VC/Auxiliary/Build/vcvarsall.bat"
 _SECONDS = 120
 
 
-def probe(aim: Aim, sdk: Sdk, host: Host) -> Toolchain:
-    name = _NAMES[aim.arch]
+def probe(target: ToolchainTarget, sdk: Sdk, host: BuildHost) -> Toolchain:
+    name = _NAMES[target.arch]
     advice = f"In Visual Studio's installer, add the MSVC build tools for {name} and a Windows SDK."
     if host.platform == "windows":
         environment = _developer_prompt(sdk.root, _NAMES.get(host.arch, "x64"), name)
@@ -46,12 +46,12 @@ def probe(aim: Aim, sdk: Sdk, host: Host) -> Toolchain:
         raise MissingTool("broken-compiler", f"{cl} does not work: {banner.strip()[:300]}", advice)
     if int(version[1]) < 30:
         raise MissingTool("old-compiler", f"{cl} is older than Visual Studio 2022's.", "Install that.")
-    cross = (host.platform, host.arch) != ("windows", aim.arch)
+    cross = (host.platform, host.arch) != ("windows", target.arch)
     kit = environment.get("WINDOWSSDKVERSION", "").strip("\\")
     tools = {"CMAKE_LINKER": "link", "CMAKE_RC_COMPILER": "rc", "CMAKE_MT": "mt"}
     tools |= {"CMAKE_ASM_MARMASM_COMPILER": "armasm64"} if name == "arm64" else {}
     tools |= {"CMAKE_ASM_MASM_COMPILER": "ml64" if name == "x64" else "ml"} if name != "arm64" else {}
-    system = {"CMAKE_SYSTEM_NAME": "Windows", "CMAKE_SYSTEM_PROCESSOR": _PROCESSORS[aim.arch]}
+    system = {"CMAKE_SYSTEM_NAME": "Windows", "CMAKE_SYSTEM_PROCESSOR": _PROCESSORS[target.arch]}
     return Toolchain(
         name="system",
         family="msvc",

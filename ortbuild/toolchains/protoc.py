@@ -6,9 +6,9 @@ import re
 import shutil
 from pathlib import Path
 
-from ortbuild import process
 from ortbuild.recipe.plan import Plan
 from ortbuild.toolchains.toolchain import Toolchain
+from ortbuild.util import process
 
 
 def toolchain_protoc(plan: Plan, toolchain: Toolchain) -> Path | None:

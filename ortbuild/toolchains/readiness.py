@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Literal
 
 from packaging.specifiers import SpecifierSet
 
-from ortbuild.cache import Cache
-from ortbuild.errors import MissingTool, Problem
 from ortbuild.recipe import cuda
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import CUDA_TOOLKIT, GitCommit, Plan
 from ortbuild.recipe.tables import tables
-from ortbuild.report import Reporter
 from ortbuild.toolchains import sdks
 from ortbuild.toolchains.protoc import has_protoc
 from ortbuild.toolchains.sdks import Sdk
 from ortbuild.toolchains.select import choose_toolchain, install
 from ortbuild.toolchains.toolchain import Toolchain
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import MissingTool, Problem
+from ortbuild.util.reporter import Reporter
 
 if TYPE_CHECKING:
     from ortbuild.toolchains.conda import Pins
@@ -87,9 +87,9 @@ class Readiness:
         return self.tools
 
 
-def assess(
+def check_readiness(
     plan: Plan,
-    host: Host,
+    host: BuildHost,
     cache: Cache,
     wanted: str | None = None,
     folders: Sequence[str] = (),
@@ -114,7 +114,7 @@ def assess(
 
 def _tools(
     plan: Plan,
-    host: Host,
+    host: BuildHost,
     cache: Cache,
     wanted: str | None,
     named: Mapping[str, Path],

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 
-from ortbuild import process
-from ortbuild.cache import Cache
-from ortbuild.errors import InputError, MissingTool
-from ortbuild.files import hash_file
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.names import canonical
 from ortbuild.recipe.plan import WheelFile
 from ortbuild.recipe.tables import SdkRow, tables
-from ortbuild.units import numbers
+from ortbuild.util import process
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import InputError, MissingTool
+from ortbuild.util.files import hash_file
+from ortbuild.util.units import numbers
 
 if TYPE_CHECKING:
     from ortbuild.toolchains.conda import Pins
@@ -93,7 +93,7 @@ def expand(text: str) -> str:
 def find(
     name: str,
     named: Path | None,
-    host: Host,
+    host: BuildHost,
     cache: Cache,
     *,
     pinned: bool,
@@ -153,7 +153,7 @@ def cmake_options(options: Mapping[str, str], sdk: Sdk, root: Path) -> dict[str,
 
 
 def _search(
-    name: str, row: SdkRow, host: Host, cache: Cache, pinned: bool, offline: bool
+    name: str, row: SdkRow, host: BuildHost, cache: Cache, pinned: bool, offline: bool
 ) -> Iterator[Sdk | None]:
     for folder in _stated_folders(row, host):
         yield recognize(name, Path(folder).absolute())
@@ -171,7 +171,7 @@ def _search(
             yield recognize(name, Path(folder).absolute())
 
 
-def _from_wheels(name: str, row: SdkRow, host: Host, cache: Cache, offline: bool) -> Sdk | None:
+def _from_wheels(name: str, row: SdkRow, host: BuildHost, cache: Cache, offline: bool) -> Sdk | None:
     if not (listed := row.wheels.get(f"{host.platform}-{host.arch}")):
         return None
     from ortbuild.toolchains.conda import STAMP
@@ -186,7 +186,7 @@ def _from_wheels(name: str, row: SdkRow, host: Host, cache: Cache, offline: bool
     return Sdk(name, root, root / row.markers[0], listed.version, pins.digest, pins)
 
 
-def _stated_folders(row: SdkRow, host: Host) -> Iterator[str]:
+def _stated_folders(row: SdkRow, host: BuildHost) -> Iterator[str]:
     yield from filter(None, map(os.environ.get, row.variables))
     if row.xcrun and host.platform == "macos":
         yield from _said("xcrun", "--sdk", row.xcrun, "--show-sdk-path")

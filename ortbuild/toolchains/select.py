@@ -7,20 +7,26 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ortbuild.cache import Cache
-from ortbuild.errors import InputError, MissingTool
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import APPLE
-from ortbuild.report import Reporter
 from ortbuild.toolchains import android, apple, conda, emscripten, mingw, msvc, system, wheels
 from ortbuild.toolchains.sdks import Sdk
-from ortbuild.toolchains.toolchain import Aim, Emscripten, Toolchain
+from ortbuild.toolchains.toolchain import Emscripten, Toolchain, ToolchainTarget
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import InputError, MissingTool
+from ortbuild.util.reporter import Reporter
 
 _WASM_PREFIXES = ("llvm", "emscripten", "binaryen")
 
 
 def choose_toolchain(
-    aim: Aim, host: Host, cache: Cache, wanted: str | None, sdks: Mapping[str, Sdk], *, offline: bool
+    target: ToolchainTarget,
+    host: BuildHost,
+    cache: Cache,
+    wanted: str | None,
+    sdks: Mapping[str, Sdk],
+    *,
+    offline: bool,
 ) -> Toolchain:
     """`wanted` is `conda`, `system`, or a C compiler. `sdks` has those that the platform needs."""
     kind = wanted.lower() if wanted else None
@@ -34,22 +40,26 @@ def choose_toolchain(
         return conda.describe(pins["llvm"], cache) if pins else system.probe_llvm(compiler, linker, programs)
 
     if host.platform == "windows" and not sdks.keys() & {"msvc", "android-ndk"}:
-        raise _wrong_host(aim, host, "Linux or macOS")
-    if aim.platform == "wasm":
+        raise _wrong_host(target, host, "Linux or macOS")
+    if target.platform == "wasm":
         pins = pinned(*_WASM_PREFIXES)
         return emscripten.describe(pins, cache) if pins else emscripten.probe(compiler)
-    if aim.platform == "linux":
-        return _linux(aim, host, cache, compiler, sdks.get("sysroot"), pinned)
+    if target.platform == "linux":
+        return _linux(target, host, cache, compiler, sdks.get("sysroot"), pinned)
     (sdk,) = sdks.values()
-    if aim.platform in APPLE:
+    if target.platform in APPLE:
         own = host.platform == "macos" and kind in (None, "system")
-        return apple.aimed(apple.xcode() if own else llvm(apple.LINKER, apple.PROGRAMS), aim, sdk, host)
+        return apple.for_target(
+            apple.xcode() if own else llvm(apple.LINKER, apple.PROGRAMS), target, sdk, host
+        )
     if sdk.name == "mingw":
-        return mingw.aimed(llvm(mingw.LINKER, mingw.PROGRAMS), sdk)
+        return mingw.for_target(llvm(mingw.LINKER, mingw.PROGRAMS), sdk)
     if kind not in (None, "system"):
-        message = f"A build for {aim.platform} takes its compiler from {sdk.name}, so it cannot use {wanted}."
+        message = (
+            f"A build for {target.platform} takes its compiler from {sdk.name}, so it cannot use {wanted}."
+        )
         raise InputError("usage", message, f"Leave out --toolchain, and choose with `--sdk {sdk.name}=DIR`.")
-    toolchain = (android.probe if aim.platform == "android" else msvc.probe)(aim, sdk, host)
+    toolchain = (android.probe if target.platform == "android" else msvc.probe)(target, sdk, host)
     if not toolchain.protocs and (pins := pinned("llvm")):
         # The debian source set has no protobuf compiler, and the pinned clang comes with one.
         helper = conda.describe(pins["llvm"], cache)
@@ -67,7 +77,7 @@ def install(
             conda.install(each, cache, reporter, log)
 
 
-def emscriptens_at_hand(host: Host, cache: Cache) -> list[Emscripten]:
+def emscriptens_at_hand(host: BuildHost, cache: Cache) -> list[Emscripten]:
     """Those that work with no download: the pinned one if it is installed, then the user's own."""
     pins = _usable_pins(_WASM_PREFIXES, host, cache, None, offline=True)
     found = [emscripten.describe(pins, cache).emscripten] if pins else []
@@ -77,20 +87,20 @@ def emscriptens_at_hand(host: Host, cache: Cache) -> list[Emscripten]:
 
 
 def _linux(
-    aim: Aim,
-    host: Host,
+    target: ToolchainTarget,
+    host: BuildHost,
     cache: Cache,
     compiler: str | None,
     sysroot: Sdk | None,
     pinned: Callable[..., dict[str, conda.Pins] | None],
 ) -> Toolchain:
-    cross = (aim.platform, aim.arch) != (host.platform, host.arch)
+    cross = (target.platform, target.arch) != (host.platform, host.arch)
     if host.platform != "linux" and not sysroot:
         raise _wrong_host(
-            aim, host, "Linux, or pass `--sdk` with a sysroot and `--toolchain` with LLVM's clang"
+            target, host, "Linux, or pass `--sdk` with a sysroot and `--toolchain` with LLVM's clang"
         )
-    if pins := pinned("llvm", *[aim.arch] * cross):
-        toolchain = conda.describe(pins["llvm"], cache, pins.get(aim.arch))
+    if pins := pinned("llvm", *[target.arch] * cross):
+        toolchain = conda.describe(pins["llvm"], cache, pins.get(target.arch))
         if sysroot:
             identity = {"libc": f"glibc {sysroot.version}", "sdk": f"{sysroot.name} {sysroot.identity}"}
             toolchain = replace(
@@ -100,16 +110,16 @@ def _linux(
                 sysroot=sysroot.root,
             )
     else:
-        toolchain = system.probe_linux(compiler, aim.arch, sysroot.root if sysroot else None, cross=cross)
+        toolchain = system.probe_linux(compiler, target.arch, sysroot.root if sysroot else None, cross=cross)
     if not cross:
         return toolchain
     return replace(
-        toolchain, cross=True, cmake={"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": aim.arch}
+        toolchain, cross=True, cmake={"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": target.arch}
     )
 
 
 def _usable_pins(
-    names: Sequence[str], host: Host, cache: Cache, kind: str | None, *, offline: bool
+    names: Sequence[str], host: BuildHost, cache: Cache, kind: str | None, *, offline: bool
 ) -> dict[str, conda.Pins] | None:
     """The default is conda's toolchain wherever it can be had."""
     known = conda.pins_for(host)
@@ -129,9 +139,9 @@ def _usable_pins(
     return None
 
 
-def _wrong_host(aim: Aim, host: Host, where: str) -> MissingTool:
+def _wrong_host(target: ToolchainTarget, host: BuildHost, where: str) -> MissingTool:
     return MissingTool(
         "no-toolchain",
-        f"ortbuild has no toolchain for {aim.platform} {aim.arch} on {host.platform}.",
+        f"ortbuild has no toolchain for {target.platform} {target.arch} on {host.platform}.",
         f"Build it on {where}.",
     )

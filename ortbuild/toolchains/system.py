@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from ortbuild import process
-from ortbuild.errors import MissingTool
-from ortbuild.files import hash_file, hash_value
 from ortbuild.toolchains.protoc import protocs_on_path
 from ortbuild.toolchains.toolchain import Toolchain
+from ortbuild.util import process
+from ortbuild.util.errors import MissingTool
+from ortbuild.util.files import hash_file, hash_value
 
 INSTALL = (
     "Install micromamba, which lets ortbuild fetch its pinned compiler, or a system compiler: "
@@ -28,8 +28,8 @@ def probe_linux(compiler: str | None, arch: str, sysroot: Path | None, *, cross:
     foreign = ("clang", f"{triple}-gcc") if sysroot else (f"{triple}-gcc", "clang")
     cc, cxx = _compilers(compiler, foreign if cross else ("clang", "gcc", "cc"))
     family = _family(cxx)
-    aim = (f"--target={triple}",) if cross and family == "clang" else ()
-    flags = (*aim, *([f"--sysroot={sysroot}"] if sysroot else []))
+    target = (f"--target={triple}",) if cross and family == "clang" else ()
+    flags = (*target, *([f"--sysroot={sysroot}"] if sysroot else []))
     advice = f"Pass `--sdk` with a sysroot that has libstdc++, or install g++-{triple.replace('_', '-')}."
     macros = _macros(cxx, flags, advice if flags else INSTALL)
     if f"__{arch}__" not in macros:
@@ -61,7 +61,7 @@ def probe_linux(compiler: str | None, arch: str, sysroot: Path | None, *, cross:
         cxx=cxx,
         programs=programs,
         lld=bool(lld),
-        driver_flags=aim,
+        driver_flags=target,
         sysroot=sysroot,
         ccache=ccache_on_path(),
         protocs=protocs_on_path(),

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ortbuild.toolchains.conda import Pins
 
 
-class Aim(Protocol):
+class ToolchainTarget(Protocol):
     """What a toolchain is chosen for: a Plan, or the record of a finished build."""
 
     @property
@@ -94,7 +94,7 @@ class Toolchain:
         return (str(self.cc), *self.flags, *sysroot, *(self.linking if self.cross else ()))
 
     @property
-    def aiming(self) -> dict[str, str]:
+    def cmake_variables(self) -> dict[str, str]:
         return {name: value.replace("{sysroot}", self._sysroot_text) for name, value in self.cmake.items()}
 
     @property

@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortbuild.cache import Cache
-from ortbuild.files import hash_value, remove, write_text
 from ortbuild.recipe.plan import Source, WheelFile
-from ortbuild.report import Reporter
 from ortbuild.toolchains.conda import STAMP, fingerprint
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import hash_value, remove, write_text
+from ortbuild.util.reporter import Reporter
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Wheels:
 
 def install(wheels: Wheels, cache: Cache, reporter: Reporter) -> None:
     from ortbuild.sources.fetch import fetch
-    from ortbuild.unpack import unpack
+    from ortbuild.util.unpack import unpack
 
     with cache.locked("toolchains", wheels.entry, reporter) as prefix:
         stamp = prefix / STAMP

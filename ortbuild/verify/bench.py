@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ortbuild.errors import CheckFailed
-from ortbuild.report import Reporter
+from ortbuild.util.errors import CheckFailed
+from ortbuild.util.reporter import Reporter
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.values import (
     LibraryError,
@@ -22,7 +22,7 @@ from ortbuild.verify.values import (
     Placement,
     PlacingRunner,
     Session,
-    Uncarried,
+    UnsupportedValue,
     Value,
 )
 
@@ -33,7 +33,7 @@ _ENGINE_WARM_UP_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
-class Contender:
+class Candidate:
     name: str
     runner: ModelRunner
     model: Path
@@ -59,8 +59,8 @@ class _Seconds:
     runs: list[float] = field(default_factory=list)
 
 
-def race(
-    contenders: Sequence[Contender],
+def time_candidates(
+    contenders: Sequence[Candidate],
     inputs: Callable[[Session], Mapping[str, Value]],
     reporter: Reporter,
     *,
@@ -91,7 +91,7 @@ def race(
     return [_summary(each.name, its, taken[0]) for each, its in zip(contenders, taken, strict=True)]
 
 
-def place(contender: Contender, inputs: Callable[[Session], Mapping[str, Value]]) -> Placement | None:
+def place(contender: Candidate, inputs: Callable[[Session], Mapping[str, Value]]) -> Placement | None:
     """In a session of its own, as a profile slows every run."""
     runner = contender.runner
     if not isinstance(runner, PlacingRunner) or runner.provider == "cpu":
@@ -103,7 +103,7 @@ def place(contender: Contender, inputs: Callable[[Session], Mapping[str, Value]]
 
 @contextmanager
 def _warmed(
-    contender: Contender, inputs: Callable[[Session], Mapping[str, Value]], taken: _Seconds, cpu: bool
+    contender: Candidate, inputs: Callable[[Session], Mapping[str, Value]], taken: _Seconds, cpu: bool
 ) -> Iterator[Callable[[], float]]:
     """A fresh process with the model open. Yields what times one run."""
     with contender.runner as runner, ExitStack() as stack:
@@ -127,10 +127,10 @@ def _warmed(
 
 
 @contextmanager
-def _blaming(contender: Contender) -> Iterator[None]:
+def _blaming(contender: Candidate) -> Iterator[None]:
     try:
         yield
-    except (LibraryError, Uncarried) as error:
+    except (LibraryError, UnsupportedValue) as error:
         raise CheckFailed(
             "model-failed",
             f"{contender.name} cannot run {contender.model}: {error}",

@@ -11,7 +11,17 @@ from pathlib import Path
 from typing import get_args
 
 from ortbuild.verify.machine import Machine, path_bytes
-from ortbuild.verify.values import STRING, Kind, Loaded, Port, Refused, Session, Tensor, Uncarried, Value
+from ortbuild.verify.values import (
+    STRING,
+    Kind,
+    Loaded,
+    Port,
+    Refused,
+    Session,
+    Tensor,
+    UnsupportedValue,
+    Value,
+)
 
 SLOTS = {
     "GetErrorMessage": 2,
@@ -344,7 +354,7 @@ class Library:
     def _write(self, value: Value, held: ExitStack) -> int:
         if not isinstance(value, Tensor):
             if not value:
-                raise Uncarried("the C API cannot make an empty sequence")
+                raise UnsupportedValue("the C API cannot make an empty sequence")
             items = self._pack([self._write(item, held) for item in value])
             sequence = (items, len(value), _KINDS.index("sequence"))
             return held.enter_context(self._owned("Value", "CreateValue", *sequence))
@@ -364,7 +374,7 @@ class Library:
         if kind == "tensor":
             return self._read_tensor(handle)
         if kind not in ("sequence", "map"):
-            raise Uncarried(f"an output of the kind {kind!r} cannot be read")
+            raise UnsupportedValue(f"an output of the kind {kind!r} cannot be read")
         items = []
         for index in range(self._get("GetValueCount", handle)):
             with self._owned("Value", "GetValue", handle, index, self._allocator) as item:
@@ -382,7 +392,7 @@ class Library:
                 joined, bounds = self._machine.read(text, length), [*self._words(starts, count), length]
             return Tensor(STRING, shape, tuple(joined[bounds[i] : bounds[i + 1]] for i in range(count)))
         if element_type not in _ELEMENT_BITS:
-            raise Uncarried(f"an output has the unknown element type {element_type}")
+            raise UnsupportedValue(f"an output has the unknown element type {element_type}")
         size = (count * _ELEMENT_BITS[element_type] + 7) // 8
         data = self._machine.read(self._get("GetTensorMutableData", handle), size) if size else b""
         return Tensor(element_type, shape, data)

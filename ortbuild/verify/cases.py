@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortbuild.errors import InputError
+from ortbuild.util.errors import InputError
 from ortbuild.verify.tensors import read_value
 from ortbuild.verify.values import Port, Session, Value
 

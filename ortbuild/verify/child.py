@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ortbuild.verify.capi import Library
 from ortbuild.verify.machine import Emulated, Here
-from ortbuild.verify.values import Refused, Uncarried
+from ortbuild.verify.values import Refused, UnsupportedValue
 
 
 def serve(seconds: float, probe: Sequence[str]) -> None:
@@ -32,7 +32,7 @@ def serve(seconds: float, probe: Sequence[str]) -> None:
             faulthandler.dump_traceback_later(2 * seconds, exit=True, file=nowhere)
             try:
                 reply = getattr(library, method)(*arguments)
-            except (Refused, Uncarried) as error:
+            except (Refused, UnsupportedValue) as error:
                 reply = error
             faulthandler.cancel_dump_traceback_later()
             pickle.dump(reply, replies)

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Literal
 
 from ortbuild.archive.record import Record
-from ortbuild.cache import Cache
-from ortbuild.errors import some
+from ortbuild.checks.result import Check
 from ortbuild.recipe.plan import RUNTIME
-from ortbuild.report import Reporter
 from ortbuild.sources.tree import open_source
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import some
+from ortbuild.util.reporter import Reporter
 from ortbuild.verify.cases import data_sets, read_sample
-from ortbuild.verify.checks import Check
 from ortbuild.verify.deviations import FILES, Deviations, read_deviations
 from ortbuild.verify.tensors import first_difference
-from ortbuild.verify.values import Crashed, LibraryError, ModelRunner, Tolerance, Uncarried
+from ortbuild.verify.values import Crashed, LibraryError, ModelRunner, Tolerance, UnsupportedValue
 
 NAME = "conformance"
 _CASES = "onnx/backend/test/data/node"
@@ -30,7 +30,7 @@ Outcome = Literal["passed", "wrong", "refused", "crashed", "skipped"]
 
 
 @dataclass(frozen=True)
-class Case:
+class CaseResult:
     name: str
     outcome: Outcome
     detail: str = ""
@@ -40,7 +40,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Conformance(Check):
-    cases: tuple[Case, ...]
+    cases: tuple[CaseResult, ...]
 
 
 def check_conformance(
@@ -88,24 +88,24 @@ def run_cases(
     return verdict(cases, "the reference" if reference else "upstream's list of deviations")
 
 
-def run_case(model: Path, runner: ModelRunner, tolerance: Tolerance) -> Case:
+def run_case(model: Path, runner: ModelRunner, tolerance: Tolerance) -> CaseResult:
     name, data = model.parent.name, model.read_bytes()
     try:
         with runner.open(data) as session:
             samples = [read_sample(folder, session) for folder in data_sets(model)]
             if not samples or any(sample.expected is None for sample in samples):
-                raise Uncarried("it has no expected outputs")
+                raise UnsupportedValue("it has no expected outputs")
             for sample in samples:
                 actual = runner.run(session, sample.feeds)
                 if wrong := first_difference(session.outputs, actual, sample.expected or [], tolerance):
-                    return Case(name, "wrong", wrong)
+                    return CaseResult(name, "wrong", wrong)
     except LibraryError as error:
         if b"StringNormalizer" in data and not _has_locale():
-            return Case(name, "skipped", f"this host lacks the locale {_LOCALE}")
-        return Case(name, "crashed" if isinstance(error, Crashed) else "refused", str(error))
-    except Uncarried as error:
-        return Case(name, "skipped", str(error))
-    return Case(name, "passed")
+            return CaseResult(name, "skipped", f"this host lacks the locale {_LOCALE}")
+        return CaseResult(name, "crashed" if isinstance(error, Crashed) else "refused", str(error))
+    except UnsupportedValue as error:
+        return CaseResult(name, "skipped", str(error))
+    return CaseResult(name, "passed")
 
 
 def _has_locale() -> bool:
@@ -118,7 +118,7 @@ def _has_locale() -> bool:
     return True
 
 
-def verdict(cases: Sequence[Case], judge: str) -> Conformance:
+def verdict(cases: Sequence[CaseResult], judge: str) -> Conformance:
     counts = Counter(case.outcome for case in cases)
     rest = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.most_common() if outcome != "passed")
     detail = f"{counts['passed']:,} of {len(cases):,} cases passed" + (f" ({rest})" if rest else "")

@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ortbuild.archive.record import Record
-from ortbuild.errors import MissingTool
-from ortbuild.process import Finished, clean_environment, command_line, run
-from ortbuild.programs import CMAKE, NINJA
-from ortbuild.units import numbers
-from ortbuild.verify.checks import Check
-from ortbuild.verify.means import Means
+from ortbuild.checks.result import Check
+from ortbuild.util.errors import MissingTool
+from ortbuild.util.process import Finished, clean_environment, command_line, run
+from ortbuild.util.programs import CMAKE, NINJA
+from ortbuild.util.units import numbers
+from ortbuild.verify.options import RunOptions
 from ortbuild.verify.runner import describe_exit
 
 NO_COMPILER = "it needs a C compiler, and none of cc, clang and gcc is on PATH"
@@ -44,10 +44,10 @@ def link_static(library: Path, compiler: Sequence[str], shared: Path) -> Check |
     return Check("load", "failed", f"it does not link by itself: {_cause(linked)}")
 
 
-def compiler_variables(means: Means) -> dict[str, str]:
-    assert means.compiler
-    compiler, *flags = means.compiler
-    aiming = means.toolchain.aiming if means.toolchain else {}
+def compiler_variables(options: RunOptions) -> dict[str, str]:
+    assert options.compiler
+    compiler, *flags = options.compiler
+    aiming = options.toolchain.cmake_variables if options.toolchain else {}
     own = {"CMAKE_C_COMPILER": Path(compiler).as_posix(), "CMAKE_C_FLAGS": command_line(flags)}
     # MSVC's default is a debug build, with a C runtime of its own.
     return own | {"CMAKE_BUILD_TYPE": "Release", "CMAKE_TRY_COMPILE_CONFIGURATION": "Release"} | aiming
@@ -82,11 +82,13 @@ def build_consumer(
     return None if built.ok else Check(CONSUMER, "failed", f"the program does not build: {_cause(built)}")
 
 
-def check_consumer(record: Record, top: Path, means: Means, cannot_run: str = "") -> Check:
-    build, emulator = top.with_name("consumer"), means.emulator
-    settings = means.toolchain.environment if means.toolchain else {}
+def check_consumer(record: Record, top: Path, options: RunOptions, cannot_run: str = "") -> Check:
+    build, emulator = top.with_name("consumer"), options.emulator
+    settings = options.toolchain.environment if options.toolchain else {}
     runtime = {name: value for name, value in record.cmake.items() if name == "CMAKE_MSVC_RUNTIME_LIBRARY"}
-    if failure := build_consumer(_PROJECT, record, top, build, compiler_variables(means) | runtime, settings):
+    if failure := build_consumer(
+        _PROJECT, record, top, build, compiler_variables(options) | runtime, settings
+    ):
         return failure
     if cannot_run:
         return Check(CONSUMER, "unverified", f"a C program finds the package and links, but {cannot_run}")
@@ -96,10 +98,13 @@ def check_consumer(record: Record, top: Path, means: Means, cannot_run: str = ""
         shutil.copy(top / record.library, build)
     environment = clean_environment() | dict(emulator.environment if emulator else {})
     ran = run(
-        [*(emulator.command if emulator else ()), program], cwd=build, env=environment, timeout=means.seconds
+        [*(emulator.command if emulator else ()), program],
+        cwd=build,
+        env=environment,
+        timeout=options.seconds,
     )
     if not ran.ok:
-        ending = f"gave no answer in {means.seconds:g} s" if ran.timed_out else describe_exit(ran.status)
+        ending = f"gave no answer in {options.seconds:g} s" if ran.timed_out else describe_exit(ran.status)
         return Check(CONSUMER, "failed", f"the program {ending}: {_cause(ran)}".removesuffix(": "))
     if f"ORT_API_VERSION={record.api_version}" not in ran.output.split():
         return Check(

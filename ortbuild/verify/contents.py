@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ortbuild.archive.contents import differences
 from ortbuild.archive.record import Record
-from ortbuild.verify.checks import Check
+from ortbuild.checks.result import Check
 
 
 def check_contents(record: Record, top: Path) -> Check:

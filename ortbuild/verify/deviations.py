@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ortbuild.errors import InputError
-from ortbuild.files import read_text
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import read_text
 from ortbuild.verify.values import Tolerance
 
 FILES = {

@@ -10,19 +10,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ortbuild import process
 from ortbuild.archive.record import Record
-from ortbuild.cache import Cache
-from ortbuild.errors import MissingTool, OrtbuildError
-from ortbuild.files import replacing
-from ortbuild.recipe.host import Host
-from ortbuild.report import Reporter
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.toolchains import sdks
 from ortbuild.toolchains.select import choose_toolchain, install
 from ortbuild.toolchains.toolchain import Toolchain
-from ortbuild.units import numbers
+from ortbuild.util import process
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import MissingTool, OrtbuildError
+from ortbuild.util.files import replacing
+from ortbuild.util.reporter import Reporter
+from ortbuild.util.units import numbers
 from ortbuild.verify.consumer import build_project, compiler_variables
-from ortbuild.verify.means import Emulator, Means
+from ortbuild.verify.options import Emulator, RunOptions
 
 _PROBE = Path(__file__).with_name("foreign")
 # qemu's default processor has SVE and pointer authentication, which it runs very slowly.
@@ -31,16 +31,16 @@ _WINE_SECONDS = 300
 
 
 @dataclass(frozen=True)
-class _Aim:
+class _EmulatedTarget:
     platform: str
     arch: str
     features: tuple[str, ...]
     requires: Mapping[str, str]
 
 
-def obstacle(record: Record) -> str | None:
+def why_not_native(record: Record) -> str | None:
     """Why this host cannot run the build by itself, if it cannot."""
-    host = Host.current()
+    host = BuildHost.current()
     if record.platform != host.platform or record.arch not in (host.arch, "universal"):
         return f"it is built for {record.platform} {record.arch}; this host is {host.platform} {host.arch}"
     if floor := record.requires.get("glibc"):
@@ -55,9 +55,11 @@ def obstacle(record: Record) -> str | None:
     return None
 
 
-def emulate(record: Record, means: Means, cache: Cache, reporter: Reporter, scratch: Path) -> Means | str:
+def emulate(
+    record: Record, options: RunOptions, cache: Cache, reporter: Reporter, scratch: Path
+) -> RunOptions | str:
     """`means` with an emulator for a foreign build and a compiler for it, or what is lacking for that."""
-    host = Host.current()
+    host = BuildHost.current()
     if host.platform == "linux" and record.platform == "linux" and record.arch != host.arch:
         names, package = (f"qemu-{record.arch}", f"qemu-{record.arch}-static"), "qemu-user"
     elif (host.platform, host.arch, record.platform, record.arch) == ("linux", "x86_64", "windows", "x86_64"):
@@ -68,7 +70,7 @@ def emulate(record: Record, means: Means, cache: Cache, reporter: Reporter, scra
     if not program:
         return f", and {names[0]} is not on PATH (`apt-get install {package}`)"
     try:
-        toolchain = means.toolchain or _toolchain(record, host, cache, reporter)
+        toolchain = options.toolchain or _toolchain(record, host, cache, reporter)
         emulator = (
             _wine(program, cache, reporter)
             if record.platform == "windows"
@@ -76,19 +78,19 @@ def emulate(record: Record, means: Means, cache: Cache, reporter: Reporter, scra
         )
     except OrtbuildError as error:
         return f", and {names[0]} cannot be used: {error}"
-    means = replace(means, toolchain=toolchain, compiler=toolchain.c_command)
-    if failed := build_project(_PROBE, scratch / "probe", compiler_variables(means), toolchain.environment):
+    options = replace(options, toolchain=toolchain, compiler=toolchain.c_command)
+    if failed := build_project(_PROBE, scratch / "probe", compiler_variables(options), toolchain.environment):
         return f", and the program that would load it does not build: {failed}"
     probe = scratch / "probe" / f"probe{'.exe' * emulator.is_windows}"
-    return replace(means, emulator=replace(emulator, probe=probe))
+    return replace(options, emulator=replace(emulator, probe=probe))
 
 
-def _toolchain(record: Record, host: Host, cache: Cache, reporter: Reporter) -> Toolchain:
+def _toolchain(record: Record, host: BuildHost, cache: Cache, reporter: Reporter) -> Toolchain:
     """Any C compiler for the target will do, as only the C API is called."""
     names = ("mingw",) if record.platform == "windows" else ()
     found = {name: sdks.find(name, None, host, cache, pinned=False, offline=True) for name in names}
-    aim = _Aim(record.platform, record.arch, names, record.requires)
-    toolchain = choose_toolchain(aim, host, cache, None, found, offline=False)
+    target = _EmulatedTarget(record.platform, record.arch, names, record.requires)
+    toolchain = choose_toolchain(target, host, cache, None, found, offline=False)
     with cache.locked("logs", "toolchain.log", reporter) as log:
         install(toolchain.installs, cache, reporter, log)
     return toolchain

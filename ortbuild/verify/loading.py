@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ortbuild.archive.record import Record
-from ortbuild.units import numbers
-from ortbuild.verify.checks import Check
+from ortbuild.checks.result import Check
+from ortbuild.util.units import numbers
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.values import LibraryError
 

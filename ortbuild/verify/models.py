@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from ortbuild.errors import InputError
+from ortbuild.checks.result import Check, model_check
+from ortbuild.util.errors import InputError
 from ortbuild.verify.cases import Sample, data_sets, read_sample
-from ortbuild.verify.checks import Check, model_check
 from ortbuild.verify.tensors import first_difference, from_array, is_float
 from ortbuild.verify.values import (
     STRING,
@@ -21,7 +21,7 @@ from ortbuild.verify.values import (
     Refused,
     Session,
     Tolerance,
-    Uncarried,
+    UnsupportedValue,
     Value,
 )
 
@@ -45,7 +45,7 @@ def generate_inputs(
         if port.kind == "optional":
             continue
         if port.kind != "tensor" or not port.element_type:
-            raise Uncarried(f"the {port.kind} input {port.name!r} cannot be generated. {_OWN_INPUTS}")
+            raise UnsupportedValue(f"the {port.kind} input {port.name!r} cannot be generated. {_OWN_INPUTS}")
         shape = [
             size
             if isinstance(size, int)
@@ -53,7 +53,9 @@ def generate_inputs(
             for axis, size in enumerate(port.shape)
         ]
         if math.prod(shape) > _ELEMENT_LIMIT:
-            raise Uncarried(f"the input {port.name!r} has over {_ELEMENT_LIMIT:,} elements. {_OWN_INPUTS}")
+            raise UnsupportedValue(
+                f"the input {port.name!r} has over {_ELEMENT_LIMIT:,} elements. {_OWN_INPUTS}"
+            )
         if is_float(port.element_type):
             values = random.standard_normal(shape, np.float32)
         else:
@@ -87,7 +89,7 @@ def check_model(
                     shown.append(f"{sample.name}: it matches {judge}")
     except LibraryError as error:
         return Check(name, "failed", str(error))
-    except Uncarried as error:
+    except UnsupportedValue as error:
         return Check(name, "unverified", str(error))
     return Check(name, "passed", "; ".join(shown))
 
@@ -123,4 +125,4 @@ def _reference_outputs(model: Path, sample: Sample, reference: ModelRunner) -> l
         with reference.open(model) as session:
             return reference.run(session, sample.feeds)
     except LibraryError as error:
-        raise Uncarried(f"the reference cannot run it on {sample.name}: {error}") from error
+        raise UnsupportedValue(f"the reference cannot run it on {sample.name}: {error}") from error

@@ -7,62 +7,64 @@ from dataclasses import replace
 from pathlib import Path
 
 from ortbuild.archive.record import Record
-from ortbuild.cache import Cache
-from ortbuild.report import Reporter
-from ortbuild.verify.checks import RUNNING, Check, ep_check, lacks_own_models, unverified
+from ortbuild.checks.result import RUNTIME_CHECKS, Check, ep_check, unverified, why_no_builtin_models
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
 from ortbuild.verify.consumer import CONSUMER, NO_COMPILER, check_consumer, find_compiler
-from ortbuild.verify.emulation import emulate, obstacle
-from ortbuild.verify.known import check_known_answers
+from ortbuild.verify.emulation import emulate, why_not_native
+from ortbuild.verify.known_answers import check_known_answers
+from ortbuild.verify.launch import loadable, native_runner
 from ortbuild.verify.loading import check_load, check_providers, check_unload
-from ortbuild.verify.means import Means
-from ortbuild.verify.opening import loadable, native_runner
+from ortbuild.verify.options import RunOptions
 from ortbuild.verify.runner import Runner
 
 
-def check_names(record: Record, means: Means) -> tuple[str, ...]:
-    eps = _other_providers(record, means)
-    return (*RUNNING, *map(ep_check, eps), *["fallback"] * bool(eps))
+def check_names(record: Record, options: RunOptions) -> tuple[str, ...]:
+    eps = _other_providers(record, options)
+    return (*RUNTIME_CHECKS, *map(ep_check, eps), *["fallback"] * bool(eps))
 
 
 def check_standard(
-    record: Record, top: Path, means: Means, cache: Cache, reporter: Reporter
+    record: Record, top: Path, options: RunOptions, cache: Cache, reporter: Reporter
 ) -> tuple[list[Check], Runner | str]:
     """The checks that could run; and a runner if the build loads, or else why the rest cannot run."""
-    if reason := obstacle(record):
-        emulated = emulate(record, means, cache, reporter, top.parent)
+    if reason := why_not_native(record):
+        emulated = emulate(record, options, cache, reporter, top.parent)
         if isinstance(emulated, str):
             # With the build's own toolchain at hand, a program can at least be linked.
-            linked = [check_consumer(record, top, means, reason)] if means.toolchain else []
+            linked = [check_consumer(record, top, options, reason)] if options.toolchain else []
             return linked, reason + emulated
-        means = emulated
-    means = replace(means, compiler=means.compiler or find_compiler())
+        options = emulated
+    options = replace(options, compiler=options.compiler or find_compiler())
     # This one mostly waits for CMake, so it goes on beside the others.
     with ThreadPoolExecutor(1) as pool:
-        consumer = pool.submit(check_consumer, record, top, means) if means.compiler else None
-        running, runner = _running(record, top, means)
+        consumer = pool.submit(check_consumer, record, top, options) if options.compiler else None
+        running, runner = _running(record, top, options)
         return [
             *running,
             consumer.result() if consumer else Check(CONSUMER, "unverified", NO_COMPILER),
         ], runner
 
 
-def _other_providers(record: Record, means: Means) -> list[str]:
-    return [ep for ep in dict.fromkeys((*record.eps, means.ep)) if ep != "cpu"]
+def _other_providers(record: Record, options: RunOptions) -> list[str]:
+    return [ep for ep in dict.fromkeys((*record.eps, options.ep)) if ep != "cpu"]
 
 
-def _running(record: Record, top: Path, means: Means) -> tuple[list[Check], Runner | str]:
-    library = loadable(record, top, means.compiler)
+def _running(record: Record, top: Path, options: RunOptions) -> tuple[list[Check], Runner | str]:
+    library = loadable(record, top, options.compiler)
     if isinstance(library, Check):
         return [library], "the library was not loaded"
-    with native_runner(library, replace(means, ep="cpu"), record.api_version) as runner:
+    with native_runner(library, replace(options, ep="cpu"), record.api_version) as runner:
         load = check_load(record, runner)
         if load.status == "failed":
             return [load], "the library was not loaded"
         checks = [load, check_providers(record, runner.load().providers)]
-        eps = _other_providers(record, means)
-        reason = lacks_own_models(record.features)
+        eps = _other_providers(record, options)
+        reason = why_no_builtin_models(record.features)
         if reason and ("minimal" in record.features or record.eps == ("cpu",)):
-            checks += unverified(["known-answers", *check_names(record, means)[len(RUNNING) :]], reason)
+            checks += unverified(
+                ["known-answers", *check_names(record, options)[len(RUNTIME_CHECKS) :]], reason
+            )
             return [*checks, check_unload(runner)], runner
         if reason:
             checks += unverified(["known-answers"], reason)
@@ -73,9 +75,9 @@ def _running(record: Record, top: Path, means: Means) -> tuple[list[Check], Runn
             from ortbuild.verify.providers import check_fallback, check_provider
 
             checks += [check_provider(record, runner, ep) for ep in eps]
-            checks += [check_unload(runner), check_fallback(record, top, runner, means.ep)]
+            checks += [check_unload(runner), check_fallback(record, top, runner, options.ep)]
         else:
             checks.append(check_unload(runner))
-    if any((check.name, check.status) == (ep_check(means.ep), "passed") for check in checks):
-        runner.provider = means.ep
+    if any((check.name, check.status) == (ep_check(options.ep), "passed") for check in checks):
+        runner.provider = options.ep
     return checks, runner

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ortbuild.archive.record import Record
-from ortbuild.errors import some
+from ortbuild.checks.result import Check, ep_check, why_no_builtin_models
 from ortbuild.recipe.tables import tables
+from ortbuild.util.errors import some
 from ortbuild.verify.cases import Sample
-from ortbuild.verify.checks import Check, ep_check, lacks_own_models
 from ortbuild.verify.convolution import convolutional_case, transposing_case
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.tensors import first_difference
@@ -65,7 +65,7 @@ def check_provider(record: Record, runner: Runner, ep: str) -> Check:
     if ep not in tables().eps:
         return Check(name, "unverified", "this ortbuild does not know how to ask for it")
     if "reduced" in record.features and not tables().eps[ep].reducible:
-        return Check(name, "unverified", str(lacks_own_models(record.features)))
+        return Check(name, "unverified", str(why_no_builtin_models(record.features)))
     model, sample = _case_for(record)
     with runner.on(ep):
         try:

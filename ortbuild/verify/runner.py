@@ -16,11 +16,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Self, cast
 
-from ortbuild.process import clean_environment, kill_tree
 from ortbuild.recipe.kernels import COPIES
 from ortbuild.recipe.tables import tables
+from ortbuild.util.process import clean_environment, kill_tree
 from ortbuild.verify.capi import OLDEST_API
-from ortbuild.verify.means import DEFAULT_SECONDS, Emulator
+from ortbuild.verify.options import DEFAULT_SECONDS, Emulator
 from ortbuild.verify.values import LEVELS, Crashed, Level, Loaded, Placement, Refused, Session, Value
 
 _LIBRARY_PATH = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")

@@ -11,15 +11,15 @@ from typing import Protocol
 from ortbuild.archive.read import read_record, unpack_archive
 from ortbuild.archive.record import Record
 from ortbuild.audit.run import audit_build
-from ortbuild.cache import Cache
+from ortbuild.checks.result import ORT_FORMAT_ONLY, Check, model_check, unverified, why_no_builtin_models
 from ortbuild.model.ort_format import is_ort_format
 from ortbuild.model.read import read_model
-from ortbuild.report import Reporter
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
 from ortbuild.verify import native
-from ortbuild.verify.checks import ORT_FORMAT_ONLY, Check, lacks_own_models, model_check, unverified
 from ortbuild.verify.contents import check_contents
-from ortbuild.verify.means import Means
-from ortbuild.verify.opening import open_runner, require_fit, scratch_folder
+from ortbuild.verify.launch import check_options, open_runner, scratch_folder
+from ortbuild.verify.options import RunOptions
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.values import COARSE, ModelRunner, PlacingRunner, Tolerance
 
@@ -27,9 +27,9 @@ from ortbuild.verify.values import COARSE, ModelRunner, PlacingRunner, Tolerance
 class Standard(Protocol):
     """The checks that every archive of one kind gets."""
 
-    def check_names(self, record: Record, means: Means, /) -> tuple[str, ...]: ...
+    def check_names(self, record: Record, options: RunOptions, /) -> tuple[str, ...]: ...
     def check_standard(
-        self, record: Record, top: Path, means: Means, cache: Cache, reporter: Reporter, /
+        self, record: Record, top: Path, options: RunOptions, cache: Cache, reporter: Reporter, /
     ) -> tuple[list[Check], ModelRunner | str]: ...
 
 
@@ -37,7 +37,7 @@ def verify_archive(
     archive: Path,
     cache: Cache,
     reporter: Reporter,
-    means: Means = Means(),  # noqa: B008
+    options: RunOptions = RunOptions(),  # noqa: B008
     *,
     models: Sequence[Path] = (),
     conformance: bool = False,
@@ -46,16 +46,16 @@ def verify_archive(
 ) -> tuple[Check, ...]:
     """Every check that was asked for, whether or not it could run."""
     record = read_record(archive)
-    require_fit(record, means, archive)
+    check_options(record, options, archive)
     for model in models:
         read_model(model)  # Tell a bad model from a bad library, which refuses in much the same words.
     standard = standard_for(record)
-    tolerance = tolerance or (COARSE if means.ep in record.user_needs else Tolerance())
+    tolerance = tolerance or (COARSE if options.ep in record.user_needs else Tolerance())
     extras = [*dict.fromkeys(map(model_check, models)), *["conformance"] * conformance]
-    names = [*standard.check_names(record, means), *extras]
+    names = [*standard.check_names(record, options), *extras]
     with (
         scratch_folder(cache, f"verify-{record.id[:12]}", reporter) as scratch,
-        _reference(reference, scratch / "reference", means, cache) as theirs,
+        _reference(reference, scratch / "reference", options, cache) as theirs,
         ExitStack() as held,
     ):
         with reporter.step("Verify the archive"):
@@ -65,7 +65,7 @@ def verify_archive(
             ours: ModelRunner | str = "the contents are not what the record says"
             if read[0].status != "failed":
                 read += audit_build(record, top)
-                checks, ours = standard.check_standard(record, top, means, cache, reporter)
+                checks, ours = standard.check_standard(record, top, options, cache, reporter)
         if isinstance(ours, str):
             done = {check.name for check in checks}
             checks += unverified((name for name in names if name not in done), ours)
@@ -75,9 +75,9 @@ def verify_archive(
                 if not theirs and isinstance(ours, Runner) and ours.provider != "cpu" and models:
                     judge = held.enter_context(ours.on_the_cpu())
                 checks += [
-                    _model(record, model, ours, judge, tolerance, means.ep, reporter) for model in models
+                    _model(record, model, ours, judge, tolerance, options.ep, reporter) for model in models
                 ]
-                if conformance and (reason := lacks_own_models(record.features)):
+                if conformance and (reason := why_no_builtin_models(record.features)):
                     checks += unverified(["conformance"], reason)
                 elif conformance:
                     from ortbuild.verify.conformance import check_conformance
@@ -124,9 +124,11 @@ def _model(
 
 
 @contextmanager
-def _reference(file: Path | None, scratch: Path, means: Means, cache: Cache) -> Iterator[ModelRunner | None]:
+def _reference(
+    file: Path | None, scratch: Path, options: RunOptions, cache: Cache
+) -> Iterator[ModelRunner | None]:
     if file is None:
         yield None
         return
-    with open_runner(file, scratch, replace(means, ep="cpu"), cache) as runner:
+    with open_runner(file, scratch, replace(options, ep="cpu"), cache) as runner:
         yield runner

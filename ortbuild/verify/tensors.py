@@ -13,8 +13,8 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
-from ortbuild.errors import InputError
-from ortbuild.verify.values import STRING, Port, Tensor, Tolerance, Uncarried, Value
+from ortbuild.util.errors import InputError
+from ortbuild.verify.values import STRING, Port, Tensor, Tolerance, UnsupportedValue, Value
 
 _PROTOS: dict[str, Any] = {
     "tensor": TensorProto,
@@ -45,7 +45,7 @@ def to_array(tensor: Tensor) -> NDArray[Any]:
 def read_value(path: Path, port: Port) -> Value:
     """An `input_N.pb` or `output_N.pb`. The file does not say what kind of value it holds; the port does."""
     if port.kind not in _PROTOS:
-        raise Uncarried(f"{port.name} is of the kind {port.kind!r}, which cannot be read from a file")
+        raise UnsupportedValue(f"{port.name} is of the kind {port.kind!r}, which cannot be read from a file")
     try:
         value = _from_proto(_PROTOS[port.kind].FromString(path.read_bytes()))
     except (DecodeError, ValueError, TypeError, KeyError) as error:
@@ -71,7 +71,7 @@ def _from_proto(proto: TensorProto | onnx.SequenceProto | onnx.OptionalProto) ->
         return from_array(numpy_helper.to_array(proto))
     if isinstance(proto, onnx.SequenceProto):
         if proto.map_values or proto.sparse_tensor_values:
-            raise Uncarried("a sequence of maps or sparse tensors cannot be read from a file")
+            raise UnsupportedValue("a sequence of maps or sparse tensors cannot be read from a file")
         return [*map(_from_proto, proto.tensor_values), *map(_from_proto, proto.sequence_values)]
     if proto.HasField("tensor_value"):
         return _from_proto(proto.tensor_value)

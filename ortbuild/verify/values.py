@@ -121,5 +121,5 @@ class Crashed(LibraryError):
     """It took its process down, or passed the time limit."""
 
 
-class Uncarried(Exception):
+class UnsupportedValue(Exception):
     """A value that cannot pass through the C API, which is no fault of the library."""

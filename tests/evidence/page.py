@@ -1,9 +1,9 @@
 """The tables of docs/support.md, from `recipes/tables` and the record of the long tests."""
 
-from ortbuild.files import write_text
 from ortbuild.recipe.conflicts import is_possible, with_implied
 from ortbuild.recipe.tables import tables
 from ortbuild.recipe.target import Target
+from ortbuild.util.files import write_text
 from tests.evidence.record import ROOT, Record, read_claims
 
 PAGE = ROOT / "docs/support.md"

@@ -6,7 +6,7 @@ import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ortbuild.files import write_text
+from ortbuild.util.files import write_text
 
 ROOT = Path(__file__).parents[2]
 TESTS = "tests/runtime/"

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.audit import microsoft_node_library
 from ortbuild.audit.run import audit
 from ortbuild.binary.formats import parse_binary
-from ortbuild.errors import InputError
 from ortbuild.recipe.plan import AUDIT_CHECKS
+from ortbuild.util.errors import InputError
+from tests.references.microsoft import microsoft_node_library
 from tests.sdks import android_note, apple_sdk, import_library, llvm, needs_llvm, pinned, write
 from tests.web import needs_node
 

@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from ortbuild.binary.elf import read_elf
-from ortbuild.files import hash_file
-from ortbuild.programs import CMAKE, NINJA
 from ortbuild.toolchains import conda
+from ortbuild.util.files import hash_file
+from ortbuild.util.programs import CMAKE, NINJA
 from tests.tiny import ANSWERS, HIDDEN_CLASH, Tiny, finish, parse_answers
 
 needs_conda = pytest.mark.skipif(not conda.find_client(), reason="no conda client to install the toolchain")

@@ -10,12 +10,12 @@ import pytest
 
 from ortbuild.archive.read import read_record, unpack_symbols
 from ortbuild.binary.formats import parse_binary
-from ortbuild.cache import Cache
-from ortbuild.files import hash_file
-from ortbuild.report import Reporter
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import hash_file
+from ortbuild.util.reporter import Reporter
 from ortbuild.verify.consumer import build_consumer, compiler_variables
 from ortbuild.verify.emulation import emulate
-from ortbuild.verify.means import Means
+from ortbuild.verify.options import RunOptions
 from tests.conftest import run_ortbuild
 from tests.sdks import (
     android_ndk,
@@ -82,12 +82,12 @@ def consumer_of(tiny, result, variables, call="puts(OrtGetApiBase())"):
 
 def emulated_answers(tiny, result):
     record, top = tiny.unpack(result)
-    means = emulate(record, Means(), Cache.default(), Reporter(), top.parent)
-    folder = consumer_of(tiny, result, compiler_variables(means))
+    options = emulate(record, RunOptions(), Cache.default(), Reporter(), top.parent)
+    folder = consumer_of(tiny, result, compiler_variables(options))
     shutil.copy(top / record.library, folder)
-    command = [*means.emulator.command, folder / f"consumer{'.exe' * means.emulator.is_windows}"]
+    command = [*options.emulator.command, folder / f"consumer{'.exe' * options.emulator.is_windows}"]
     return parse_answers(
-        subprocess.check_output(command, env=os.environ | means.emulator.environment, text=True)
+        subprocess.check_output(command, env=os.environ | options.emulator.environment, text=True)
     )
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from ortbuild.archive.read import read_member
-from ortbuild.cache import Cache
-from ortbuild.files import hash_file
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.toolchains import conda
 from ortbuild.toolchains.select import emscriptens_at_hand
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import hash_file
 from tests.tiny import ANSWERS, HIDDEN_CLASH, Tiny, parse_answers
 
 pytestmark = pytest.mark.skipif(not conda.find_client(), reason="no conda client to install the toolchain")
@@ -19,7 +19,7 @@ WASM = ("--platform", "wasm")
 
 
 def pinned_emscripten():
-    return emscriptens_at_hand(Host.current(), Cache.default())[0]
+    return emscriptens_at_hand(BuildHost.current(), Cache.default())[0]
 
 
 def answers(tiny, result):

@@ -20,7 +20,7 @@ import zstandard
 from taskgraph.util.parameterization import resolve_task_references, resolve_timestamps
 from taskgraph.util.time import current_json_time
 
-from ortbuild.ci.jobs import jobs_of
+from ortbuild.pipeline.ci.jobs import jobs_of
 from ortbuild.recipe.load import load_recipe
 from tests.archives import make_archive
 from tests.graphs import URL, Repository, replace_in, taskgraph

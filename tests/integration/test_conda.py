@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from ortbuild.errors import DownloadError
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
-from ortbuild.report import Reporter
 from ortbuild.toolchains import conda
-from ortbuild.toolchains.readiness import assess
+from ortbuild.toolchains.readiness import check_readiness
+from ortbuild.util.errors import DownloadError
+from ortbuild.util.reporter import Reporter
 
 PINS = conda.Pins({"clang": conda.Package("21", "h0", "a" * 64)})
 CLIENT = """\
@@ -63,8 +63,10 @@ def test_a_failed_or_altered_download_leaves_nothing_in_use(install, cache, serv
     [(None, False, "conda"), (None, True, "system"), ("Conda", True, "conda")],
 )
 def test_an_offline_build_installs_no_toolchain_unless_asked(cache, wanted, offline, chosen):
-    host = Host("linux", "x86_64")
+    host = BuildHost("linux", "x86_64")
     assert (
-        assess(resolve(Selection(), host), host, cache, wanted, offline=offline).require()[0].toolchain.name
+        check_readiness(resolve(Selection(), host), host, cache, wanted, offline=offline)
+        .require()[0]
+        .toolchain.name
         == chosen
     )

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from ortbuild import download
-from ortbuild.errors import DownloadError, MissingTool
 from ortbuild.recipe.plan import DebianFile, Source, WebFile
-from ortbuild.report import Reporter
 from ortbuild.sources.debian import find_mirrors
 from ortbuild.sources.fetch import fetch
+from ortbuild.util import download
+from ortbuild.util.errors import DownloadError, MissingTool
+from ortbuild.util.reporter import Reporter
 from tests.loopback import Notes, digest, serving
 
 DATA = random.Random(0).randbytes(1 << 20)

@@ -13,10 +13,10 @@ import zstandard
 
 from ortbuild import client
 from ortbuild.archive.read import read_members, read_record
-from ortbuild.errors import OrtbuildError
-from ortbuild.files import hash_file
 from ortbuild.release import swap
 from ortbuild.release.edit import sign_file
+from ortbuild.util.errors import OrtbuildError
+from ortbuild.util.files import hash_file
 from tests.archives import LIBRARY, forge
 from tests.loopback import files_in, serving
 from tests.releases import HERE, NOISE, Key, install, killed_at, name_in
@@ -24,7 +24,7 @@ from tests.releases import HERE, NOISE, Key, install, killed_at, name_in
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("ortbuild.download.time.sleep", lambda _: None)
+    monkeypatch.setattr("ortbuild.util.download.time.sleep", lambda _: None)
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_the_api_imports_nothing_that_builds():
     script = "import sys, ortbuild.client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     own = (
-        "build",
+        "pipeline",
         "cli",
         "compile",
         "sources",

@@ -12,13 +12,14 @@ from pathlib import Path
 import onnx
 import pytest
 
-from benchmarks.wasm import SELECTIONS, microsoft_package
 from ortbuild.archive.wasm import WEB
 from ortbuild.verify.convolution import convolutional_case
 from ortbuild.verify.tensors import first_difference
 from ortbuild.verify.values import LibraryError, Refused, Tolerance
 from ortbuild.verify.web.runner import Page, WebRunner
 from tests.conftest import run_ortbuild
+from tests.references.microsoft import microsoft_package
+from tests.references.selections import SELECTIONS
 from tests.web import WITHOUT_SIMD, browser, microsoft_archive, needs_node
 
 pytestmark = needs_node

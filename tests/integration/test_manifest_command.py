@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ortbuild.files import hash_file
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
+from ortbuild.util.files import hash_file
 from tests.archives import make_archive
 
-HERE = {"platform": Host.current().platform, "arch": Host.current().arch, "requires": {}}
+HERE = {"platform": BuildHost.current().platform, "arch": BuildHost.current().arch, "requires": {}}
 
 
 def test_a_host_with_no_definition_resolves_for_this_machine(ortbuild, tmp_path):

@@ -13,15 +13,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.networks import resnet
-from ortbuild.errors import InputError
 from ortbuild.model.coverage import cover
 from ortbuild.model.describe import describe
 from ortbuild.model.dot import VIEWS, to_dot
 from ortbuild.model.read import read_model
 from ortbuild.recipe.kernels import Kernel
+from ortbuild.util.errors import InputError
 from tests import models
 from tests.models import MS, from_text, save
+from tests.references.networks import resnet
 
 ODD = 'a"]; x -> y [label="<b>&amp;\\N|*\n'
 

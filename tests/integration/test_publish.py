@@ -11,22 +11,22 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
+from ortbuild.archive.attestations import write_attestations
 from ortbuild.archive.read import read_record
-from ortbuild.errors import OrtbuildError
-from ortbuild.files import hash_file
-from ortbuild.recipe.host import Host
+from ortbuild.checks.receipt import write_receipt
+from ortbuild.checks.result import Check, why_no_builtin_models
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.release import trust
 from ortbuild.release.add import add_archives
-from ortbuild.release.attest import write_attestations
+from ortbuild.release.check import check_manifest
 from ortbuild.release.commit import Authority
 from ortbuild.release.file import parse_bytes, read_manifest
-from ortbuild.release.review import review
 from ortbuild.sources.pins import pin_sources
 from ortbuild.stores.store import Stored
-from ortbuild.verify.checks import Check, lacks_own_models
-from ortbuild.verify.receipt import write_receipt
+from ortbuild.util.errors import OrtbuildError
+from ortbuild.util.files import hash_file
 from tests.archives import make_archive
 from tests.loopback import files_in, serving
 from tests.releases import Key, Publisher, install, killed_at, name_in
@@ -54,7 +54,7 @@ def place(request, tmp_path):
 def sound(location, key):
     """The manifest, once it is known to be signed and to have no dead link."""
     manifest = read_manifest(location)
-    checks = review(manifest, str(location), datetime.now(UTC), keys=[key.key.public_key()])
+    checks = check_manifest(manifest, str(location), datetime.now(UTC), keys=[key.key.public_key()])
     assert {check.status for check in checks if check.name in ("signature", "files")} == {"passed"}, checks
     return manifest.signed
 
@@ -260,13 +260,13 @@ def test_checks_block_until_another_machine_passes_them_or_they_are_named(publis
 
 @pytest.mark.parametrize("has_run", [True, False])
 def test_a_reduced_build_is_proved_by_its_models(publisher, store, has_run):
-    checks = [Check("known-answers", "unverified", lacks_own_models(["reduced"]))]
+    checks = [Check("known-answers", "unverified", why_no_builtin_models(["reduced"]))]
     publisher.add("one", features=("reduced",), checks=checks + [Check("model:m", "passed", "")] * has_run)
     assert publisher.publish(store).changed if has_run else code_of(lambda: publisher.publish(store))
 
 
 def test_a_web_server_may_fail_or_keep_half_an_upload(publisher, key, monkeypatch):
-    monkeypatch.setattr("ortbuild.download.time.sleep", lambda _: None)
+    monkeypatch.setattr("ortbuild.util.download.time.sleep", lambda _: None)
     archive = publisher.add("one")
     with serving() as server:
         server.faults[f"PUT /{archive.name}"], server.faults["PUT /manifest.json"] = [500, "cut"], [503]
@@ -292,7 +292,7 @@ def test_no_credential_is_shown_or_stored(ortbuild, publisher, key, s3):
 
 @pytest.mark.parametrize("source", ["git", "debian"])
 def test_each_archive_has_a_valid_sbom_and_signed_provenance(publisher, key, store, source, monkeypatch):
-    plan = resolve(Selection(source=source, eps=("cuda", "xnnpack")), Host("linux", "x86_64"))
+    plan = resolve(Selection(source=source, eps=("cuda", "xnnpack")), BuildHost("linux", "x86_64"))
     patches = [{"name": each.name, "source": each.source, "sha256": each.sha256} for each in plan.patches]
     archive = publisher.add("one", sources=pin_sources(plan), patches=patches, sdks={"cudnn": "9.19 ab"})
     for name, value in {

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ortbuild.archive.wasm import WEB
-from ortbuild.errors import OrtbuildError
 from ortbuild.release import trust
 from ortbuild.release.file import parse_bytes
 from ortbuild.release.model import HostApi
 from ortbuild.release.resolve import Query, resolve
+from ortbuild.util.errors import OrtbuildError
 from tests.releases import Key
 from tests.web import needs_node
 

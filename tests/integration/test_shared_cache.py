@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from ortbuild.files import hash_file
 from ortbuild.stores import shared
 from ortbuild.stores.store import open_store
 from ortbuild.toolchains import conda
+from ortbuild.util.files import hash_file
 from tests.loopback import Notes, files_in, serving
 from tests.services import free_ports
 from tests.tiny import ANSWERS, HIDDEN_CLASH, Tiny, finish

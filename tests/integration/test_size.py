@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from ortbuild.archive.write import write_archive, write_symbols
 from ortbuild.binary.ar import parse_ar
 from ortbuild.binary.elf import newest_version, read_elf
-from ortbuild.errors import InputError
 from ortbuild.size.report import measure, write_summary
+from ortbuild.util.errors import InputError
 from tests.archives import LIBRARY, make_archive, make_folder, make_record
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a compiler that writes ELF")

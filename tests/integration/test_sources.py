@@ -13,15 +13,15 @@ from dataclasses import replace
 
 import pytest
 
-from ortbuild.cache import Cache
-from ortbuild.errors import BuildError, DownloadError, InputError, OrtbuildError, from_os_error
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import GitCommit, Selection, Source, WebFile
 from ortbuild.recipe.resolve import resolve
-from ortbuild.report import Reporter
-from ortbuild.sources.fetch import complete, fetch
+from ortbuild.sources.fetch import fetch, lock_plan
 from ortbuild.sources.pins import pin_sources
 from ortbuild.sources.tree import open_source, prepare_tree
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import BuildError, DownloadError, InputError, OrtbuildError, from_os_error
+from ortbuild.util.reporter import Reporter
 from tests.fork import API_HEADER, git, small_fork
 from tests.loopback import Notes, digest, files_in, zip_bytes
 
@@ -29,11 +29,11 @@ QUIET = Reporter()
 BUILD = """
 import os, signal, sys
 from pathlib import Path
-from ortbuild.cache import Cache
-from ortbuild.recipe.host import Host
+from ortbuild.util.cache import Cache
+from ortbuild.recipe.build_host import Host
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
-from ortbuild.report import Reporter
+from ortbuild.util.reporter import Reporter
 from ortbuild.sources.fetch import complete, fetch
 from ortbuild.sources.tree import prepare_tree
 
@@ -60,11 +60,11 @@ def fork(tmp_path):
 
 
 def plan_of(fork, **selection):
-    return resolve(Selection(str(fork.recipe), **selection), Host.current())
+    return resolve(Selection(str(fork.recipe), **selection), BuildHost.current())
 
 
 def tree_of(plan, cache, into, reporter=QUIET, bundle=None):
-    plan = complete(plan, cache, reporter, bundle)
+    plan = lock_plan(plan, cache, reporter, bundle)
     return prepare_tree(plan, fetch(plan.sources, cache, reporter, bundle), into, reporter)
 
 
@@ -169,7 +169,7 @@ def test_records_hold_no_credentials_or_local_paths(fork):
 
 
 def test_a_recorded_source_opens_unpatched(fork, cache, tmp_path):
-    record = next(r for r in pin_sources(complete(plan_of(fork), cache, QUIET)) if r.name == "onnx")
+    record = next(r for r in pin_sources(lock_plan(plan_of(fork), cache, QUIET)) if r.name == "onnx")
     assert files_in(open_source(record, cache, QUIET, tmp_path / "o", {"onnx.cc": "x"})) == {
         "x": b"a\nb\nc\n"
     }
@@ -307,7 +307,7 @@ def test_a_full_disk_while_unpacking(fork, cache, tmp_path, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    plan = complete(plan_of(fork), cache, QUIET)
+    plan = lock_plan(plan_of(fork), cache, QUIET)
     with monkeypatch.context() as full, pytest.raises(OSError) as caught:
         full.setattr(shutil, "copyfileobj", fail)
         tree_of(plan, cache, tmp_path / "tree")
@@ -416,7 +416,7 @@ def test_recipe_update_to_a_branch_when_the_old_commit_is_gone(fork, release, or
     before = fork.recipe.read_text()
     outcome = ortbuild("recipe", "update", "--recipe", fork.recipe, "--to", "main", "--out", "next.toml")
     assert outcome.status == 0 and "Unknown" in outcome.stdout and "hunk 1 of core.cc" in outcome.stdout
-    plan = resolve(Selection(str(tmp_path / "next.toml")), Host.current())
+    plan = resolve(Selection(str(tmp_path / "next.toml")), BuildHost.current())
     assert (plan.sources[0].origin.commit, plan.snapshot) == (head, True)
     assert fork.recipe.read_text() == before
 

@@ -7,9 +7,9 @@ import pytest
 
 from ortbuild.archive.read import unpack_archive
 from ortbuild.archive.record import RECORD_NAME
-from ortbuild.report import Reporter
-from ortbuild.verify.means import Means
-from ortbuild.verify.receipt import read_receipt
+from ortbuild.checks.receipt import read_receipt
+from ortbuild.util.reporter import Reporter
+from ortbuild.verify.options import RunOptions
 from ortbuild.verify.suite import verify_archive
 from tests.archives import LIBRARY, forge
 from tests.stand_in import stand_in_archive
@@ -172,7 +172,7 @@ def test_require_turns_unverified_into_a_failure(ortbuild, sound, tmp_path):
 
 @pytest.mark.parametrize("static", [False, True])
 def test_a_broken_compiler_is_not_held_against_the_archive(verify, tmp_path, static):
-    checks = verify(stand_in_archive(tmp_path, static=static), means=Means(["cc", "--no-such-flag"]))
+    checks = verify(stand_in_archive(tmp_path, static=static), options=RunOptions(["cc", "--no-such-flag"]))
     assert checks["cmake-consumer"].status == "unverified"
     assert not having(checks, "failed")
 
@@ -180,7 +180,9 @@ def test_a_broken_compiler_is_not_held_against_the_archive(verify, tmp_path, sta
 def test_compiler_flags_may_hold_spaces(verify, sound, tmp_path):
     (tmp_path / "a b.h").write_text("")
     assert (
-        verify(sound, means=Means(["cc", "-include", str(tmp_path / "a b.h")]))["cmake-consumer"].status
+        verify(sound, options=RunOptions(["cc", "-include", str(tmp_path / "a b.h")]))[
+            "cmake-consumer"
+        ].status
         == "passed"
     )
 

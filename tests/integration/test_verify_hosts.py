@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.audit import microsoft_node_library
-from ortbuild.cache import Cache
-from ortbuild.report import Reporter
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
 from ortbuild.verify.emulation import emulate
-from ortbuild.verify.known import check_known_answers
-from ortbuild.verify.means import Means
-from ortbuild.verify.opening import native_runner
+from ortbuild.verify.known_answers import check_known_answers
+from ortbuild.verify.launch import native_runner
+from ortbuild.verify.options import RunOptions
 from ortbuild.verify.suite import verify_archive
 from ortbuild.verify.tensors import from_array, to_array
 from ortbuild.verify.values import Crashed, Refused
 from tests.archives import make_record
+from tests.references.microsoft import microsoft_node_library
 from tests.sdks import llvm, needs_llvm, write
 from tests.stand_in import stand_in_archive, write_model
 from tests.web import needs_node
@@ -25,8 +25,8 @@ from tests.web import needs_node
 needs_qemu = pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="no qemu-user")
 
 
-def checked(archive, cache, **means):
-    return {check.name: check for check in verify_archive(archive, cache, Reporter(), Means(**means))}
+def checked(archive, cache, **options):
+    return {check.name: check for check in verify_archive(archive, cache, Reporter(), RunOptions(**options))}
 
 
 def test_asking_for_an_absent_provider_falls_back_and_is_not_passed(ortbuild, tmp_path):
@@ -69,7 +69,9 @@ def test_a_provider_that_the_record_claims_must_take_nodes(tmp_path, cache, flag
 @pytest.fixture(scope="module")
 def under_qemu(tmp_path_factory):
     record = make_record(arch="aarch64")
-    return emulate(record, Means(seconds=120), Cache.default(), Reporter(), tmp_path_factory.mktemp("qemu"))
+    return emulate(
+        record, RunOptions(seconds=120), Cache.default(), Reporter(), tmp_path_factory.mktemp("qemu")
+    )
 
 
 @needs_llvm

@@ -13,17 +13,17 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from benchmarks.latency import microsoft_library
 from ortbuild.archive.record import SourceRecord
-from ortbuild.errors import InputError
-from ortbuild.files import hash_file
 from ortbuild.model.read import read_model
 from ortbuild.recipe.plan import WebFile
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import hash_file
 from ortbuild.verify.conformance import run_case
 from ortbuild.verify.deviations import FILES
 from ortbuild.verify.models import check_model
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.values import Tolerance
+from tests.references.microsoft import microsoft_library
 from tests.stand_in import compile_library, stand_in_archive, write_model
 
 FAULTS = ('-DWRONG_ON="wrong"', '-DABORT_ON="abort"', '-DHANG_ON="hang"')

@@ -8,12 +8,11 @@ import numpy as np
 import onnx
 import pytest
 
-from benchmarks.latency import microsoft_library
-from benchmarks.wasm import microsoft_glue, microsoft_package
 from ortbuild.archive.read import symbols_of
 from ortbuild.binary.wasm import parse_wasm
-from ortbuild.errors import InputError
+from ortbuild.util.errors import InputError
 from tests.archives import make_archive
+from tests.references.microsoft import microsoft_glue, microsoft_library, microsoft_package
 from tests.stand_in import write_model
 from tests.web import browser, microsoft_archive, needs_node
 

@@ -7,10 +7,10 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from ortbuild.cache import Cache
-from ortbuild.files import remove, replacing
-from ortbuild.report import Reporter
 from ortbuild.toolchains import conda
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import remove, replacing
+from ortbuild.util.reporter import Reporter
 from tests.sdks import apple_sdk, llvm, pinned, stub_library, write
 
 _CORE_FOUNDATION = """

@@ -6,18 +6,19 @@ import numpy as np
 import onnx
 import pytest
 
-from benchmarks.latency import MODELS, microsoft_library, minilm, sentences
 from ortbuild.archive.read import unpack_archive
 from ortbuild.binary.elf import read_elf
-from ortbuild.cache import Cache
-from ortbuild.report import Reporter
+from ortbuild.checks.result import RUNTIME_CHECKS
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
 from ortbuild.verify.capi import SLOTS
-from ortbuild.verify.checks import RUNNING
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.suite import verify_archive
 from ortbuild.verify.tensors import first_difference, from_array, to_array
 from ortbuild.verify.values import Tolerance
 from tests.operators import GRAPHS
+from tests.references.microsoft import microsoft_library
+from tests.references.minilm import MODELS, minilm, sentences
 
 pytestmark = pytest.mark.runtime
 
@@ -54,7 +55,7 @@ def test_the_static_library_links_by_itself_and_conforms(static_archive):
     checks = verify(static_archive, conformance=True, reference=microsoft_library())
     passed = {name for name, check in checks.items() if check.status == "passed"}
     details = [check.detail for check in checks.values()]
-    assert passed >= {*RUNNING, "contents", "exports", "executable-stack", "conformance"}, details
+    assert passed >= {*RUNTIME_CHECKS, "contents", "exports", "executable-stack", "conformance"}, details
     assert "failed" not in {check.status for check in checks.values()}, details
 
 

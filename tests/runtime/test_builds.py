@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.latency import microsoft_library, minilm
 from ortbuild.archive.read import read_record
-from ortbuild.cache import Cache
-from ortbuild.files import hash_file, remove
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import hash_file, remove
 from tests.conftest import run_ortbuild
 from tests.fork import real_fork
+from tests.references.microsoft import microsoft_library
+from tests.references.minilm import minilm
 
 pytestmark = [pytest.mark.runtime, pytest.mark.long]
 ROOT = Path(__file__).parents[2]

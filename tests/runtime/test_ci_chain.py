@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from ortbuild.archive.read import read_record
-from ortbuild.cache import Cache
-from ortbuild.files import hash_file
 from ortbuild.toolchains import conda
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import hash_file
 from tests.graphs import BIN, Repository, Worker, replace_in
 from tests.loopback import serving
 from tests.releases import install

@@ -1,4 +1,4 @@
-"""A real CUDA archive where there is no GPU. One in the cache serves; `pytest -m long` builds one."""
+"""A real CUDA archive where there is no GPU."""
 
 import shutil
 from pathlib import Path
@@ -6,37 +6,58 @@ from pathlib import Path
 import onnx
 import pytest
 
-from benchmarks import networks
-from benchmarks.latency import minilm
-from ortbuild.archive.read import SUFFIX, read_record
-from ortbuild.cache import Cache
+from ortbuild.archive.read import read_record
+from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.plan import Selection
+from ortbuild.recipe.resolve import resolve
 from ortbuild.size.report import compare, measure
+from ortbuild.toolchains.readiness import check_readiness
+from ortbuild.util.cache import Cache
 from tests.conftest import run_ortbuild
+from tests.references import networks
+from tests.references.minilm import minilm
 
-pytestmark = [pytest.mark.runtime, pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="has a GPU")]
+pytestmark = [
+    pytest.mark.runtime,
+    pytest.mark.long,
+    pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="has a GPU"),
+]
 
 
 @pytest.fixture(scope="module")
 def built(real_build, tmp_path_factory):
     onnx.save(networks.resnet(), resnet := tmp_path_factory.mktemp("models") / "resnet.onnx")
-    return real_build("--ep", "cuda", "--cuda-arch", 90, "--model", minilm("fp32"), "--model", resnet)
+    return real_build(
+        "--ep",
+        "cuda",
+        "--cuda-arch",
+        90,
+        "--toolchain",
+        "conda",
+        "--model",
+        minilm("fp32"),
+        "--model",
+        resnet,
+    )
 
 
-@pytest.fixture(params=["cached", pytest.param("built", marks=pytest.mark.long)])
-def archive(request):
-    if request.param == "built":
-        return Path(request.getfixturevalue("built")["archive"])
-    found = Cache.default().area("builds").glob(f"*/*-linux-x86_64-cuda-*{SUFFIX}")
-    if not (found := [file for file in found if "symbols" not in file.name]):
-        pytest.skip("no CUDA archive in the cache")
-    return max(found, key=lambda file: file.stat().st_mtime)
+@pytest.fixture
+def archive(built):
+    return Path(built["archive"])
 
 
-def pinned_libraries(*sdks):
-    folders = [next(Cache.default().area("toolchains").glob(f"{name}-*/lib"), None) for name in sdks]
-    if not all(folders):
-        pytest.skip("NVIDIA's wheels are not in the cache")
-    return [word for folder in folders for word in ("--library-path", folder)]
+def pinned_libraries(*names):
+    """Those that the build was made with."""
+    host = BuildHost.current()
+    (tools,) = check_readiness(
+        resolve(Selection(eps=("cuda",)), host), host, Cache.default(), "conda"
+    ).require()
+    return [
+        word
+        for name in names
+        for folder in tools.sdks[name].library_folders
+        for word in ("--library-path", folder)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +82,6 @@ def test_requiring_the_card_fails(archive):
     assert run_ortbuild("verify", archive, "--ep", "cuda", "--require", "ep").status == 1
 
 
-@pytest.mark.long
 def test_a_build_for_two_models_is_small_and_says_what_it_needs(built, default_archive):
     assert [check["status"] for check in built["checks"] if check["name"][:6] == "model:"] == ["passed"] * 2
     archive = Path(built["archive"])

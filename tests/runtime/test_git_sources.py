@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from ortbuild.cache import Cache
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
-from ortbuild.report import Reporter
 from ortbuild.sources.contents import extract
-from ortbuild.sources.fetch import complete, fetch
+from ortbuild.sources.fetch import fetch, lock_plan
 from ortbuild.sources.tree import prepare_tree
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
 from tests.conftest import run_ortbuild
 from tests.fork import API_HEADER, git, real_fork
 from tests.loopback import files_in, zip_bytes
@@ -42,7 +42,9 @@ def offline(fork, on_fork, tmp_path_factory):
     fork.server.requests.clear()
     cache, hidden = Cache(folder / "cache"), fork.repository.rename(folder / "hidden")
     try:
-        plan = complete(resolve(Selection(str(fork.recipe)), Host.current()), cache, QUIET, folder / "bundle")
+        plan = lock_plan(
+            resolve(Selection(str(fork.recipe)), BuildHost.current()), cache, QUIET, folder / "bundle"
+        )
         fetched = fetch(plan.sources, cache, QUIET, folder / "bundle")
     finally:
         hidden.rename(fork.repository)
@@ -52,7 +54,7 @@ def offline(fork, on_fork, tmp_path_factory):
 
 def test_a_bundle_gives_the_commits_files_and_every_dependency(fork, offline):
     plan, _, tree = offline
-    debian = resolve(Selection(source="debian"), Host.current())
+    debian = resolve(Selection(source="debian"), BuildHost.current())
     assert plan.source_set == "git" and set(tree) == {source.name for source in debian.sources}
     difference = ("--work-tree", tree["onnxruntime"], "diff", "--name-only", fork.first_commit)
     assert git(fork.repository, *difference) == ""
@@ -99,4 +101,4 @@ def test_recipe_update(fork, on_fork, tmp_path):
     assert [row["name"] for row in report["dependencies"]] == ["re2"]
     assert [row["name"] for row in report["options"]] == ["onnxruntime_USE_CONAN", "onnxruntime_USE_VCPKG"]
     assert {row["name"]: row["status"] for row in report["patches"]}["api.patch"] == "already-upstream"
-    assert resolve(Selection(str(tmp_path / "moved.toml")), Host.current()).locked
+    assert resolve(Selection(str(tmp_path / "moved.toml")), BuildHost.current()).locked

@@ -5,12 +5,12 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from benchmarks.upstream import build_upstream
 from ortbuild.archive.read import SUFFIX, SYMBOLS_SUFFIX, read_member, unpack_archive
-from ortbuild.cache import Cache
 from ortbuild.compile.jobs import default_jobs
-from ortbuild.report import Reporter
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
 from tests.kernels import list_kernels
+from tests.references.upstream import build_upstream
 
 pytestmark = pytest.mark.runtime
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from ortbuild.cache import Cache
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.load import load_recipe
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.recipe.tables import tables
-from ortbuild.report import Reporter
 from ortbuild.sources.pins import pin_sources
 from ortbuild.sources.tree import open_source
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
 from tests.recipe_support import possible_plans
 
 pytestmark = pytest.mark.runtime
@@ -110,7 +110,7 @@ def arguments_for(plan):
 @pytest.fixture(scope="module")
 def compared(tmp_path_factory):
     """Each distinct Plan with its options and build.py's, and what build.py passes when asked for nothing."""
-    runtime = pin_sources(resolve(Selection(), Host.current()))[0]
+    runtime = pin_sources(resolve(Selection(), BuildHost.current()))[0]
     take = {path: path for path in ("tools/ci_build", "tools/python", "VERSION_NUMBER")}
     tree = open_source(runtime, Cache.default(), Reporter(), tmp_path_factory.mktemp("source") / "tree", take)
     plans = {}

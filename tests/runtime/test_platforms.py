@@ -7,10 +7,11 @@ from pathlib import Path
 import onnx
 import pytest
 
-from benchmarks import networks
-from benchmarks.latency import microsoft_library, minilm
 from ortbuild.archive.read import read_record
 from tests.conftest import run_ortbuild
+from tests.references import networks
+from tests.references.microsoft import microsoft_library
+from tests.references.minilm import minilm
 from tests.runtime.assembled import macos_sdk, outside_toolchain
 from tests.sdks import needs_llvm, pinned, script, write
 

@@ -4,17 +4,17 @@ import re
 
 import pytest
 
-from ortbuild.cache import Cache
 from ortbuild.recipe import checkout
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.deps import parse_deps
-from ortbuild.recipe.host import Host
 from ortbuild.recipe.load import load_recipe
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.recipe.tables import tables
-from ortbuild.report import Reporter
 from ortbuild.sources.pins import pin_sources
 from ortbuild.sources.tree import open_source
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
 from tests.recipe_support import possible_plans
 
 pytestmark = pytest.mark.runtime
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.runtime
 
 @pytest.fixture(scope="module")
 def tree(tmp_path_factory):
-    runtime = pin_sources(resolve(Selection(), Host.current()))[0]
+    runtime = pin_sources(resolve(Selection(), BuildHost.current()))[0]
     take = {path: path for path in ("cmake", "include", "onnxruntime/core", checkout.VERSION_FILE)}
     return open_source(runtime, Cache.default(), Reporter(), tmp_path_factory.mktemp("source") / "tree", take)
 

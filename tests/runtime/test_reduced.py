@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
-from benchmarks.latency import MODELS, microsoft_library, minilm
-from benchmarks.networks import resnet
 from ortbuild.archive.read import read_record
-from ortbuild.model.against import of_archive
+from ortbuild.pipeline.kernel_set import of_archive
 from ortbuild.size.compress import BEST_LEVELS
 from ortbuild.size.report import compare, measure
 from tests import models
 from tests.conftest import run_ortbuild
 from tests.models import save
+from tests.references.microsoft import microsoft_library
+from tests.references.minilm import MODELS, minilm
+from tests.references.networks import resnet
 from tests.runtime.test_kernels import kernels_of
 
 pytestmark = pytest.mark.runtime

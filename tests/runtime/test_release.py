@@ -13,7 +13,7 @@ import pytest
 import requests
 
 from ortbuild.archive.read import read_record
-from ortbuild.programs import CMAKE, NINJA
+from ortbuild.util.programs import CMAKE, NINJA
 from tests.conftest import run_ortbuild
 from tests.loopback import files_in
 from tests.services import free_ports, running

@@ -6,22 +6,23 @@ import numpy as np
 import onnx
 import pytest
 
-from benchmarks import networks
-from benchmarks.latency import microsoft_library, minilm, sentences
-from benchmarks.wasm import EXAMPLE, SELECTIONS, microsoft_glue, microsoft_package
 from examples.depthwise.rewrite import fuse
 from ortbuild.archive.read import read_record
-from ortbuild.cache import Cache
-from ortbuild.report import Reporter
-from ortbuild.verify.means import Means
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
+from ortbuild.verify.launch import open_runner
 from ortbuild.verify.models import generate_inputs
-from ortbuild.verify.opening import open_runner
+from ortbuild.verify.options import RunOptions
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.suite import verify_archive
 from ortbuild.verify.tensors import first_difference, to_array
-from ortbuild.verify.values import LibraryError, Refused, Tolerance, Uncarried
+from ortbuild.verify.values import LibraryError, Refused, Tolerance, UnsupportedValue
 from tests.conftest import run_ortbuild
 from tests.operators import GRAPHS, Graph
+from tests.references import networks
+from tests.references.microsoft import microsoft_glue, microsoft_library, microsoft_package
+from tests.references.minilm import minilm, sentences
+from tests.references.selections import EXAMPLE, SELECTIONS
 from tests.stand_in import write_model
 from tests.web import browser, needs_node
 
@@ -49,7 +50,9 @@ def built(real_build):
 
 @pytest.fixture
 def opened(built, tmp_path):
-    return lambda name, **means: open_runner(built(name), tmp_path / "a b", Means(**means), Cache.default())
+    return lambda name, **options: open_runner(
+        built(name), tmp_path / "a b", RunOptions(**options), Cache.default()
+    )
 
 
 @pytest.fixture(scope="module")
@@ -111,12 +114,12 @@ def test_contrib_and_fused_operators_match_microsofts_module(opened, tmp_path):
     compared = 0
     with (
         opened("threads") as ours,
-        open_runner(microsoft_glue(), tmp_path / "ms", Means(), Cache.default()) as theirs,
+        open_runner(microsoft_glue(), tmp_path / "ms", RunOptions(), Cache.default()) as theirs,
     ):
         for name, graph in GRAPHS.items():
             try:
                 ports, expected = outputs_of(theirs, graph.model(), graph.feeds())
-            except (LibraryError, Uncarried):
+            except (LibraryError, UnsupportedValue):
                 continue
             actual = outputs_of(ours, graph.model(), graph.feeds())[1]
             assert first_difference(ports, actual, expected, Tolerance(1e-4, 1e-5)) is None, name

@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from benchmarks.latency import microsoft_library
 from ortbuild.archive.write import write_archive
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from tests.archives import LIBRARY, make_record
+from tests.references.microsoft import microsoft_library
 
 HERE = Path(__file__).parent
 HOST_GLIBC = os.confstr("CS_GNU_LIBC_VERSION").split()[1]
@@ -48,7 +48,7 @@ def stand_in_archive(folder, *flags, static=False, edit=None, **changes):
     facts = {
         "library": library,
         "features": ("static",) if static else (),
-        "arch": Host.current().arch,
+        "arch": BuildHost.current().arch,
         "requires": {"glibc": HOST_GLIBC},
         "providers": ("AzureExecutionProvider", "CPUExecutionProvider"),
     }

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from ortbuild.archive.read import unpack_archive
-from ortbuild.cache import Cache
-from ortbuild.files import shipped
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import shipped
 from tests.conftest import Outcome
 
 ROOT = Path(__file__).parents[2]

@@ -13,7 +13,7 @@ from pathlib import Path
 from ortbuild.archive.read import unpack_archive
 from ortbuild.audit.run import audit_build
 from ortbuild.cli.main import main
-from ortbuild.recipe.host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.verify import suite
 from ortbuild.verify.contents import check_contents
 
@@ -38,7 +38,7 @@ def kill_after(place):
 
 suite.verify_archive = check_files
 if platform := os.environ.get("TINY_HOST"):
-    Host.current = lambda: Host(platform, "x86_64")
+    BuildHost.current = lambda: BuildHost(platform, "x86_64")
 if place := os.environ.get("TINY_KILL_AT"):
     kill_after(place)
 main()

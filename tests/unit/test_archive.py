@@ -10,7 +10,7 @@ import zstandard
 from ortbuild.archive import read
 from ortbuild.archive.read import check_archive, read_member, read_record, unpack_archive
 from ortbuild.archive.write import write_archive, write_symbols
-from ortbuild.errors import BuildError, InputError
+from ortbuild.util.errors import BuildError, InputError
 from tests.archives import LIBRARY, forge, make_archive, make_folder, make_record
 
 RECORD = make_record()

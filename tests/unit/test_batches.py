@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from ortbuild.compile.batches import Batch, plan_batches
 from ortbuild.compile.includes import IncludeGraph
-from ortbuild.compile.members import Member
+from ortbuild.compile.members import BatchMember
 from ortbuild.compile.ninja import Failure, first_error
 from ortbuild.compile.splits import blame, split
 from ortbuild.compile.units import Unit, parse_command
@@ -102,7 +102,7 @@ def test_a_new_file_changes_only_the_batch_of_its_folder(plan):
 
 
 def batch_of(*names):
-    return Batch(tuple(Member(unit(name)) for name in names))
+    return Batch(tuple(BatchMember(unit(name)) for name in names))
 
 
 CLANG = """\

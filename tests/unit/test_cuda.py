@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from ortbuild.compile.demand import Suppliers, undefined_symbols
 from ortbuild.compile.includes import IncludeGraph
+from ortbuild.compile.optional_sources import OptionalSources, undefined_symbols
 from ortbuild.compile.units import Unit, parse_command
-from ortbuild.errors import MissingTool
 from ortbuild.recipe.cuda import runs_on
-from ortbuild.toolchains.readiness import assess
+from ortbuild.toolchains.readiness import check_readiness
+from ortbuild.util.errors import MissingTool
 from ortbuild.verify.tensors import first_difference, from_array
 from ortbuild.verify.values import COARSE, Port, Tolerance
 from tests.recipe_support import DEBIAN, plan_of, problems_of, write
@@ -35,7 +35,7 @@ def take(tmp_path):
     for name, text in SOURCES.items():
         write(tmp_path / "src" / name, text)
     units = [Unit(f"src/{name}", f"{name}.o", "cuda", "c++", parse_command(["c++"])) for name in SOURCES]
-    suppliers = Suppliers(units, IncludeGraph(tmp_path, "src"))
+    suppliers = OptionalSources(units, IncludeGraph(tmp_path, "src"))
     return lambda *symbols: [unit.source.removeprefix("src/") for unit in suppliers.take(symbols)]
 
 
@@ -89,7 +89,7 @@ def with_toolkit(folder, cache, version, arch="80", parts=("cublas_v2", "cufft",
         write(folder / f"cuda/include/{part}.h", "")
     plan = plan_of(eps=("cuda",), cuda_arches=(arch,))
     named = (f"cuda-toolkit={folder / 'cuda'}", f"cudnn={folder / 'cudnn'}")
-    return plan, assess(plan, DEBIAN, cache, None, named)
+    return plan, check_readiness(plan, DEBIAN, cache, None, named)
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ import onnx
 import pytest
 from onnx import helper
 
-from benchmarks import networks
 from examples.depthwise.rewrite import fuse
-from ortbuild.errors import InputError
 from ortbuild.sources.custom import copy_custom_ops
+from ortbuild.util.errors import InputError
 from tests.recipe_support import EXTENDS, plan_of, problems_of, write
+from tests.references import networks
 
 MINE = '[custom_ops.mine]\nsources = ["ops/src/My Op.CPP", "ops\\\\inc\\\\op.h"]\nfunction = "RegisterMine"\n'
 

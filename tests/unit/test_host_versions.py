@@ -3,8 +3,8 @@ import itertools
 import pytest
 from mozilla_version.gecko import FirefoxVersion
 
-from ortbuild.errors import InputError
 from ortbuild.release.versions import parse_range, parse_version
+from ortbuild.util.errors import InputError
 
 ASCENDING = {
     "firefox": "99.0 140.0a1 140.0b2 140.0b10 140.0 140.0.1 140.3.0esr 140.10.0esr 141.0a1",

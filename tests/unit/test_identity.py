@@ -3,16 +3,16 @@ from pathlib import Path
 
 import pytest
 
-from ortbuild.cache import Cache
-from ortbuild.identity import identify
-from ortbuild.recipe.host import Host
+from ortbuild.pipeline.identity import identify
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Flags, Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.sources.pins import pin_sources
 from ortbuild.toolchains import conda
 from ortbuild.toolchains.readiness import Tools
+from ortbuild.util.cache import Cache
 
-HOST = Host("linux", "x86_64", debian=True)
+HOST = BuildHost("linux", "x86_64", debian=True)
 PLAN = resolve(Selection(), HOST)
 
 

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ortbuild.archive.record import SourceRecord
-from ortbuild.errors import CheckFailed, InputError
-from ortbuild.files import hash_file, shipped
 from ortbuild.release.add import add_archives, check_request
 from ortbuild.release.file import read_manifest
 from ortbuild.release.hosts import find_host, host_api
-from ortbuild.release.model import Host, HostApi, json_schema
+from ortbuild.release.model import HostApi, HostApp, json_schema
 from ortbuild.release.resolve import Query, resolve
+from ortbuild.util.errors import CheckFailed, InputError
+from ortbuild.util.files import hash_file, shipped
 from tests.archives import make_archive
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -275,7 +275,7 @@ def test_exactly_the_builds_that_are_new_enough_are_returned(path, add):
             for place, (api, snapshot) in enumerate(builds)
         ]
         need = HostApi(versions="*", api_version=needed)
-        hosts = {"app": Host(scheme="numeric", api=[] if by_flag else [need])}
+        hosts = {"app": HostApp(scheme="numeric", api=[] if by_flag else [need])}
         query = Query("app", "1", "linux", "x86_64", api=need if by_flag else None)
         found = resolve(template.model_copy(update={"entries": entries, "hosts": hosts}), query, NOW)
         enough = {str(place) for place, (api, snapshot) in enumerate(builds) if api - snapshot >= needed}

@@ -8,15 +8,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortbuild.errors import InputError, MissingTool
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.catalog import known_names
-from ortbuild.recipe.host import Host
 from ortbuild.recipe.plan import AuditPolicy
 from ortbuild.recipe.tables import tables
 from ortbuild.toolchains import sdks
+from ortbuild.util.errors import InputError, MissingTool
 from tests.recipe_support import DEBIAN, EXTENDS, FEDORA, by_name, plan_of, problems_of, write
 
-HOSTS = [FEDORA, Host("macos", "aarch64"), Host("windows", "x86_64"), Host("freebsd", "riscv64")]
+HOSTS = [
+    FEDORA,
+    BuildHost("macos", "aarch64"),
+    BuildHost("windows", "x86_64"),
+    BuildHost("freebsd", "riscv64"),
+]
 
 
 @pytest.mark.parametrize("variant", known_names("variant", "firefox"))

@@ -7,8 +7,6 @@ import tomlkit
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortbuild.errors import InputError
-from ortbuild.files import shipped
 from ortbuild.recipe.catalog import known_names
 from ortbuild.recipe.deps import sources_from_deps
 from ortbuild.recipe.edit import write_moved_recipe
@@ -19,6 +17,8 @@ from ortbuild.recipe.plan import GitCommit, WebFile
 from ortbuild.recipe.rows import read_tables
 from ortbuild.recipe.schema import recipe_schema, schema_path
 from ortbuild.recipe.tables import Tables, tables
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import shipped
 from tests.recipe_support import (
     COMMIT,
     DEBIAN,

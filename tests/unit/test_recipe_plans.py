@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortbuild.errors import InputError
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.catalog import known_names
 from ortbuild.recipe.checkout import API_HEADER
 from ortbuild.recipe.deps import parse_deps, sources_from_deps
-from ortbuild.recipe.host import Host
 from ortbuild.recipe.load import load_recipe
 from ortbuild.recipe.names import canonical
 from ortbuild.recipe.plan import DebianFile, Flags, LocalFolder
+from ortbuild.util.errors import InputError
 from tests.recipe_support import (
     DEBIAN,
     DEPS,
@@ -73,9 +73,9 @@ def test_regenerated_eigen_archive_is_not_used():
 
 
 def test_protoc_follows_the_host_not_the_target():
-    sources = by_name(plan_of(Host("macos", "aarch64"), platform="android").sources)
+    sources = by_name(plan_of(BuildHost("macos", "aarch64"), platform="android").sources)
     assert "osx-universal" in sources["protoc"].origin.urls[0]
-    assert "protoc" not in by_name(plan_of(Host("freebsd", "x86_64"), platform="wasm").sources)
+    assert "protoc" not in by_name(plan_of(BuildHost("freebsd", "x86_64"), platform="wasm").sources)
 
 
 def test_static_compiles_the_same_objects_as_shared():
@@ -188,7 +188,7 @@ def test_impossible_selection_names_the_way_out(selection, way_out):
     assert way_out in problem.next
 
 
-@pytest.mark.parametrize("host", [DEBIAN, Host("windows", "x86_64"), Host("macos", "aarch64")])
+@pytest.mark.parametrize("host", [DEBIAN, BuildHost("windows", "x86_64"), BuildHost("macos", "aarch64")])
 def test_coreml_plans_on_any_host(host):
     plan = plan_of(host, platform="macos", eps=("coreml",))
     assert (plan.variant, plan.source_set) == ("macos-aarch64-coreml", "git")

@@ -5,21 +5,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ortbuild.errors import BuildError, InputError
 from ortbuild.model.read import read_model
-from ortbuild.recipe.host import Host
-from ortbuild.recipe.kernels import Kernel, Reduction, Wanted
+from ortbuild.pipeline.reduce.config import read_config
+from ortbuild.pipeline.reduce.inputs import read_inputs
+from ortbuild.pipeline.reduce.reference import reference_plan
+from ortbuild.pipeline.reduce.required_kernels import reduction_for
+from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.kernels import Kernel, Reduction, RequiredOperator
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
-from ortbuild.reduce.config import read_config
-from ortbuild.reduce.inputs import read_inputs
-from ortbuild.reduce.reference import reference_plan
-from ortbuild.reduce.wanted import reduction_for
 from ortbuild.sources.registries import read_kernels
 from ortbuild.sources.trim import trim
+from ortbuild.util.errors import BuildError, InputError
 from tests.models import from_text, save
 
-HOST = replace(Host.current(), platform="linux", arch="x86_64")
+HOST = replace(BuildHost.current(), platform="linux", arch="x86_64")
 ONNX = "ai.onnx"
 
 
@@ -76,7 +76,9 @@ def test_a_registry_is_read_as_the_compiler_would(tree):
 
 
 def test_trimming_keeps_the_wanted_version_and_type_and_no_older_definition(tree):
-    plan = replace(plan_for(), reduction=Reduction((Wanted(ONNX, "Add", 17, ("float",)),), (("Add", 13),)))
+    plan = replace(
+        plan_for(), reduction=Reduction((RequiredOperator(ONNX, "Add", 17, ("float",)),), (("Add", 13),))
+    )
     trim(plan, tree)
     assert read_kernels(plan, tree["onnxruntime"]) == {"cpu": [Kernel(ONNX, "Add", 14, None, "float")]}
     left = (tree["onnx"] / "onnx/defs/operator_sets.h").read_text()
@@ -125,9 +127,9 @@ def test_upstreams_config(tmp_path, encoding):
     (tmp_path / "ops.config").write_bytes(text.encode(encoding))
     types = ("float", "int32", "int64", "uint8")
     assert read_config(tmp_path / "ops.config") == [
-        *(Wanted(ONNX, "Add", opset, types) for opset in (11, 12)),
-        *(Wanted(ONNX, "Shape", opset) for opset in (11, 12)),
-        Wanted("com.microsoft", "Gelu", 1),
+        *(RequiredOperator(ONNX, "Add", opset, types) for opset in (11, 12)),
+        *(RequiredOperator(ONNX, "Shape", opset) for opset in (11, 12)),
+        RequiredOperator("com.microsoft", "Gelu", 1),
     ]
 
 

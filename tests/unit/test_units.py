@@ -1,7 +1,7 @@
 import pytest
 
-from ortbuild.errors import InputError
-from ortbuild.units import format_size, parse_age, parse_size
+from ortbuild.util.errors import InputError
+from ortbuild.util.units import format_size, parse_age, parse_size
 
 
 def test_sizes():

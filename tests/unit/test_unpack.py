@@ -7,9 +7,9 @@ from tarfile import CHRTYPE, DIRTYPE, LNKTYPE, SYMTYPE
 import pytest
 import zstandard
 
-from ortbuild import unpack as unpacking
-from ortbuild.errors import InputError
-from ortbuild.unpack import extract_tar, unpack
+from ortbuild.util import unpack as unpacking
+from ortbuild.util.errors import InputError
+from ortbuild.util.unpack import extract_tar, unpack
 from tests.loopback import files_in, tar_bytes, zip_bytes
 
 LARGE = bytes(range(256)) * 10_000

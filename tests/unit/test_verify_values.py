@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from ortbuild.errors import InputError
-from ortbuild.verify import known
-from ortbuild.verify.checks import Check, problems
-from ortbuild.verify.conformance import Case, Conformance, verdict
+from ortbuild.checks.receipt import read_receipt, write_receipt
+from ortbuild.checks.result import Check, problems
+from ortbuild.util.errors import InputError
+from ortbuild.verify import known_answers
+from ortbuild.verify.conformance import CaseResult, Conformance, verdict
 from ortbuild.verify.deviations import read_deviations
 from ortbuild.verify.models import generate_inputs
-from ortbuild.verify.receipt import read_receipt, write_receipt
 from ortbuild.verify.tensors import difference, from_array, to_array
-from ortbuild.verify.values import Port, Tolerance, Uncarried
+from ortbuild.verify.values import Port, Tolerance, UnsupportedValue
 
 
 def tensor(values, dtype=np.float32):
@@ -57,8 +57,10 @@ def test_an_array_survives_the_round_trip(array):
 
 
 def test_the_built_in_model_is_its_source():
-    model = onnx.parser.parse_model(known.MODEL.with_suffix(".onnxtxt").read_text())
-    assert onnx.load(known.MODEL) == model, "Write it again: onnx.save(onnx.parser.parse_model(text), path)"
+    model = onnx.parser.parse_model(known_answers.MODEL.with_suffix(".onnxtxt").read_text())
+    assert onnx.load(known_answers.MODEL) == model, (
+        "Write it again: onnx.save(onnx.parser.parse_model(text), path)"
+    )
 
 
 def test_generated_inputs_are_seeded_and_agree_on_free_dimensions():
@@ -75,7 +77,7 @@ def test_generated_inputs_are_seeded_and_agree_on_free_dimensions():
 
 
 def test_a_huge_input_is_not_generated():
-    with pytest.raises(Uncarried, match="over 100,000,000 elements"):
+    with pytest.raises(UnsupportedValue, match="over 100,000,000 elements"):
         generate_inputs((Port("x", "tensor", 1, (2**20, 2**20)),))
 
 
@@ -112,9 +114,12 @@ def test_deviations_come_from_the_cpu_lists_only(tmp_path):
 @pytest.mark.parametrize(
     ("cases", "status"),
     [
-        ([Case("a", "passed"), Case("b", "wrong", excused=True), Case("c", "skipped")], "passed"),
-        ([Case("a", "passed"), Case("b", "refused")], "failed"),
-        ([Case("b", "refused", excused=True)], "unverified"),
+        (
+            [CaseResult("a", "passed"), CaseResult("b", "wrong", excused=True), CaseResult("c", "skipped")],
+            "passed",
+        ),
+        ([CaseResult("a", "passed"), CaseResult("b", "refused")], "failed"),
+        ([CaseResult("b", "refused", excused=True)], "unverified"),
         ([], "unverified"),
     ],
 )
@@ -134,7 +139,7 @@ def test_a_receipt_holds_only_for_the_same_bytes(tmp_path):
     archive = tmp_path / "a.tar.zst"
     archive.write_bytes(b"one")
     assert read_receipt(archive) is None
-    receipt = write_receipt(archive, [Conformance("conformance", "failed", "é", (Case("a", "wrong"),))])
+    receipt = write_receipt(archive, [Conformance("conformance", "failed", "é", (CaseResult("a", "wrong"),))])
     assert receipt == Path(f"{archive}.checks.json")
     assert "cases" not in receipt.read_text()
     assert read_receipt(archive) == (Check("conformance", "failed", "é"),)

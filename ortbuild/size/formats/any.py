@@ -11,12 +11,12 @@ from ortbuild.binary.formats import BITCODE_MAGICS
 from ortbuild.binary.macho import MACHO_MAGICS, fat_slices, is_fat
 from ortbuild.binary.pe import PE_MAGIC, is_coff
 from ortbuild.binary.wasm import WASM_MAGIC
-from ortbuild.errors import InputError
 from ortbuild.size.formats.elf import read_elf
 from ortbuild.size.formats.macho import read_macho
 from ortbuild.size.formats.pe import read_coff, read_pe
 from ortbuild.size.formats.wasm import read_wasm
 from ortbuild.size.image import Image, Region
+from ortbuild.util.errors import InputError
 
 
 def read_images(data: bytes, label: str, symbols: Sequence[bytes] = ()) -> list[Image]:

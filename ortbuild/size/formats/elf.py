@@ -7,7 +7,7 @@ import struct
 
 import numpy as np
 
-from ortbuild.binary.elf_tables import Section, Tables, parse_tables
+from ortbuild.binary.elf_tables import ElfTables, Section, parse_tables
 from ortbuild.size.image import NOWHERE, Image, Numbers, Region, Span, read_at, rows, wrong_symbols
 from ortbuild.size.instructions import find_references
 
@@ -54,7 +54,7 @@ def _region(section: Section, *, is_object: bool) -> Region:
     return region._replace(kind="code" if section.executable else "data", address=section.address)
 
 
-def _same_sections(debug: Tables, regions: list[Region], label: str) -> list[Region]:
+def _same_sections(debug: ElfTables, regions: list[Region], label: str) -> list[Region]:
     """The library's sections, in the order of its debug file's."""
     loaded = {(region.name, region.address): region for region in regions if region.address}
     if not loaded.keys() <= {(section.name, section.address) for section in debug.sections}:
@@ -62,7 +62,7 @@ def _same_sections(debug: Tables, regions: list[Region], label: str) -> list[Reg
     return [loaded.get((each.name, each.address), Region("", 0, 0)) for each in debug.sections]
 
 
-def _relocations(data: bytes, image: Image, tables: Tables) -> None:
+def _relocations(data: bytes, image: Image, tables: ElfTables) -> None:
     size = 4 * data[4]
     word = f"<i{size}"
     for section, region in zip(tables.sections, image.regions, strict=True):
@@ -100,7 +100,7 @@ def _unwinding(data: bytes, image: Image) -> None:
     image.refer(functions[catches], handlers[catches])
 
 
-def _object_tables(data: bytes, image: Image, tables: Tables) -> None:
+def _object_tables(data: bytes, image: Image, tables: ElfTables) -> None:
     """Most of an object is tables: each row goes to the code or data that it is about."""
     by_kind = {section.kind: index for index, section in enumerate(tables.sections)}
     regions = image.regions

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortbuild import process
-from ortbuild.errors import MissingTool
+from ortbuild.util import process
+from ortbuild.util.errors import MissingTool
 from ortbuild.verify.web.site import Site
 
 HARNESS = Path(__file__).parent

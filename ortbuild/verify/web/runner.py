@@ -19,14 +19,14 @@ from typing import Any, Self
 from urllib.parse import quote
 
 from ortbuild.archive.wasm import INDEX
-from ortbuild.errors import MissingTool
 from ortbuild.model.ort_format import is_ort_format
-from ortbuild.process import clean_environment, kill_tree
-from ortbuild.verify.means import DEFAULT_SECONDS
+from ortbuild.util.errors import MissingTool
+from ortbuild.util.process import clean_environment, kill_tree
+from ortbuild.verify.options import DEFAULT_SECONDS
 from ortbuild.verify.runner import ProviderChoice, describe_end, read_placement
 from ortbuild.verify.values import Crashed, Level, Placement, Refused, Session, Value
-from ortbuild.verify.web.carry import from_message, model_facts, ort_facts, to_message
 from ortbuild.verify.web.engines import HARNESS, Engine
+from ortbuild.verify.web.serialize import from_message, model_facts, ort_facts, to_message
 from ortbuild.verify.web.site import Site, pack, unpack
 
 _JS_NAMES = {"jsep": "webgpu"}

@@ -10,35 +10,35 @@ from typing import Any
 from ortbuild.archive.record import Record
 from ortbuild.archive.wasm import INDEX, describe_build
 from ortbuild.binary.wasm import parse_wasm
-from ortbuild.cache import Cache
-from ortbuild.errors import InputError
-from ortbuild.report import Reporter
+from ortbuild.checks.result import Check, unverified, why_no_builtin_models
 from ortbuild.size.compress import LEVELS, compressed_sizes
-from ortbuild.verify.checks import Check, lacks_own_models, unverified
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import InputError
+from ortbuild.util.reporter import Reporter
 from ortbuild.verify.consumer import CONSUMER
 from ortbuild.verify.convolution import convolutional_case
-from ortbuild.verify.known import MODEL, check_known_answers
-from ortbuild.verify.means import Means
+from ortbuild.verify.known_answers import MODEL, check_known_answers
+from ortbuild.verify.options import RunOptions
 from ortbuild.verify.providers import check_placement
 from ortbuild.verify.values import Crashed, LibraryError, Refused
 from ortbuild.verify.web.engines import NO_NODE
-from ortbuild.verify.web.opening import link_consumer, page_for
+from ortbuild.verify.web.launch import link_consumer, page_for
 from ortbuild.verify.web.runner import WebRunner
 
 _NEEDS = {"simd": "simd", "relaxed-simd": "relaxedSimd", "threads": "sharedMemory"}
 """The loader's name for what each feature needs of an engine."""
 
 
-def check_names(record: Record, _means: Means) -> tuple[str, ...]:
+def check_names(record: Record, _means: RunOptions) -> tuple[str, ...]:
     return ("module" if record.glue else CONSUMER, "load", "providers", "known-answers")
 
 
 def check_standard(
-    record: Record, top: Path, means: Means, cache: Cache, _reporter: Reporter
+    record: Record, top: Path, options: RunOptions, cache: Cache, _reporter: Reporter
 ) -> tuple[list[Check], WebRunner | str]:
     """The checks that could run; and a runner if the build loads, or else why the rest cannot run."""
-    page = page_for(means, cache, record.features)
-    folder = top / "lib" if record.glue else link_consumer(record, top, means, cache)
+    page = page_for(options, cache, record.features)
+    folder = top / "lib" if record.glue else link_consumer(record, top, options, cache)
     if isinstance(folder, Check):
         return [folder], "no program was linked"
     linked = Check(CONSUMER, "passed", "a C program finds the package, and Emscripten links it")
@@ -47,7 +47,7 @@ def check_standard(
         return checks, "the module is not what the record says"
     if not page:
         return checks, NO_NODE
-    with WebRunner(folder, page, provider=means.ep, seconds=means.seconds) as runner:
+    with WebRunner(folder, page, provider=options.ep, seconds=options.seconds) as runner:
         try:
             abilities = runner.load()
         except Crashed as error:
@@ -56,23 +56,23 @@ def check_standard(
             return [*checks, Check("load", "failed", str(error))], "the loader does not load"
         if lacks := [name for name in record.features if name in _NEEDS and not abilities[_NEEDS[name]]]:
             return checks, f"{abilities['engine']} lacks {' and '.join(lacks)}"
-        if reason := lacks_own_models(record.features):
+        if reason := why_no_builtin_models(record.features):
             return [*checks, *unverified(("load", "providers", "known-answers"), reason)], runner
-        checks.append(_check_load(record, runner, abilities["engine"], means))
+        checks.append(_check_load(record, runner, abilities["engine"], options))
         if checks[-1].status == "failed":
             return checks, "the module was not loaded"
         catches = bool(record.wasm and record.wasm.exceptions.startswith("caught"))
         with runner.on("cpu"):
             answers = check_known_answers(runner, has_exceptions=catches)
-        checks += [_check_providers(record, runner, abilities, means), answers]
-        return checks, lacking(means.ep, abilities, means) or runner
+        checks += [_check_providers(record, runner, abilities, options), answers]
+        return checks, lacking(options.ep, abilities, options) or runner
 
 
-def lacking(ep: str, abilities: Mapping[str, Any], means: Means) -> str | None:
+def lacking(ep: str, abilities: Mapping[str, Any], options: RunOptions) -> str | None:
     """Why the provider cannot run here, if it cannot."""
     if ep not in ("jsep", "webnn"):
         return None
-    if not (means.browser and means.web_package):
+    if not (options.browser and options.web_package):
         return f"{ep} needs --browser and --web-package"
     present, what = (
         (abilities["adapter"], "WebGPU adapter") if ep == "jsep" else (abilities["webnn"], "WebNN")
@@ -103,26 +103,28 @@ def _check_module(record: Record, top: Path) -> Check:
     return Check("module", "passed", f"{module.name} is paired with its glue: {len(data):,} bytes, {packed}")
 
 
-def _check_load(record: Record, runner: WebRunner, engine: str, means: Means) -> Check:
+def _check_load(record: Record, runner: WebRunner, engine: str, options: RunOptions) -> Check:
     try:
         with runner.on("cpu"), runner.open(MODEL.read_bytes()):
             threads = runner.choice["threads"]
     except LibraryError as error:
         return Check("load", "failed", str(error))
-    if "threads" in record.features and threads != means.threads:
-        return Check("load", "failed", f"it started {threads} of {means.threads} threads in {engine}")
-    starter = "onnxruntime-web" if means.web_package else "the loader"
+    if "threads" in record.features and threads != options.threads:
+        return Check("load", "failed", f"it started {threads} of {options.threads} threads in {engine}")
+    starter = "onnxruntime-web" if options.web_package else "the loader"
     return Check(
         "load", "passed", f"{starter} starts it in {engine}, on {threads} thread{'s' * (threads > 1)}"
     )
 
 
-def _check_providers(record: Record, runner: WebRunner, abilities: Mapping[str, Any], means: Means) -> Check:
+def _check_providers(
+    record: Record, runner: WebRunner, abilities: Mapping[str, Any], options: RunOptions
+) -> Check:
     """A module cannot list its providers, so each has to run something."""
     found = []
     for ep in record.eps:
         with runner.on(ep):
-            reason = lacking(ep, abilities, means)
+            reason = lacking(ep, abilities, options)
             found.append(
                 Check("providers", "unverified", reason)
                 if reason

@@ -1,0 +1,54 @@
+"""Check results, kept beside the archive and bound to its bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from ortbuild.checks.result import Check
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import hash_file, read_text, write_json
+
+SUFFIX = ".checks.json"
+_LIMIT = 4_000_000
+
+
+class Receipt(BaseModel):
+    format: Literal[1]
+    sha256: str
+    checks: tuple[Check, ...]
+
+
+def receipt_of(archive: Path) -> Path:
+    return archive.with_name(f"{archive.name}{SUFFIX}")
+
+
+def write_receipt(archive: Path, checks: Iterable[Check], file: Path | None = None) -> Path:
+    file = file or receipt_of(archive)
+    receipt = Receipt(format=1, sha256=hash_file(archive), checks=tuple(checks))
+    write_json(file, receipt.model_dump())
+    return file
+
+
+def add_to_receipt(archive: Path, checks: Iterable[Check]) -> None:
+    """A verdict from another host outlasts this one's `unverified`."""
+    known = {check.name: check for check in read_receipt(archive) or ()}
+    news = {each.name: each for each in checks if each.status != "unverified" or each.name not in known}
+    if known | news != known:
+        write_receipt(archive, (known | news).values())
+
+
+def read_receipt(archive: Path) -> tuple[Check, ...] | None:
+    """None if there is no receipt, or it is damaged, empty or about other bytes."""
+    receipt = parse_receipt(receipt_of(archive))
+    return receipt.checks if receipt and receipt.checks and receipt.sha256 == hash_file(archive) else None
+
+
+def parse_receipt(file: Path) -> Receipt | None:
+    try:
+        return Receipt.model_validate_json(read_text(file, limit=_LIMIT, what="receipt"))
+    except (InputError, ValidationError):
+        return None

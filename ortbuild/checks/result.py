@@ -1,0 +1,56 @@
+"""The verdict of one check, and what a set of them means for the exit code."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ortbuild.util.errors import Problem
+
+RUNTIME_CHECKS = ("load", "providers", "known-answers", "unload", "cmake-consumer")
+"""The checks that run every native archive, in the order in which they are reported."""
+ORT_FORMAT_ONLY = "a minimal build reads only .ort models"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["passed", "failed", "unverified"]
+    detail: str
+
+
+def why_no_builtin_models(features: Collection[str]) -> str | None:
+    """Why a build cannot run the models that come with ortbuild, if it cannot."""
+    if "minimal" in features:
+        return ORT_FORMAT_ONLY
+    return "a reduced build runs only the models that it was made for" if "reduced" in features else None
+
+
+def model_check(model: Path) -> str:
+    return f"model:{model}"
+
+
+def ep_check(ep: str) -> str:
+    return f"ep:{ep}"
+
+
+def unverified(names: Iterable[str], reason: str) -> list[Check]:
+    return [Check(name, "unverified", reason) for name in names]
+
+
+def problems(checks: Iterable[Check], required: Collection[str] = ()) -> list[Problem]:
+    """One for each check that failed, or that is `required` (by name, kind or `all`) and did not run."""
+    checks, found = list(checks), []
+    absent = set(required) - {"all", *(check.name.partition(":")[0] for check in checks)}
+    for check in (*checks, *unverified(sorted(absent), "this kind of archive has no such check")):
+        if check.status == "failed":
+            message = f"The check {check.name} failed: {check.detail}"
+            found.append(Problem("check-failed", message, "Do not ship it until the cause is mended."))
+        elif check.status == "unverified" and {"all", check.name.partition(":")[0]} & set(required):
+            message = f"The required check {check.name} is unverified: {check.detail}"
+            found.append(
+                Problem("check-unverified", message, "Supply what it lacks, or verify on a host that has it.")
+            )
+    return found

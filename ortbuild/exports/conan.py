@@ -1,0 +1,111 @@
+"""A build as a binary package in Conan's cache, and on a remote."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortbuild.archive.record import Record
+from ortbuild.exports.unpacked import TEMPLATES, require_extra, succeeded, unpack_whole
+from ortbuild.recipe.build_host import BuildHost
+from ortbuild.release.model import ASKED_FEATURES
+from ortbuild.util import process
+from ortbuild.util.errors import InputError
+
+_SYSTEMS = {
+    "linux": "Linux",
+    "macos": "Macos",
+    "windows": "Windows",
+    "android": "Android",
+    "ios": "iOS",
+    "wasm": "Emscripten",
+}
+_ARCHES = {"aarch64": "armv8", "arm": "armv7", "wasm32": "wasm", "universal": "armv8|x86_64"}
+_NAME = r"[a-z0-9_][a-z0-9_+.-]{1,100}"
+# They change what a program must be built with, or what it can run.
+_FEATURES = (*ASKED_FEATURES, "no-exceptions", "no-exception-catching", "static-crt", "mingw", "custom-ops")
+
+
+@dataclass(frozen=True)
+class ConanPackage:
+    reference: str
+    package_id: str
+    settings: dict[str, str]
+    options: dict[str, str]
+    remote: str | None
+
+
+def export_conan(archive: Path, reference: str | None, remote: str | None) -> ConanPackage:
+    require_extra("conan", "conan")
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        record, top = unpack_whole(archive, scratch)
+        if record.glue:
+            raise InputError(
+                "not-a-library", f"{archive} is a WebAssembly module.", "Use `ortbuild export npm`."
+            )
+        parts = _parts(reference or "onnxruntime", record)
+        settings, options = _settings(record), _options(record)
+        shutil.copyfile(TEMPLATES / "conanfile.txt", scratch / "conanfile.py")
+        top.rename(scratch / "archive")
+        # The user's default profile describes this machine, not the build.
+        (scratch / "profile").write_text("[settings]\n", encoding="utf-8")
+        _conan(
+            "export-pkg",
+            scratch,
+            *(f"--{key}={value}" for key, value in parts.items()),
+            f"--profile:all={scratch / 'profile'}",
+            *(f"--settings={key}={value}" for key, value in settings.items()),
+            f"--settings:build=os={_SYSTEMS.get(BuildHost.current().platform, 'Linux')}",
+            *(f"--options=&:{key}={value}" for key, value in options.items()),
+            "--no-remote",
+            "--format=json",
+            f"--out-file={scratch / 'graph.json'}",
+        )
+        (node,) = (
+            n
+            for n in json.loads((scratch / "graph.json").read_bytes())["graph"]["nodes"].values()
+            if n["prev"]
+        )
+    if remote:
+        _conan("upload", f"{node['ref']}:{node['package_id']}", f"--remote={remote}", "--confirm")
+    return ConanPackage(node["ref"].partition("#")[0], node["package_id"], settings, options, remote)
+
+
+def _parts(reference: str, record: Record) -> dict[str, str]:
+    pattern = rf"(?P<name>{_NAME})(?:/(?P<version>{_NAME}))?(?:@(?P<user>{_NAME})(?:/(?P<channel>{_NAME}))?)?"
+    if not (found := re.fullmatch(pattern, reference.lower())):
+        raise InputError(
+            "usage", f"{reference!r} is not a Conan reference.", "Write it like onnxruntime/1.21.0@acme."
+        )
+    return {"version": record.version} | {key: value for key, value in found.groupdict().items() if value}
+
+
+def _settings(record: Record) -> dict[str, str]:
+    settings = {"os": _SYSTEMS[record.platform], "arch": _ARCHES.get(record.arch, record.arch)}
+    if record.platform == "android":
+        settings["os.api_level"] = record.requires["os"]
+    if record.platform == "ios":
+        settings["os.sdk"] = "iphonesimulator" if "simulator" in record.features else "iphoneos"
+        settings["os.version"] = record.requires["os"]
+    return settings
+
+
+def _options(record: Record) -> dict[str, str]:
+    return {
+        "shared": str(not record.is_static),
+        "providers": ",".join(sorted(set(record.eps) - {"cpu"})) or "cpu",
+        "features": ",".join(sorted(set(record.features).intersection(_FEATURES))) or "none",
+    }
+
+
+def _conan(*arguments: str | Path) -> None:
+    command = [sys.executable, "-m", "conans.conan", *arguments, "--core-conf=core:non_interactive=True"]
+    succeeded(
+        "Conan", process.run(command, env=process.clean_environment(network=True, prefixes=("CONAN_",)))
+    )

@@ -1,0 +1,58 @@
+"""WebAssembly modules and the loader, as a tarball that npm installs."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import re
+import tarfile
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from ortbuild.exports.web import export_web
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import replacing, write_json
+
+_NAME = r"(@[a-z0-9][a-z0-9._-]*/)?[a-z0-9][a-z0-9._-]{0,200}"
+_VERSION = r"(0|[1-9]\d*)(\.(0|[1-9]\d*)){2}(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?"
+_TIME = 946_684_800
+
+
+def export_npm(
+    archives: Sequence[Path], into: Path, name: str, version: str | None
+) -> tuple[Path, list[dict[str, object]]]:
+    if not re.fullmatch(_NAME, name):
+        raise InputError("usage", f"{name!r} cannot name an npm package.", "Write it like @acme/onnxruntime.")
+    if version and not re.fullmatch(_VERSION, version):
+        raise InputError("usage", f"{version!r} is not an npm version.", "Write it like 1.21.0-acme.2.")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        builds = export_web(archives, folder)
+        version = version or str(builds[0]["version"])
+        package = {
+            "name": name,
+            "version": version,
+            "description": "ONNX Runtime: " + ", ".join(str(build["variant"]) for build in builds),
+            "license": "MIT",
+            "type": "module",
+            "engines": {"node": ">=20.16"},
+            "exports": {".": {"types": "./loader.d.mts", "default": "./loader.mjs"}, "./*": "./*"},
+        }
+        write_json(folder / "package.json", package)
+        tarball = into / f"{name.lstrip('@').replace('/', '-')}-{version}.tgz"
+        _pack(folder, tarball)
+    return tarball, builds
+
+
+def _pack(folder: Path, tarball: Path) -> None:
+    with (
+        replacing(tarball) as scratch,
+        scratch.open("wb") as file,
+        gzip.GzipFile("", "wb", 6, file, mtime=0) as packed,
+        tarfile.open(fileobj=packed, mode="w") as tar,
+    ):
+        for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+            member = tarfile.TarInfo(f"package/{path.relative_to(folder).as_posix()}")
+            member.size, member.mtime = path.stat().st_size, _TIME
+            tar.addfile(member, io.BytesIO(path.read_bytes()))

@@ -1,0 +1,130 @@
+"""A build as a platform wheel of library, headers and CMake files, for extensions to build against."""
+
+from __future__ import annotations
+
+import keyword
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import tomlkit
+from packaging.version import InvalidVersion, Version
+
+from ortbuild.archive.package import write_package_files
+from ortbuild.archive.record import RECORD_NAME, Record
+from ortbuild.audit.run import audit_build
+from ortbuild.binary.elf import newest_version
+from ortbuild.binary.formats import parse_binary
+from ortbuild.checks.result import problems
+from ortbuild.exports.unpacked import TEMPLATES, require_extra, succeeded, unpack_whole
+from ortbuild.util import process
+from ortbuild.util.errors import CheckFailed, InputError
+from ortbuild.util.files import replacing, write_text
+from ortbuild.util.units import numbers
+
+_MACHINES = {
+    "macos": {"aarch64": "arm64", "universal": "universal2"},
+    "windows": {"x86": "win32", "x86_64": "win_amd64", "aarch64": "win_arm64"},
+    "android": {"aarch64": "arm64_v8a", "arm": "armeabi_v7a"},
+}
+_OLDEST_MANYLINUX = (2, 17)
+_BUILD = "import sys, scikit_build_core.build as backend; backend.build_wheel(sys.argv[1])"
+
+
+def export_wheel(archive: Path, into: Path, name: str, version: str | None) -> Path:
+    require_extra("scikit_build_core", "wheel")
+    module = re.sub(r"[-.]+", "_", name.lower())
+    if not re.fullmatch(r"[a-z](\w*[a-z0-9])?", module, re.ASCII) or keyword.iskeyword(module):
+        raise InputError(
+            "usage", f"{name!r} cannot name a Python package.", "Use letters, digits and dashes."
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        project = Path(folder)
+        record, top = unpack_whole(archive, project)
+        tag = f"py3-none-{platform_tag(record, top)}"
+        _without_links(record, top)
+        shutil.copyfile(TEMPLATES / "wheel-module.txt", top / "__init__.py")
+        top.rename(project / module)
+        write_text(
+            project / "pyproject.toml",
+            _project(record, name, module, _version(version or record.version), tag),
+        )
+        command = [sys.executable, "-P", "-c", _BUILD, str(project / "built")]
+        environment = process.clean_environment() | {"SOURCE_DATE_EPOCH": "946684800"}
+        succeeded("scikit-build-core", process.run(command, cwd=project, env=environment))
+        (built,) = (project / "built").glob("*.whl")
+        with replacing(into / built.name) as scratch:
+            shutil.copyfile(built, scratch)
+    return into / built.name
+
+
+def platform_tag(record: Record, top: Path) -> str:
+    """From the floors that the audit has found the libraries to keep."""
+    if record.platform not in ("linux", *_MACHINES):
+        message = f"A build for {record.platform} cannot go into a wheel."
+        raise InputError("not-a-library", message, "Use `ortbuild export conan` or `export npm`.")
+    checks = audit_build(record, top)
+    if failures := problems(checks):
+        raise CheckFailed.of(failures)
+    passed = {check.name for check in checks if check.status == "passed"}
+    machine = _MACHINES.get(record.platform, {}).get(record.arch, record.arch)
+    floor = (*numbers(record.requires.get("os", "")), 0, 0)
+    if record.platform == "macos":
+        # Since 11 a tag names only the major version, so 13.3 must ask for 14.
+        major, minor = floor[:2] if floor[0] < 11 else (floor[0] + any(floor[1:]), 0)
+        return f"macosx_{major}_{minor}_{machine}"
+    if record.platform != "linux":
+        return machine if record.platform == "windows" else f"android_{floor[0]}_{machine}"
+    if not record.is_static and not {"glibc", "needed-libraries"} <= passed:
+        return f"linux_{machine}"
+    parts = (facts for name in record.binaries for facts in parse_binary((top / name).read_bytes(), name))
+    newest = (
+        newest_version(version for facts in parts for version in facts.versions) or record.requires["glibc"]
+    )
+    return "manylinux_{}_{}_".format(*max(numbers(newest)[:2], _OLDEST_MANYLINUX)) + machine
+
+
+def _without_links(record: Record, top: Path) -> None:
+    """A wheel holds none. The library goes by the name that programs load it by, and its record says so."""
+    for link in record.links:
+        (top / link).unlink()
+    library = top / record.library
+    soname = None if record.is_static else parse_binary(library.read_bytes(), library.name)[0].soname
+    if soname and record.platform != "windows":
+        library = library.rename(library.with_name(Path(soname).name))
+    if record.platform == "linux" and not record.is_static and library.name != "libonnxruntime.so":
+        write_text(library.with_name("libonnxruntime.so"), f"INPUT({library.name})\n")  # For -lonnxruntime.
+    record = record.model_copy(
+        update={"library": library.relative_to(top).as_posix(), "files": {}, "links": {}}
+    )
+    write_package_files(record, top)
+    write_text(top / RECORD_NAME, record.model_dump_json(indent=2) + "\n")
+
+
+def _version(text: str) -> str:
+    try:
+        return str(Version(text))
+    except InvalidVersion:
+        raise InputError(
+            "usage", f"{text!r} is not a wheel's version.", "Write it like 1.21.0.post1."
+        ) from None
+
+
+def _project(record: Record, name: str, module: str, version: str, tag: str) -> str:
+    project = {
+        "name": name,
+        "version": version,
+        "description": f"The ONNX Runtime library and headers: {record.variant}, build {record.id[:12]}",
+        "requires-python": ">=3.8",
+        "license-files": [
+            f"{module}/{file}" for file in record.files if re.fullmatch(r"licenses/[\w./-]+", file)
+        ],
+        "entry-points": {"cmake.prefix": {module: module}},
+    }
+    wheel = {"cmake": False, "platlib": True, "packages": [module]}
+    overrides = [{"if": {"state": ".*"}, "wheel": {"tags": [tag]}}]
+    return tomlkit.dumps(
+        {"project": project, "tool": {"scikit-build": {"wheel": wheel, "overrides": overrides}}}
+    )

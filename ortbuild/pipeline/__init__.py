@@ -1,0 +1,1 @@
+"""Whole workflows, each made of several stages."""

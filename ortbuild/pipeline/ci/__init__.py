@@ -1,0 +1,1 @@
+"""The jobs of a recipe, and the steps that every CI system runs."""

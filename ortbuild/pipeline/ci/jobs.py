@@ -1,0 +1,160 @@
+"""For each variant: where and how it is built, a digest of all that goes in, and where it is checked."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.load import Recipe
+from ortbuild.recipe.plan import APPLE, Plan, Selection
+from ortbuild.recipe.resolve import resolve_recipe
+from ortbuild.recipe.tables import tables
+from ortbuild.recipe.variants import matching
+from ortbuild.sources.pins import pin_of
+from ortbuild.util.errors import InputError, Problem
+from ortbuild.util.files import hash_file, hash_value
+
+LINUX = "linux-x86_64"
+_RUNNERS = {
+    LINUX: "ubuntu-24.04",
+    "linux-aarch64": "ubuntu-24.04-arm",
+    "macos-aarch64": "macos-15",
+    "macos-x86_64": "macos-15-intel",
+    "windows-x86_64": "windows-2022",
+    "windows-aarch64": "windows-11-arm",
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    plan: Plan
+    worker: str
+    """The kind that builds it, as `PLATFORM-ARCH`."""
+    toolchain: str | None
+    pinned: bool
+    """Whether the digest covers the compiler and every SDK, so that it means one build."""
+    digest: str
+    sources: str | None
+    """A digest of its bundle. None if a bundle cannot hold all that it downloads."""
+    checkers: tuple[str, ...]
+    """The kinds that verify it. Those with a GPU are `PLATFORM-gpu-ARCH` and `PLATFORM-gpu-amd-ARCH`."""
+
+    @property
+    def selection(self) -> list[str]:
+        return ["--variant", self.name, "--source", self.plan.source_set]
+
+    @property
+    def arguments(self) -> list[str]:
+        """For `ortbuild build`, after `--recipe`."""
+        return [*self.selection, *(("--toolchain", self.toolchain) if self.toolchain else ())]
+
+
+def jobs_of(recipe: Recipe, patterns: Sequence[str] = ()) -> list[Job]:
+    jobs: list[Job] = []
+    problems: list[Problem] = []
+    for name in matching(recipe, patterns or recipe.ci.variants):
+        try:
+            jobs.append(job_of(recipe, name))
+        except InputError as error:
+            problems += [Problem(each.code, f"{name}: {each.message}", each.next) for each in error.problems]
+    if problems:
+        raise InputError.of(problems)
+    return jobs
+
+
+def job_of(recipe: Recipe, name: str) -> Job:
+    """The same on every host."""
+    name = name.strip().lower()
+    named = recipe.variants[name].source if name in recipe.variants else None
+    selection = Selection(str(recipe.path), variant=name, source=named or recipe.source or "git")
+    worker = _builder(resolve_recipe(recipe, selection, _host(LINUX)))
+    plans = [plan := resolve_recipe(recipe, selection, _host(worker))]
+    if plan.models:
+        from ortbuild.pipeline.reduce.reference import reference_plan
+
+        plans.append(reference_plan(plan, selection, _host(worker)))
+    sdks = {need.name: tables().sdks[need.name] for need in plan.needs}
+    takes_conda = (
+        worker == LINUX and not plan.toolchain.compiler and not sdks.keys() & {"android-ndk", "msvc"}
+    )
+    is_native = f"{plan.platform}-{plan.arch}" == worker
+    is_ours = takes_conda and not plan.toolchain.sdks
+    is_ours &= all(not row.markers or (is_native and worker in row.wheels) for row in sdks.values())
+    installed = None if is_ours else recipe.ci.toolchains.get(worker)
+    rows = [row.model_dump(mode="json") for row in (*sdks.values(), *(tables().eps[ep] for ep in plan.eps))]
+    inputs = [_portable(list(map(asdict, plans)), recipe.path.parent), rows, worker, installed, _own_code()]
+    # Until it is locked, only the selection tells which of a commit's dependencies are fetched.
+    pins = [[sorted(map(pin_of, each.sources)), each.locked or each.variant] for each in plans]
+    return Job(
+        name=name,
+        plan=plan,
+        worker=worker,
+        toolchain="conda" if takes_conda else None,
+        pinned=is_ours or installed is not None,
+        digest=hash_value(inputs),
+        sources=None if plan.online else hash_value([worker, pins]),
+        checkers=_checkers(plan, worker),
+    )
+
+
+def runner_of(recipe: Recipe, worker: str) -> list[str]:
+    """GitHub's labels."""
+    return recipe.ci.runners.get(worker) or (
+        [_RUNNERS[worker]] if worker in _RUNNERS else ["self-hosted", worker]
+    )
+
+
+def gpu_providers(plan: Plan, worker: str) -> list[str]:
+    kind = worker.partition("-")[2].rpartition("-")[0]
+    return [ep for ep in plan.eps if tables().eps[ep].worker == kind]
+
+
+def _host(worker: str) -> BuildHost:
+    platform, arch = worker.split("-")
+    return BuildHost(platform, arch)
+
+
+def _builder(plan: Plan) -> str:
+    """Linux, unless it takes an SDK that comes with another system, and the recipe names none."""
+    lacking = {
+        need.name for need in plan.needs if tables().sdks[need.name].toolchain
+    } - plan.toolchain.sdks.keys()
+    if plan.platform in APPLE and lacking:
+        return "macos-aarch64"
+    return "windows-x86_64" if "msvc" in lacking else LINUX
+
+
+def _checkers(plan: Plan, builder: str) -> tuple[str, ...]:
+    if plan.platform not in ("linux", "macos", "windows"):
+        return (builder,)
+    arches = {"universal": ("aarch64", "x86_64"), "x86": ("x86_64",)}.get(plan.arch, (plan.arch,))
+    kinds = dict.fromkeys(f"-{kind}" for ep in plan.eps if (kind := tables().eps[ep].worker))
+    return tuple(f"{plan.platform}{kind}-{arch}" for arch in arches for kind in ("", *kinds))
+
+
+def _portable(value: object, folder: Path) -> object:
+    """With each file as its hash, and with no trace of where the recipe is."""
+    if isinstance(value, Path):
+        if not value.is_file():
+            raise InputError(
+                "unreadable-file", f"There is no file {value}.", "Commit it, or leave the variant out."
+            )
+        return hash_file(value)
+    if isinstance(value, str):
+        return value.replace(str(folder), ".").replace(folder.as_posix(), ".").replace("\\", "/")
+    if isinstance(value, Mapping):
+        return {key: _portable(each, folder) for key, each in value.items()}
+    return [_portable(each, folder) for each in value] if isinstance(value, list | tuple) else value
+
+
+@functools.cache
+def _own_code() -> str:
+    """The shipped recipes and patches are not among it: a Plan holds those that count."""
+    package = Path(__file__).parents[2]
+    files = {path.relative_to(package).as_posix(): path for path in package.rglob("*") if path.is_file()}
+    code = (name for name in files if not name.startswith("data/") and "__pycache__" not in name)
+    return hash_value({name: hash_file(files[name]) for name in code})

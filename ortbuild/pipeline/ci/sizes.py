@@ -1,0 +1,48 @@
+"""Each variant's size beside that in the last release."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortbuild.checks.result import Check
+from ortbuild.pipeline.ci.artifacts import Artifacts
+from ortbuild.pipeline.ci.jobs import Job
+from ortbuild.release.file import MANIFEST_LIMIT, locate, parse_bytes
+from ortbuild.release.model import Entry
+from ortbuild.size.budget import check_budget
+from ortbuild.size.report import SizeChange, SizeReport, compare, measure
+from ortbuild.stores.store import open_store
+from ortbuild.util.download import download, web_transfer
+from ortbuild.util.urls import redact
+
+
+@dataclass(frozen=True)
+class Growth:
+    name: str
+    report: SizeReport
+    earlier: SizeReport | None
+    change: SizeChange | None
+    budgets: tuple[Check, ...]
+
+
+def measure_all(jobs: Sequence[Job], artifacts: Artifacts, released: str | None) -> Iterator[Growth]:
+    """Before the first release, there is no manifest at `released`."""
+    entries: dict[str, Entry] = {}
+    folder, name = os.path.split(released or "")
+    if released and (stored := open_store(folder or ".").get(name, MANIFEST_LIMIT)):
+        manifest = parse_bytes(stored.data, redact(released)).signed
+        entries = {entry.variant: entry for entry in manifest.entries if entry.id not in manifest.revoked_ids}
+    for job in jobs:
+        report, earlier = measure(artifacts.archive(job.name)), None
+        if released and (entry := entries.get(job.plan.variant)):
+            with tempfile.TemporaryDirectory() as scratch:
+                file, url = Path(scratch, "archive"), str(locate(entry.url, released))
+                download(entry.label, [url], f"sha256:{entry.sha256}", file, web_transfer, None)
+                earlier = measure(file)
+        change = compare(report, earlier) if earlier else None
+        budgets = tuple(check_budget(budget, report, earlier, change) for budget in job.plan.budgets)
+        yield Growth(job.name, report, earlier, change, budgets)

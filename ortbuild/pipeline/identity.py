@@ -1,0 +1,137 @@
+"""The build id: a hash of everything that can change an archive's bytes, and of nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from ortbuild.archive.record import CudaRecord, CustomOpsRecord, PatchRecord, Record, SourceRecord, WasmRecord
+from ortbuild.archive.write import compressor_identity
+from ortbuild.recipe.plan import CUDA_TOOLKIT, RUNTIME, Plan, is_on
+from ortbuild.recipe.tables import tables
+from ortbuild.toolchains.readiness import Tools
+from ortbuild.toolchains.toolchain import Toolchain
+from ortbuild.util.files import hash_file, hash_value
+
+# The parts of ortbuild that stand between a Plan and an archive.
+_BUILD_LOGIC = (
+    "sources",
+    "toolchains",
+    "compile",
+    "archive",
+    "binary",
+    "size",
+    "unpack.py",
+    "build.py",
+    "identity.py",
+)
+
+
+def identify(plan: Plan, pins: Sequence[SourceRecord], tools: Tools, *, unity: bool) -> Record:
+    """The record of a build that is yet to be made: whole, but for what it says of the archive's files."""
+    toolchain = tools.toolchain
+    record = Record(
+        id="0" * 64,
+        recipe=plan.recipe,
+        version=plan.version,
+        api_version=plan.api_version,
+        snapshot=plan.snapshot,
+        variant=plan.variant,
+        platform=plan.platform,
+        arch=plan.arch,
+        eps=plan.eps,
+        providers=plan.providers,
+        features=plan.features,
+        requires={**toolchain.requires, **plan.requires},
+        library="",
+        user_needs=dict(plan.user_needs),
+        # MSVC has only an undocumented switch to keep paths out, so one that is left does not fail a build.
+        audit=replace(plan.audit, skip=(*plan.audit.skip, *["build-paths"] * (toolchain.family == "msvc"))),
+        wasm=_wasm(plan, toolchain),
+        cuda=_cuda(plan, tools),
+        custom_ops=tuple(
+            CustomOpsRecord(
+                name=ops.name,
+                function=ops.function,
+                files={file.name: file.sha256 for file in ops.files},
+                flags=ops.flags,
+            )
+            for ops in plan.custom_ops
+        ),
+        operators=plan.reduction and plan.reduction.kernels,
+        source_set=plan.source_set,
+        sources=tuple(pins),
+        patches=tuple(PatchRecord(name=p.name, source=p.source, sha256=p.sha256) for p in plan.patches),
+        cmake=dict(sorted(plan.cmake.items())),
+        toolchain=dict(toolchain.identity),
+        sdks={name: sdk.identity for name, sdk in tools.sdks.items()},
+        unity=unity,
+    )
+    unpacking = [[dict(s.take), s.skip, s.upstream_patches, s.licences] for s in plan.sources]
+    parts: list[object] = [plan.libraries, [dict(need.cmake) for need in plan.needs], plan.reduction]
+    parts += [
+        [row.registries, row.reducible, row.operator_pattern]
+        for name, row in tables().eps.items()
+        if name in plan.eps
+    ]
+    inputs = [record.model_dump(mode="json"), asdict(plan.flags), unpacking, parts, _build_logic()]
+    return record.model_copy(update={"id": hash_value(inputs)})
+
+
+def identify_joined(plan: Plan, slices: Sequence[Record]) -> Record:
+    """Likewise for a universal build."""
+    ids = {part.variant: part.id for part in slices}
+    sources = {source.name: source for part in slices for source in part.sources}
+    return slices[0].model_copy(
+        update={
+            "id": hash_value([plan.variant, ids]),
+            "variant": plan.variant,
+            "arch": plan.arch,
+            "features": plan.features,
+            "slices": ids,
+            "sources": tuple(sources.values()),
+            "patches": tuple(dict.fromkeys(patch for part in slices for patch in part.patches)),
+            "cmake": dict(plan.cmake),
+        }
+    )
+
+
+def generated_context(record: Record) -> str:
+    """A hash of what the headers outside the source tree follow from: the toolchain's, and generated ones."""
+    dependencies = [source.pin for source in record.sources if source.name != RUNTIME]
+    patches = [patch.sha256 for patch in record.patches if patch.source != RUNTIME]
+    return hash_value([record.toolchain, record.sdks, record.version, dependencies, patches, _build_logic()])
+
+
+def _cuda(plan: Plan, tools: Tools) -> CudaRecord | None:
+    if not plan.cuda_arches:
+        return None
+    toolkit = tools.sdks[CUDA_TOOLKIT].version
+    driver = tables().sdks[CUDA_TOOLKIT].drivers.get(toolkit.partition(".")[0])
+    return CudaRecord(arches=plan.cuda_arches, toolkit=toolkit, driver=driver)
+
+
+def _wasm(plan: Plan, toolchain: Toolchain) -> WasmRecord | None:
+    if not toolchain.emscripten:
+        return None
+    modes = {
+        "onnxruntime_DISABLE_EXCEPTIONS": "disabled",
+        "onnxruntime_ENABLE_WEBASSEMBLY_EXCEPTION_CATCHING": "caught",
+        "onnxruntime_ENABLE_WEBASSEMBLY_API_EXCEPTION_CATCHING": "caught-at-api",
+    }
+    exceptions = next((mode for name, mode in modes.items() if is_on(plan.cmake.get(name, ""))), "uncaught")
+    facts = {"emscripten": toolchain.identity["emscripten"], "threads": "threads" in plan.features}
+    return WasmRecord.model_validate(facts | {"exceptions": exceptions})
+
+
+def _build_logic() -> str:
+    import cmake
+
+    package = Path(__file__).parent
+    parts = [package / name for name in _BUILD_LOGIC]
+    files = [path for part in parts for path in (part, *part.rglob("*")) if path.is_file()]
+    hashes = {
+        path.relative_to(package).as_posix(): hash_file(path) for path in files if path.suffix != ".pyc"
+    }
+    return hash_value([hashes, cmake.__version__, compressor_identity()])

@@ -1,0 +1,128 @@
+"""Arrange the folder that becomes an archive."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from ortbuild.archive.apple import (
+    FRAMEWORK,
+    XCFRAMEWORK,
+    slice_name,
+    write_framework,
+    write_xcframework_index,
+)
+from ortbuild.archive.package import TEMPLATES, write_package_files
+from ortbuild.archive.record import Record
+from ortbuild.archive.wasm import describe_build, write_loader
+from ortbuild.binary.formats import parse_binary
+from ortbuild.compile.binaries import Binaries
+from ortbuild.recipe.kernels import KERNELS_FILE
+from ortbuild.recipe.plan import RUNTIME, Plan, Source
+from ortbuild.recipe.tables import tables
+from ortbuild.sources.registries import read_kernels
+from ortbuild.util.files import write_text
+from ortbuild.util.reporter import Reporter
+
+_LICENCE = re.compile(r"licen[cs]e|copying|copyright|notice|thirdpartynotices", re.IGNORECASE)
+# By platform or feature, for the parts of a toolchain that end up in the library.
+_RUNTIME_NOTICES = {
+    "linux": ("cxx-runtime.txt",),
+    "android": ("llvm-runtime.txt",),
+    "wasm": ("emscripten.txt",),
+    "mingw": ("cxx-runtime.txt", "mingw.txt"),
+}
+
+
+def lay_out(
+    plan: Plan, record: Record, tree: Mapping[str, Path], binaries: Binaries, folder: Path, reporter: Reporter
+) -> Record:
+    """Returns `record` with the places of its libraries."""
+    home = "lib"
+    if plan.platform == "ios":
+        home = f"{XCFRAMEWORK}/{slice_name([plan.arch], simulator='simulator' in plan.features)}/{FRAMEWORK}"
+        write_framework(folder / home, record, binaries.headers)
+        write_xcframework_index(folder / XCFRAMEWORK)
+
+    def placed(file: Path) -> str:
+        _copy(file, folder / home)
+        return f"{home}/{file.name}"
+
+    record = record.model_copy(
+        update={
+            "library": placed(binaries.library),
+            "libraries": tuple(map(placed, binaries.providers)),
+            "import_library": binaries.import_library and placed(binaries.import_library),
+            "glue": binaries.glue and placed(binaries.glue),
+            "link_libraries": binaries.link_libraries,
+        }
+    )
+    if record.cuda:
+        cuda = record.cuda.model_copy(update={"libraries": _vendor_libraries("cuda", binaries)})
+        record = record.model_copy(update={"cuda": cuda})
+    for alias in binaries.aliases:
+        (folder / home / alias).symlink_to(binaries.library.name)
+    for header in binaries.headers:
+        _copy(header, folder / "include/onnxruntime")
+    if binaries.glue:
+        write_loader(folder / "lib", [describe_build(record, folder, "")])
+    else:
+        write_package_files(record, folder)
+    write_text(folder / KERNELS_FILE, json.dumps(read_kernels(plan, tree[RUNTIME])) + "\n")
+    _copy_licences(plan, tree, folder / "licenses", reporter)
+    return record
+
+
+def lay_out_symbols(binaries: Binaries, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in binaries.symbols:
+        _copy(file, folder / "lib")
+    if binaries.breakpad:
+        _copy(binaries.breakpad, folder)
+
+
+def _vendor_libraries(ep: str, binaries: Binaries) -> tuple[str, ...]:
+    row = tables().eps[ep]
+    own = [file for file in binaries.providers if any(each.target in file.name for each in row.libraries)]
+    needed = {
+        name for file in own for facts in parse_binary(file.read_bytes(), file.name) for name in facts.needed
+    }
+    return tuple(
+        sorted(name for name in needed if any(fnmatchcase(name.lower(), each) for each in row.links))
+    )
+
+
+def _copy_licences(plan: Plan, tree: Mapping[str, Path], folder: Path, reporter: Reporter) -> None:
+    folder.mkdir()
+    for name in (plan.platform, *plan.features):
+        for notice in _RUNTIME_NOTICES.get(name, ()):
+            _copy(TEMPLATES / notice, folder)
+    for source in plan.sources:
+        # An empty source and the host's protobuf compiler put nothing into the library.
+        if source.origin is None or source.name == "protoc":
+            continue
+        licences = _licences(source, tree[source.name])
+        for licence in licences:
+            _copy(licence, folder / source.name)
+        if not licences:
+            reporter.note(
+                f"No licence file was found in {source.name}; name it under `licences` in the recipe"
+            )
+
+
+def _licences(source: Source, folder: Path) -> list[Path]:
+    named = [folder / name for name in source.licences]
+    found = named or [path for path in folder.iterdir() if _LICENCE.match(path.name)]
+    return [path for path in found if path.is_file()]
+
+
+def _copy(file: Path, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if file.is_dir():
+        shutil.copytree(file, folder / file.name)
+    else:
+        shutil.copy(file, folder)

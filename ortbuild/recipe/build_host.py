@@ -1,0 +1,26 @@
+"""The machine that runs the build."""
+
+from __future__ import annotations
+
+import platform
+from dataclasses import dataclass
+
+from ortbuild.recipe.names import spellings
+
+
+@dataclass(frozen=True)
+class BuildHost:
+    platform: str
+    arch: str
+    debian: bool = False
+    """Debian itself: a derivative's mirrors do not hold Debian's packages."""
+
+    @classmethod
+    def current(cls) -> BuildHost:
+        try:
+            debian = platform.freedesktop_os_release()["ID"] == "debian"
+        except OSError:
+            debian = False
+        # A host that the tables lack keeps its own names, and can still plan for other targets.
+        system, machine = platform.system().lower(), platform.machine().lower()
+        return cls(spellings("platform").get(system, system), spellings("arch").get(machine, machine), debian)

@@ -1,0 +1,91 @@
+"""Find the libraries that a report is about, and their symbols."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortbuild.archive.read import ZSTD_MAGIC, read_members, read_record, symbols_of
+from ortbuild.archive.record import Record
+from ortbuild.util.errors import InputError
+
+FILE_LIMIT = 2_000_000_000
+SUMMARY = "share/size.json"
+"""In an archive, what is known of it without its symbols."""
+
+
+@dataclass(frozen=True)
+class SizedLibrary:
+    name: str
+    data: bytes
+    symbols: tuple[bytes, ...]
+
+
+@dataclass(frozen=True)
+class SizeInput:
+    libraries: tuple[SizedLibrary, ...]
+    symbols_file: Path | None
+    record: Record | None = None
+    summary: bytes | None = None
+
+
+def read_subject(file: Path) -> SizeInput:
+    data = _read(file)
+    if not data.startswith(ZSTD_MAGIC):
+        near = [*file.parent.iterdir(), *file.parent.glob("*.dSYM/Contents/Resources/DWARF/*")]
+        found = [path for path in near if _holds_symbols(path.as_posix(), file.name) and path.is_file()]
+        return SizeInput((SizedLibrary(str(file), data, tuple(map(_read, found))),), next(iter(found), None))
+    record = read_record(file)
+    wanted = {f"{record.stem}/{name}" for name in (*record.binaries, SUMMARY)}
+    members = {name.partition("/")[2]: data for name, data in read_members(file, wanted.__contains__).items()}
+    if missing := [name for name in record.binaries if name not in members]:
+        raise InputError("missing-member", f"{file} has no {missing[0]}.", "Download or build it again.")
+    symbols, beside = {}, symbols_of(file)
+    if beside.is_file():
+        symbols = read_members(
+            beside, lambda name: any(_holds_symbols(name, each) for each in record.binaries)
+        )
+    libraries = tuple(
+        SizedLibrary(name, members[name], tuple(symbols[each] for each in _symbols_for(symbols, name)))
+        for name in record.binaries
+    )
+    return SizeInput(libraries, beside if symbols else None, record, members.get(SUMMARY))
+
+
+def staged_subject(record: Record, archive: Path, symbols: Path) -> SizeInput:
+    """Of the two folders that are about to be packed."""
+    files = [path.as_posix() for path in symbols.rglob("*") if path.is_file()]
+    libraries = tuple(
+        SizedLibrary(
+            name, _read(archive / name), tuple(_read(Path(each)) for each in _symbols_for(files, name))
+        )
+        for name in record.binaries
+    )
+    return SizeInput(libraries, symbols, record)
+
+
+def _symbols_for(paths: Iterable[str], library: str) -> list[str]:
+    return sorted(path for path in paths if _holds_symbols(path, library))
+
+
+def _holds_symbols(path: str, library: str) -> bool:
+    folder, name = posixpath.split(path)
+    library = posixpath.basename(library)
+    stem = posixpath.splitext(library)[0]
+    if folder.endswith(".dSYM/Contents/Resources/DWARF"):
+        return name == library
+    if library.lower().endswith((".dll", ".exe")):
+        return name.lower() == f"{stem}.pdb".lower()
+    if library.endswith(".wasm"):
+        return name in (f"{stem}.mjs.symbols", f"{stem}.js.symbols")
+    return name == f"{library}.debug"
+
+
+def _read(file: Path) -> bytes:
+    if file.stat().st_size > FILE_LIMIT:
+        raise InputError(
+            "file-too-large", f"{file} is over the limit of {FILE_LIMIT:,} bytes.", "Strip it first."
+        )
+    return file.read_bytes()

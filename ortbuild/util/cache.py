@@ -1,0 +1,62 @@
+"""The cache folder: areas of independent entries, each with its own lock."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from ortbuild.util.reporter import Reporter
+
+if TYPE_CHECKING:
+    from ortbuild.stores.shared import SharedCache
+
+Area = Literal["downloads", "git", "toolchains", "work", "objects", "clashes", "links", "builds", "logs"]
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+    shared: SharedCache | None = None
+
+    @classmethod
+    def default(cls) -> Cache:
+        named = os.environ.get("ORTBUILD_CACHE")
+        root = (
+            Path(named).expanduser() if named else platformdirs.user_cache_path("ortbuild", appauthor=False)
+        )
+        return cls(root.resolve())
+
+    def area(self, area: Area) -> Path:
+        folder = self.root / area
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def entry_lock(self, area: Area, name: str) -> FileLock:
+        """The operating system drops this lock when its holder dies, so a kill leaves none behind."""
+        folder = self.root / "locks"
+        folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(folder / f"{area}-{name}.lock")
+
+    @contextmanager
+    def locked(self, area: Area, name: str, reporter: Reporter) -> Iterator[Path]:
+        """Yield the path of an entry, which may not exist yet, while no other run can change or prune it."""
+        lock = self.entry_lock(area, name)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            reporter.note(f"Waiting for another ortbuild that is using {area}/{name}")
+            lock.acquire()
+        try:
+            path = self.area(area) / name
+            if path.exists():
+                os.utime(path)  # Pruning goes by last use.
+            yield path
+        finally:
+            lock.release()

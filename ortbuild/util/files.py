@@ -1,0 +1,126 @@
+"""Hashing, tolerant reading and atomic writing."""
+
+from __future__ import annotations
+
+import codecs
+import glob
+import hashlib
+import json
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ortbuild.util.errors import InputError
+
+_SEAL = "sums.json"
+
+
+def hash_file(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, algorithm).hexdigest()
+
+
+def hash_value(value: object) -> str:
+    """The sha256 of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def read_text(path: Path, *, limit: int, what: str) -> str:
+    """A file that a person may have saved: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(limit + 1)
+    except OSError as error:
+        raise InputError(
+            "unreadable-file", f"Cannot read the {what} {path}: {error.strerror}.", "Check the path."
+        ) from error
+    if len(data) > limit:
+        raise InputError(
+            "file-too-large",
+            f"The {what} {path} is over the limit of {limit:,} bytes.",
+            "Check that this is the right file.",
+        )
+    return decode_text(data, f"The {what} {path}")
+
+
+def decode_text(data: bytes, label: str) -> str:
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        message = f"{label} is not UTF-8 text (at byte {error.start})."
+        raise InputError("bad-encoding", message, "Save it as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def remove(path: Path) -> None:
+    """Delete a file, link or folder, if it is there."""
+
+    def retry_writable(action: Callable[[str], object], name: str, _error: object) -> None:
+        # Windows refuses to delete read-only files, which git makes.
+        if not Path(name).is_symlink():
+            Path(name).chmod(stat.S_IRWXU)
+        action(name)
+
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, onerror=retry_writable)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a free name beside `path` for a file or folder, which becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        yield scratch
+        if scratch.is_dir():
+            remove(path)
+        scratch.replace(path)
+    except OSError as error:
+        # A failed write() names no file, and the scratch name means nothing to the user.
+        if error.filename in (None, str(scratch)):
+            error.filename = str(path)
+        raise
+    finally:
+        remove(scratch)
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete what killed writers left beside `path`. Only for one who knows that no other is writing it."""
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.tmp"):
+        remove(leftover)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(text.encode())
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def seal(folder: Path) -> None:
+    """List the hashes of a folder's files in it, for `is_sealed`."""
+    write_json(folder / _SEAL, {path.name: hash_file(path) for path in sorted(folder.iterdir())})
+
+
+def is_sealed(folder: Path) -> bool:
+    """Whether the files that `seal` saw are there and unchanged."""
+    try:
+        sums = json.loads((folder / _SEAL).read_bytes())
+        return bool(sums) and all(hash_file(folder / name) == digest for name, digest in sums.items())
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+def shipped(folder: str) -> Path:
+    """Such as `recipes`: at the top of a checkout, or inside the package when it came from a wheel."""
+    package = Path(__file__).resolve().parents[1]
+    installed = package / "data" / folder
+    return installed if installed.is_dir() else package.parent / folder

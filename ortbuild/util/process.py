@@ -1,0 +1,163 @@
+"""The one way to run another program: an argument list, a clean environment and a log."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ortbuild.util.errors import MissingTool, disk_full
+
+# What programs need in order to start at all. CFLAGS, CPATH, LD_LIBRARY_PATH and their kin stay out.
+_BASIC_VARIABLES = (
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "TEMP",
+    "TMP",
+    "SYSTEMROOT",
+    "USERPROFILE",
+    "PATHEXT",
+    "COMSPEC",
+    "SYSTEMDRIVE",
+    "DEVELOPER_DIR",
+)
+_NETWORK_VARIABLES = (
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "SSH_AUTH_SOCK",
+)
+_SECONDS_TO_STOP = 10
+_DISK_FULL = ("No space left on device", "Disk quota exceeded", "not enough space on the disk")
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    output: str
+    """Standard output and standard error, interleaved."""
+    timed_out: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+
+def clean_environment(*, network: bool = False, prefixes: tuple[str, ...] = ()) -> dict[str, str]:
+    """The basics, with proxy and CA settings if `network`, and variables that start with a prefix."""
+    names = _BASIC_VARIABLES + (_NETWORK_VARIABLES if network else ())
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name.upper() in names or name.startswith(prefixes)
+    }
+    return kept | {"LC_ALL": "C", "TZ": "UTC"}
+
+
+def run(
+    arguments: Sequence[str | Path],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    log: Path | None = None,
+    on_line: Callable[[str], None] | None = None,
+    timeout: float | None = None,
+) -> Finished:
+    """Run a program to its end. The caller judges the status, except that a full disk is raised here."""
+    command = [str(argument) for argument in arguments]
+    lines: list[str] = []
+    expired = threading.Event()
+    with ExitStack() as stack:
+        record = stack.enter_context(log.open("a", encoding="utf-8", buffering=1)) if log else None
+        if record:
+            record.write(f"$ {shlex.join(command)}\n")
+        child = _start(command, cwd, clean_environment() if env is None else env)
+        stack.callback(_stop, child)
+        if timeout is not None:
+            timer = threading.Timer(timeout, _expire, (child, expired))
+            timer.start()
+            stack.callback(timer.cancel)
+        assert child.stdout is not None
+        for line in child.stdout:
+            lines.append(line)
+            if record:
+                record.write(line)
+            if on_line:
+                on_line(line.rstrip("\n"))
+        finished = Finished(child.wait(), "".join(lines), expired.is_set())
+    if not finished.ok and says_disk_full(finished.output):
+        raise disk_full(f"the output of {Path(command[0]).name}" + (f" in {cwd}" if cwd else ""))
+    return finished
+
+
+def command_line(words: Sequence[str]) -> str:
+    """Words as this host's shell would take them."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def kill_tree(child: subprocess.Popen[Any]) -> None:
+    """Kill a program and all that it has started."""
+    import psutil
+
+    family = []
+    if child.poll() is None:
+        with suppress(psutil.Error):
+            family = psutil.Process(child.pid).children(recursive=True)
+        child.kill()
+    for other in family:
+        with suppress(psutil.Error):
+            other.kill()
+
+
+def says_disk_full(output: str) -> bool:
+    return any(words in output for words in _DISK_FULL)
+
+
+def _start(command: list[str], cwd: Path | None, env: Mapping[str, str]) -> subprocess.Popen[str]:
+    try:
+        return subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except OSError as error:
+        raise MissingTool(
+            "missing-tool",
+            f"Cannot run {command[0]}: {error.strerror}.",
+            "Install it; `ortbuild doctor` gives the command.",
+        ) from error
+
+
+def _expire(child: subprocess.Popen[str], expired: threading.Event) -> None:
+    expired.set()
+    kill_tree(child)
+
+
+def _stop(child: subprocess.Popen[str]) -> None:
+    """Ask first: Ninja stops its compilers on SIGTERM, and cannot on SIGKILL."""
+    with child:
+        if sys.platform == "win32":
+            kill_tree(child)  # There is no way to ask.
+        child.terminate()
+        try:
+            child.wait(_SECONDS_TO_STOP)
+        except subprocess.TimeoutExpired:
+            child.kill()

@@ -1,0 +1,365 @@
+"""Unpacking tar, zip and .deb files, with no member able to reach outside its folder."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import re
+import shutil
+import stat
+import sys
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Literal, cast
+
+import zstandard
+
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import remove
+
+MAX_MEMBERS = 500_000
+MAX_BYTES = 16 * 10**9
+MAX_DEPTH = 100
+_MAX_LINK_BYTES = 4096
+_CHUNK = 1 << 20
+_MAX_READ_BYTES = 16 * _CHUNK
+_DEB_MAGIC = b"!<arch>\n"
+_ESCAPE = re.compile(r"^[/\\]|^[A-Za-z]:|(?:^|[/\\])\.\.(?:[/\\]|$)|\0")
+_DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    gzip.BadGzipFile,
+    lzma.LZMAError,
+    zlib.error,
+    zstandard.ZstdError,
+    EOFError,
+    UnicodeError,
+    NotImplementedError,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """One entry of an archive, a git tree or a folder."""
+
+    name: str
+    kind: Literal["file", "folder", "link", "hard link", "special"]
+    size: int = 0
+    executable: bool = False
+    target: str = ""
+    open: Callable[[], IO[bytes]] = io.BytesIO
+    """Valid until the next member is read."""
+
+
+def escapes(path: str) -> bool:
+    """Whether a path is absolute or climbs, on any platform."""
+    return _ESCAPE.search(path) is not None
+
+
+def is_below(path: str, folders: Iterable[str]) -> bool:
+    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
+
+
+def unpack(
+    archive: Path, into: Path, *, take: Mapping[str, str] = {}, skip: Sequence[str] = (), label: str = ""
+) -> None:
+    """Unpack into a new or empty folder. The format is told from the first bytes.
+
+    A single top folder is stripped, except from a .deb. `take` and `skip` name paths after that.
+    """
+    label = label or str(archive)
+    with _reading(label), archive.open("rb") as stream:
+        strip = stream.read(len(_DEB_MAGIC)) != _DEB_MAGIC
+        try:
+            _Writer(into, label, take, skip, strip).write(_members(stream))
+        except _SeveralTops:
+            # Listing the names first would decompress every archive twice, for the sake of a few.
+            _Writer(into, label, take, skip).write(_members(stream))
+
+
+def extract_tar(tar: tarfile.TarFile, into: Path, *, label: str) -> None:
+    """Unpack an open tar stream, with its paths as they are."""
+    with _reading(label):
+        write_members(_tar_members(tar), into, label=label)
+
+
+def write_members(
+    members: Iterable[Member],
+    into: Path,
+    *,
+    label: str,
+    take: Mapping[str, str] = {},
+    skip: Sequence[str] = (),
+) -> None:
+    _Writer(into, label, take, skip).write(members)
+
+
+@contextmanager
+def _reading(label: str) -> Iterator[None]:
+    try:
+        yield
+    except (*_DAMAGE, OSError) as error:
+        # bz2 reports bad data as an OSError with no number.
+        if isinstance(error, OSError) and error.errno is not None:
+            raise
+        raise InputError(
+            "bad-archive",
+            f"{label} is damaged, or is not a tar, zip or .deb file: {error}.",
+            "Check that this is the right file, and get it again from where it was made.",
+        ) from error
+
+
+def _members(stream: IO[bytes]) -> Iterator[Member]:
+    stream.seek(0)
+    magic = stream.read(len(_DEB_MAGIC))
+    if magic.startswith((b"PK\3\4", b"PK\5\6")):
+        with zipfile.ZipFile(stream) as archive:
+            yield from (_zip_member(archive, info) for info in archive.infolist())
+        return
+    stream.seek(0)
+    packed = _deb_data(stream) if magic == _DEB_MAGIC else stream
+    with tarfile.open(fileobj=cast(IO[bytes], _ReadAhead(_decompressed(packed))), mode="r:") as tar:
+        yield from _tar_members(tar)
+
+
+def _decompressed(stream: IO[bytes]) -> IO[bytes]:
+    magic = stream.read(6)
+    stream.seek(0)
+    if magic.startswith(b"\x1f\x8b"):
+        return cast(IO[bytes], gzip.GzipFile(fileobj=stream))
+    if magic == b"\xfd7zXZ\0":
+        return lzma.LZMAFile(stream)
+    if magic.startswith(b"BZh"):
+        return bz2.BZ2File(stream)
+    if magic.startswith(b"\x28\xb5\x2f\xfd"):
+        return zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True, closefd=False)
+    return stream
+
+
+class _ReadAhead:
+    """Forward-only reading in large blocks. The decompressors' own `seek` goes 8 KB at a time."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._block, self._block_start, self._position = stream, b"", 0, 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        if position < self._block_start:
+            raise tarfile.ReadError("a member points backwards")
+        self._position = position
+
+    def read(self, size: int) -> bytes:
+        if size > _MAX_READ_BYTES:
+            raise tarfile.ReadError(f"a header is over the limit of {_MAX_READ_BYTES:,} bytes")
+        data = b""
+        while True:
+            offset = self._position - self._block_start
+            part = self._block[offset : offset + size - len(data)]
+            data += part
+            self._position += len(part)
+            if len(data) >= size:
+                return data
+            self._block_start += len(self._block)
+            self._block = self._stream.read(_CHUNK)
+            if not self._block:
+                return data
+
+    def seekable(self) -> bool:
+        return True
+
+
+def _deb_data(stream: IO[bytes]) -> IO[bytes]:
+    """A .deb is an ar file, in which `data.tar.*` holds what would be installed."""
+    stream.seek(len(_DEB_MAGIC))
+    while (header := stream.read(60))[48:58].strip().isdigit():
+        size = int(header[48:58])
+        if header.startswith(b"data.tar"):
+            return io.BytesIO(stream.read(size))
+        stream.seek(size + size % 2, os.SEEK_CUR)
+    raise EOFError("it has no data.tar")
+
+
+def _tar_members(tar: tarfile.TarFile) -> Iterator[Member]:
+    for info in tar:
+        if info.isreg():
+            contents = cast(Callable[[], IO[bytes]], partial(tar.extractfile, info))
+            yield Member(info.name, "file", info.size, bool(info.mode & stat.S_IXUSR), open=contents)
+        elif info.issym() or info.islnk():
+            yield Member(info.name, "link" if info.issym() else "hard link", target=info.linkname)
+        else:
+            yield Member(info.name, "folder" if info.isdir() else "special")
+
+
+def _zip_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Member:
+    # Windows PowerShell writes zip files with backslashes.
+    name, mode = info.filename.replace("\\", "/"), info.external_attr >> 16
+    if info.flag_bits & 1:
+        raise NotImplementedError(f"{name} is encrypted")
+    if name.endswith("/"):
+        return Member(name, "folder")
+    if stat.S_ISLNK(mode):
+        with archive.open(info) as target:
+            return Member(name, "link", target=target.read(_MAX_LINK_BYTES).decode())
+    return Member(name, "file", info.file_size, bool(mode & stat.S_IXUSR), open=partial(archive.open, info))
+
+
+class _SeveralTops(Exception):
+    pass
+
+
+def _normal(path: str) -> str:
+    return "/".join(part for part in path.split("/") if part not in ("", "."))
+
+
+class _Writer:
+    """Links are made last, so that nothing is ever written through one."""
+
+    def __init__(
+        self, into: Path, label: str, take: Mapping[str, str], skip: Sequence[str], strip: bool = False
+    ) -> None:
+        self._into, self._label, self._strip = into, label, strip
+        self._take = {f"{_normal(old)}/".lstrip("/"): _normal(new) for old, new in take.items()}
+        self._skip = tuple(f"{_normal(path)}/" for path in skip)
+        self._untaken = set(self._take)
+        self._top = ""
+        self._folders = {""}
+        self._files: set[str] = set()
+        self._links: dict[str, str] = {}
+        for path in take.values():
+            self._check_name(path)
+
+    def write(self, members: Iterable[Member]) -> None:
+        self._into.mkdir(parents=True, exist_ok=True)
+        size = 0
+        for count, member in enumerate(members, 1):
+            size += member.size
+            if count > MAX_MEMBERS or size > MAX_BYTES:
+                raise self._too_large(f"{MAX_MEMBERS:,} members and {MAX_BYTES:,} unpacked bytes")
+            if path := self._place(member.name, member.kind == "folder"):
+                self._add(member, path)
+        if self._untaken:
+            raise InputError(
+                "missing-member",
+                f"{self._label} has no {', '.join(sorted(path.rstrip('/') for path in self._untaken))}.",
+                "Check that this is the right source, and the paths that the recipe takes from it.",
+            )
+        self._make_links()
+
+    def _place(self, name: str, is_folder: bool) -> str:
+        """Where a member goes, or nothing if it stays packed."""
+        self._check_name(name)
+        path = _normal(name)
+        if self._strip and path:
+            top, _, path = path.partition("/")
+            self._top = self._top or top
+            if top != self._top or not (path or is_folder):
+                for written in {*self._folders, *self._files} - {""}:
+                    remove(self._into / written.partition("/")[0])
+                raise _SeveralTops
+        inside = f"{path}/"
+        if inside.startswith(self._skip):
+            return ""
+        if not self._take:
+            return path
+        matches = [old for old in self._take if inside.startswith(old)]
+        if not matches:
+            return ""
+        self._untaken.difference_update(matches)
+        old = max(matches, key=len)
+        return _normal(f"{self._take[old]}/{path[len(old) :]}")
+
+    def _check_name(self, name: str) -> None:
+        if escapes(name):
+            raise self._unsafe(name, "would be written outside its folder")
+        if name.count("/") > MAX_DEPTH:
+            raise self._too_large(f"{MAX_DEPTH} nested folders")
+
+    def _add(self, member: Member, path: str) -> None:
+        if member.kind == "folder":
+            self._make_folder(path)
+            return
+        self._make_folder(path.rpartition("/")[0])
+        if member.kind == "link":
+            self._links[path] = member.target
+        elif member.kind == "file":
+            with member.open() as source, self._create(path, member.executable) as output:
+                shutil.copyfileobj(source, output, min(member.size + 1, _CHUNK))
+        elif member.kind == "hard link":
+            original = "" if escapes(member.target) else self._place(member.target, False)
+            if original not in self._files or original == path:
+                raise self._unsafe(member.name, f"is a hard link to {member.target!r}, which is not unpacked")
+            executable = os.access(self._into / original, os.X_OK)
+            with (self._into / original).open("rb") as source, self._create(path, executable) as output:
+                shutil.copyfileobj(source, output)
+        else:
+            raise self._unsafe(member.name, "is a device or a pipe")
+
+    def _make_folder(self, path: str) -> None:
+        if path not in self._folders:
+            self._make_folder(path.rpartition("/")[0])
+            folder = self._into / path
+            if path in self._files or folder.is_symlink():
+                raise self._unsafe(path, "is both a folder and a file or link")
+            folder.mkdir(exist_ok=True)
+            self._folders.add(path)
+
+    def _create(self, path: str, executable: bool) -> IO[bytes]:
+        if path in self._folders:
+            raise self._unsafe(path, "is both a folder and a file")
+        self._files.add(path)
+        opener = partial(os.open, mode=0o755 if executable else 0o644)
+        name = f"{self._into}/{path}"
+        try:
+            return open(name, "xb", _CHUNK >> 4, opener=opener)
+        except FileExistsError:
+            Path(name).unlink()
+            return open(name, "xb", opener=opener)
+
+    def _make_links(self) -> None:
+        for path, target in self._links.items():
+            if not target or "\0" in target or os.path.lexists(self._into / path):
+                raise self._unsafe(path, f"is a link to {target!r}, through which others would be written")
+        for path, target in self._links.items():
+            _link(self._into / path, target)
+        # Only now can a link that leaves by way of another link be told.
+        root = self._into.resolve()
+        for path, target in self._links.items():
+            if Path(target).is_absolute() or not Path(os.path.realpath(root / path)).is_relative_to(root):
+                for made in self._links:
+                    (root / made).unlink()
+                raise self._unsafe(path, f"is a link to {target!r}, outside its folder")
+
+    def _unsafe(self, name: str, why: str) -> InputError:
+        return InputError(
+            "unsafe-archive",
+            f"Refusing {self._label}: its member {name!r} {why}.",
+            "Get it again from a source that you trust, or make it again without that member.",
+        )
+
+    def _too_large(self, limit: str) -> InputError:
+        return InputError(
+            "archive-too-large",
+            f"{self._label} is over the limit of {limit}.",
+            "Check that this is the right file, or make it again with less in it.",
+        )
+
+
+def _link(path: Path, target: str) -> None:
+    try:
+        path.symlink_to(target)
+    except OSError:
+        if sys.platform != "win32":
+            raise
+        # Links there need a privilege. As git does without it, leave a file that names the target.
+        path.write_bytes(os.fsencode(target))

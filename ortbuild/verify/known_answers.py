@@ -1,0 +1,75 @@
+"""A small built-in model, whose right answers numpy works out."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortbuild.checks.result import Check
+from ortbuild.verify.values import LibraryError, ModelRunner, Refused, Tensor
+
+MODEL = Path(__file__).with_name("known_answers.onnx")
+_ELEMENT_TYPES = {"float32": 1, "uint8": 2, "int32": 6}
+_Arrays = dict[str, NDArray[Any]]
+
+
+def _inputs() -> _Arrays:
+    random = np.random.default_rng(0)
+    floats = {"image": (1, 4, 10, 10), "filters": (8, 4, 3, 3), "weights": (64, 256), "scale": (256,)}
+    integers = {"left": (16, 96), "right": (96, 24)}
+    arrays: _Arrays = {name: random.standard_normal(shape, np.float32) for name, shape in floats.items()}
+    return arrays | {name: random.integers(0, 256, shape, np.uint8) for name, shape in integers.items()}
+
+
+def _answers(given: _Arrays) -> _Arrays:
+    image = given["image"][0].astype(np.float64)
+    windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), (1, 2))
+    convolved = np.einsum("chwij,fcij->fhw", windows, given["filters"])
+    mixed = np.maximum(convolved, 0).reshape(8, 64) @ given["weights"]
+    normal = (mixed - mixed.mean(1, keepdims=True)) / np.sqrt(mixed.var(1, keepdims=True) + 1e-5)
+    powers = np.exp(normal * given["scale"])
+    return {
+        "scores": (powers / powers.sum(1, keepdims=True)).astype(np.float32),
+        "products": given["left"].astype(np.int32) @ given["right"].astype(np.int32),
+    }
+
+
+def _agrees(actual: object, expected: NDArray[Any]) -> bool:
+    if not isinstance(actual, Tensor) or not isinstance(actual.data, bytes):
+        return False
+    if (actual.element_type, actual.shape) != (_ELEMENT_TYPES[expected.dtype.name], expected.shape):
+        return False
+    rtol = 1e-3 if expected.dtype.kind == "f" else 0
+    return np.allclose(np.frombuffer(actual.data, expected.dtype), expected.ravel(), rtol, atol=0)
+
+
+def _refusal_fault(runner: ModelRunner) -> str | None:
+    """ONNX's checker throws on an unknown operator. A library without its unwind tables dies of that."""
+    try:
+        with runner.open(MODEL.read_bytes().replace(b"Softmax", b"Unknown")):
+            return "it accepted a model with an unknown operator"
+    except Refused:
+        return None
+    except LibraryError as error:
+        return f"a model with an unknown operator should give an error, but {error}"
+
+
+def check_known_answers(runner: ModelRunner, *, has_exceptions: bool) -> Check:
+    given = _inputs()
+    feeds = {name: Tensor(_ELEMENT_TYPES[a.dtype.name], a.shape, a.tobytes()) for name, a in given.items()}
+    try:
+        with runner.open(MODEL.read_bytes()) as session:
+            outputs = runner.run(session, feeds)
+    except LibraryError as error:
+        return Check("known-answers", "failed", str(error))
+    actual = {port.name: value for port, value in zip(session.outputs, outputs, strict=True)}
+    if wrong := [
+        name for name, expected in _answers(given).items() if not _agrees(actual.get(name), expected)
+    ]:
+        return Check("known-answers", "failed", f"wrong {' and '.join(wrong)} from the built-in model")
+    if has_exceptions and (fault := _refusal_fault(runner)):
+        return Check("known-answers", "failed", fault)
+    return Check("known-answers", "passed", "a session from bytes gives numpy's answers, float and integer")

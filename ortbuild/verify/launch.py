@@ -1,0 +1,108 @@
+"""From an archive or a bare library to something that runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from ortbuild.archive.read import ZSTD_MAGIC, unpack_archive
+from ortbuild.archive.record import Record
+from ortbuild.checks.result import Check
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import remove
+from ortbuild.util.reporter import Reporter
+from ortbuild.verify.capi import OLDEST_API
+from ortbuild.verify.consumer import NO_COMPILER, find_compiler, link_static
+from ortbuild.verify.emulation import why_not_native
+from ortbuild.verify.options import RunOptions
+from ortbuild.verify.runner import Runner
+from ortbuild.verify.values import LibraryError, ModelRunner
+
+
+def loadable(record: Record, top: Path, compiler: Sequence[str] | None) -> Path | Check:
+    """The shared library, linked beside `top` for a static build; or the `load` check that says why not."""
+    if not record.is_static:
+        return top / record.library
+    if record.platform != "linux":
+        return Check("load", "unverified", f"only cmake-consumer runs a static library for {record.platform}")
+    if compiler is None:
+        return Check("load", "unverified", NO_COMPILER)
+    shared = top.with_name("liblinked.so")
+    return link_static(top / record.library, compiler, shared) or shared
+
+
+def check_options(record: Record, options: RunOptions, file: Path) -> None:
+    """Refuse to run an archive in a way that it was not built for."""
+    if record.wasm and options.ep not in record.eps:
+        raise InputError(
+            "usage", f"{file} has no {options.ep} provider.", f"Pass --ep {' or '.join(record.eps)}."
+        )
+    if not record.wasm and (options.browser or options.web_package):
+        raise InputError(
+            "usage",
+            f"{file} is a native build.",
+            "Leave out --browser and --web-package, which are for WebAssembly.",
+        )
+    if options.web_package and not record.glue:
+        raise InputError("usage", f"{file} is a static library, not a module.", "Leave out --web-package.")
+
+
+def native_runner(library: Path, options: RunOptions, api_version: int = OLDEST_API) -> Runner:
+    return Runner(
+        library,
+        api_version=api_version,
+        threads=options.threads,
+        seconds=options.seconds,
+        provider=options.ep,
+        library_path=options.library_path,
+        emulator=options.emulator,
+        bound=options.bound,
+    )
+
+
+def is_archive(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(len(ZSTD_MAGIC)) == ZSTD_MAGIC
+
+
+def is_glue(file: Path) -> bool:
+    return file.suffix.lower() == ".mjs"
+
+
+def open_runner(file: Path, scratch: Path, options: RunOptions, cache: Cache) -> ModelRunner:
+    """A loaded runner for a shared library, a module's glue or an archive. `scratch` is a free path."""
+    record, top = unpack_archive(file, scratch) if is_archive(file) else (None, scratch)
+    runner: ModelRunner | Check | str
+    if is_glue(file) or (record and record.wasm):
+        from ortbuild.verify.web.launch import web_runner
+
+        runner = web_runner(record or file, top, options, cache)
+    else:
+        compiler = options.compiler or find_compiler()
+        library = (why_not_native(record) or loadable(record, top, compiler)) if record else file
+        runner = native_runner(library, options) if isinstance(library, Path) else library
+    if not isinstance(runner, Check | str):
+        try:
+            runner.load()
+            return runner
+        except LibraryError as error:
+            with runner:
+                runner = str(error)
+    raise InputError(
+        "unusable-library",
+        f"Cannot run {file}: {runner.detail if isinstance(runner, Check) else runner}.",
+        "Name an archive or shared library of ONNX Runtime for this host, or the .mjs file of a module.",
+    )
+
+
+@contextmanager
+def scratch_folder(cache: Cache, name: str, reporter: Reporter) -> Iterator[Path]:
+    """In the cache, as the system's temporary folder may forbid running code. The space is on purpose."""
+    with cache.locked("work", name, reporter) as entry:
+        remove(entry)
+        try:
+            yield entry / "another place"
+        finally:
+            remove(entry)

@@ -1,0 +1,47 @@
+"""What a build is run with, and how."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortbuild.toolchains.toolchain import Emscripten, Toolchain
+
+DEFAULT_SECONDS = 60.0
+BROWSERS = ("chromium", "firefox")
+
+
+@dataclass(frozen=True)
+class Emulator:
+    name: str
+    command: tuple[str, ...]
+    """A program's path follows it."""
+    environment: Mapping[str, str]
+    is_windows: bool = False
+    probe: Path | None = None
+    """The program that loads a library there."""
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    compiler: Sequence[str] | None = None
+    """A C compiler. By default, one on PATH."""
+    toolchain: Toolchain | None = None
+    """The one that `compiler` belongs to, for a build that needs more than the host's own."""
+    emulator: Emulator | None = None
+    library_path: tuple[Path, ...] = ()
+    """Folders with the libraries of a provider's vendor."""
+    emscripten: Emscripten | None = None
+    """With its Node. By default, whichever is at hand."""
+    browser: str | None = None
+    """For WebAssembly, in place of Node."""
+    web_package: Path | None = None
+    """The npm package onnxruntime-web, whose JavaScript then runs a module."""
+    ep: str = "cpu"
+    """The provider for the user's models."""
+    bound: bool = False
+    """Whether timed runs keep their tensors in that provider's memory."""
+    threads: int = 2
+    seconds: float = DEFAULT_SECONDS
+    """The limit for each call of the library."""

@@ -1,0 +1,120 @@
+"""From a WebAssembly build to a runner for it."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from ortbuild.archive.record import Record
+from ortbuild.archive.wasm import write_loader
+from ortbuild.binary.wasm import parse_wasm
+from ortbuild.checks.result import Check
+from ortbuild.recipe.build_host import BuildHost
+from ortbuild.toolchains.emscripten import version_of
+from ortbuild.toolchains.select import emscriptens_at_hand
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import InputError
+from ortbuild.util.files import hash_file
+from ortbuild.util.process import clean_environment
+from ortbuild.verify.consumer import CONSUMER, build_consumer
+from ortbuild.verify.options import RunOptions
+from ortbuild.verify.web.engines import NO_NODE, find_browser, find_node
+from ortbuild.verify.web.runner import Page, WebRunner
+
+_RELAXED_NODE = (22, 0)
+
+
+def page_for(options: RunOptions, cache: Cache, features: Collection[str] = ()) -> Page | None:
+    """None if there is no Node. A browser or package that was asked for must be there."""
+    if options.web_package:
+        _require_package(options.web_package)
+    if options.browser:
+        engine = find_browser(options.browser)
+    else:
+        own = [options.emscripten.node] if options.emscripten else []
+
+        def nodes() -> Iterator[Path | str]:
+            yield from own
+            yield "node"
+            yield from (each.node for each in emscriptens_at_hand(BuildHost.current(), cache))
+
+        found = find_node(nodes(), _RELAXED_NODE) if "relaxed-simd" in features else None
+        found = found or find_node(nodes())
+        if not found:
+            return None
+        engine = found
+    return Page(engine, options.threads, options.web_package, drop_in=bool(options.web_package))
+
+
+def web_runner(build: Record | Path, top: Path, options: RunOptions, cache: Cache) -> WebRunner | Check | str:
+    """For the archive that is unpacked at `top`, or for anyone's glue. Or else why there is none."""
+    page = page_for(options, cache, () if isinstance(build, Path) else build.features)
+    if not page:
+        return NO_NODE
+    if isinstance(build, Path):
+        folder: Path | Check = _stage_glue(build, top)
+    else:
+        folder = top / "lib" if build.glue else link_consumer(build, top, options, cache)
+    return (
+        folder
+        if isinstance(folder, Check)
+        else WebRunner(folder, page, provider=options.ep, seconds=options.seconds)
+    )
+
+
+def link_consumer(record: Record, top: Path, options: RunOptions, cache: Cache) -> Path | Check:
+    """A folder with a module of our own on the static library, and the loader; or why there is none."""
+    assert record.wasm
+    at_hand = [options.emscripten] if options.emscripten else emscriptens_at_hand(BuildHost.current(), cache)
+    emscripten = next((each for each in at_hand if version_of(each) == record.wasm.emscripten), None)
+    if not emscripten:
+        return Check(
+            CONSUMER, "unverified", f"it needs Emscripten {record.wasm.emscripten}, as the library did"
+        )
+    folder = top.with_name("consumer")
+    variables = {"CMAKE_TOOLCHAIN_FILE": emscripten.cmake_file, "THREADS": record.wasm.threads}
+    environment = clean_environment() | dict(emscripten.environment)
+    project = Path(__file__).with_name("consumer")
+    if failure := build_consumer(project, record, top, folder, variables, environment):
+        return failure
+    _write_loader_for(folder / "consumer.mjs", record.model_dump(include={"variant", "eps", "features"}))
+    return folder
+
+
+def _stage_glue(glue: Path, folder: Path) -> Path:
+    """Anyone's module, by its glue, copied to a folder with the loader."""
+    module = glue.with_suffix(".wasm")
+    if not module.is_file():
+        raise InputError(
+            "unusable-library", f"There is no {module.name} beside {glue}.", "Keep the two together."
+        )
+    threads = parse_wasm(module.read_bytes(), str(module)).shared_memory
+    folder.mkdir(parents=True)
+    for file in (glue, module):
+        shutil.copyfile(file, folder / file.name)
+    eps = ["jsep", "cpu"] if b"jsepInit" in glue.read_bytes() else ["cpu"]
+    _write_loader_for(
+        folder / glue.name, {"variant": glue.stem, "eps": eps, "features": ["threads"] * threads}
+    )
+    return folder
+
+
+def _write_loader_for(glue: Path, facts: dict[str, object]) -> None:
+    files = {"glue": glue, "wasm": glue.with_suffix(".wasm")}
+    pair = {kind: {"path": file.name, "sha256": hash_file(file)} for kind, file in files.items()}
+    write_loader(glue.parent, [{"id": glue.stem, **facts, **pair}])
+
+
+def _require_package(folder: Path) -> None:
+    try:
+        name = json.loads((folder / "package.json").read_bytes())["name"]
+    except (OSError, ValueError, KeyError, TypeError):
+        name = None
+    if name != "onnxruntime-web":
+        raise InputError(
+            "usage",
+            f"{folder} is not the npm package onnxruntime-web.",
+            "Run `npm install onnxruntime-web@VERSION`, and name node_modules/onnxruntime-web.",
+        )

@@ -1,0 +1,1 @@
+"""The libraries, models and builds that tests and benchmarks compare with."""

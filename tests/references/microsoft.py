@@ -1,0 +1,46 @@
+"""Microsoft's own builds, from PyPI and npm."""
+
+from __future__ import annotations
+
+import importlib.util
+import subprocess
+from pathlib import Path
+
+import click
+
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import replacing
+from ortbuild.util.reporter import Reporter
+
+
+def npm_package(name: str, version: str) -> Path:
+    """Its folder, kept in the cache."""
+    with Cache.default().locked("work", f"{name}-{version}", Reporter()) as folder:
+        if not folder.is_dir():
+            with replacing(folder) as scratch:
+                scratch.mkdir()
+                options = ["--silent", "--ignore-scripts", "--no-audit", "--prefix", str(scratch)]
+                subprocess.run(["npm", "install", *options, f"{name}@{version}"], check=True)
+    return folder / "node_modules" / name
+
+
+def microsoft_library() -> Path:
+    """The shared library in the `onnxruntime` wheel, found without importing it."""
+    spec = importlib.util.find_spec("onnxruntime")
+    found = sorted(Path(spec.origin).parent.glob("capi/libonnxruntime.*")) if spec and spec.origin else []
+    if not found:
+        raise click.ClickException("Microsoft's library is missing. Run `pip install onnxruntime==1.21.0`.")
+    return found[0]
+
+
+def microsoft_node_library(system: str, cpu: str) -> Path:
+    folder = npm_package("onnxruntime-node", "1.21.0") / "bin/napi-v3" / system / cpu
+    return max(folder.glob("*onnxruntime.*"), key=lambda path: len(path.name))
+
+
+def microsoft_package(version: str = "1.21.0") -> Path:
+    return npm_package("onnxruntime-web", version)
+
+
+def microsoft_glue(version: str = "1.21.0") -> Path:
+    return microsoft_package(version) / "dist/ort-wasm-simd-threaded.mjs"

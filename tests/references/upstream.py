@@ -1,0 +1,56 @@
+"""The baseline: the default Plan as upstream's own CMake project builds it, one file at a time."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from ortbuild.compile.configure import run_cmake, variables
+from ortbuild.compile.workspace import open_workspace, stop_orphans
+from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.plan import Flags, Selection
+from ortbuild.recipe.resolve import resolve
+from ortbuild.sources.fetch import fetch
+from ortbuild.sources.tree import prepare_tree
+from ortbuild.toolchains.readiness import check_readiness
+from ortbuild.util import process
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import remove
+from ortbuild.util.programs import NINJA
+from ortbuild.util.reporter import Reporter
+
+# Without these the library would not load on a host whose libstdc++ is older than the toolchain's.
+_LOADABLE = Flags(link=("-static-libstdc++", "-Wl,-z,noexecstack"))
+
+
+@dataclass(frozen=True)
+class Baseline:
+    library: Path
+    seconds: float
+    """Of CMake and Ninja alone."""
+
+
+def build_upstream(cache: Cache, reporter: Reporter, jobs: int, *, afresh: bool = False) -> Baseline:
+    """It stays in the cache, where the test that compares kernels finds it."""
+    host = BuildHost.current()
+    plan = resolve(Selection(), host)
+    (tools,) = check_readiness(plan, host, cache).require()
+    log = cache.area("logs") / "upstream.log"
+    with cache.locked("work", "upstream", reporter) as folder:
+        if afresh:
+            remove(folder)
+        tools.install(cache, reporter, log)
+        stop_orphans(folder)
+        workspace = open_workspace(folder, tools.toolchain, log, host)
+        tree = prepare_tree(plan, fetch(plan.sources, cache, reporter), workspace.sources, reporter)
+        with reporter.step("Building with upstream's configuration"):
+            started = time.monotonic()
+            if not (folder / "build.ninja").is_file():
+                run_cmake(tree, workspace, variables(plan, tree, workspace, _LOADABLE))
+            finished = process.run([NINJA, "-j", str(jobs), "onnxruntime"], cwd=folder, log=log)
+            if not finished.ok:
+                raise click.ClickException(f"Upstream's build failed:\n{finished.output[-3000:]}")
+            return Baseline(folder / "libonnxruntime.so", time.monotonic() - started)
