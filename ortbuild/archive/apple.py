@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ortbuild.archive.record import Record
+from ortbuild.recipe.tables import arch_name
 from ortbuild.util.files import write_text
 
 XCFRAMEWORK = "lib/onnxruntime.xcframework"
@@ -21,7 +22,7 @@ _MODULE_MAP = 'framework module onnxruntime {\n  header "onnxruntime_c_api.h"\n 
 
 
 def cpu_name(arch: str) -> str:
-    return "arm64" if arch == "aarch64" else arch
+    return arch_name(arch, "apple")
 
 
 def fat_file(slices: Sequence[tuple[str, bytes]]) -> bytes:

@@ -11,6 +11,7 @@ from ortbuild.archive.apple import FRAMEWORK, XCFRAMEWORK, fat_file, slice_name,
 from ortbuild.archive.package import write_package_files
 from ortbuild.archive.read import symbols_of, unpack_archive, unpack_symbols
 from ortbuild.archive.record import Record
+from ortbuild.recipe.tables import platform_row
 from ortbuild.util.files import remove
 
 _Slice = tuple[Record, Path]
@@ -26,7 +27,7 @@ def join(record: Record, archives: Sequence[Path], staging: Path) -> Record:
     for name in ("include", "share"):
         shutil.copytree(slices[0][1] / name, top / name)
     shutil.copytree(slices[0][1] / "lib", top / "lib", symlinks=True)
-    if record.platform == "ios":
+    if platform_row(record.platform).framework:
         library, *others = _frameworks(slices, top)
     else:
         library, others = slices[0][0].library, []

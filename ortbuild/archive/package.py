@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ortbuild.archive.record import Record
 from ortbuild.archive.wasm import consumer_options
+from ortbuild.recipe.tables import platform_row
 from ortbuild.util.files import write_text
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -39,6 +40,6 @@ def write_package_files(record: Record, folder: Path) -> None:
     }
     for name, place in _PLACES.items():
         # pkg-config has no way to choose among the slices of an XCFramework.
-        if not (record.platform == "ios" and name.endswith(".pc")):
+        if not (platform_row(record.platform).framework and name.endswith(".pc")):
             template = (TEMPLATES / name).read_text(encoding="utf-8")
             write_text(folder / place / name, re.sub(r"@(\w+)@", lambda match: values[match[1]], template))

@@ -9,18 +9,10 @@ from pathlib import Path
 
 from ortbuild.audit.inputs import AuditedFile, Verdict
 from ortbuild.binary.elf import newest_version
+from ortbuild.recipe.tables import arch_name, arch_row, platform_row
 from ortbuild.util.errors import some
 from ortbuild.util.units import numbers
 
-_PAGE = 16_384
-_FORMATS = {
-    "linux": ("ELF",),
-    "android": ("ELF",),
-    "macos": ("Mach-O",),
-    "ios": ("Mach-O",),
-    "windows": ("PE", "COFF"),
-    "wasm": ("wasm",),
-}
 _CXX_RUNTIME = re.compile(
     r"_Z(T[VIS])?N?K?(S[tsoda]|9__gnu_cxx|10__cxxabiv1)|_Z(n[wa]|d[la]Pv)|__gxx_personality|__cxa_(re)?throw"
 )
@@ -55,7 +47,7 @@ def architecture(subject: AuditedFile) -> Verdict:
     if (wanted := _wanted_machines(subject)) not in (None, machines):
         return "failed", f"it is {found}, not for {' and '.join(wanted or ())}"
     if promise.platform:
-        is_foreign = subject.format not in (*_FORMATS.get(promise.platform, ()), "bitcode")
+        is_foreign = subject.format not in (*platform_row(promise.platform).formats, "bitcode")
         if is_foreign or any(platform != promise.platform for platform, _ in systems):
             return "failed", f"it is {found}, not for {promise.platform}"
     if len(systems) > 1 or any(promise.simulator not in (None, simulator) for _, simulator in systems):
@@ -66,7 +58,7 @@ def architecture(subject: AuditedFile) -> Verdict:
 
 
 def glibc(subject: AuditedFile) -> Verdict:
-    if subject.platform != "linux" or subject.format != "ELF":
+    if not platform_row(subject.platform).glibc or subject.format != "ELF":
         return None
     floor, needed = subject.promise.glibc, newest_version(subject.every("versions"))
     defined = set(subject.every("exports"))
@@ -90,7 +82,7 @@ def glibc(subject: AuditedFile) -> Verdict:
 
 
 def libstdcxx(subject: AuditedFile) -> Verdict:
-    if subject.platform != "linux" or subject.format != "ELF" or subject.is_static:
+    if not platform_row(subject.platform).glibc or subject.format != "ELF" or subject.is_static:
         return None
     floor, versions = subject.promise.libstdcxx, subject.every("versions")
     unversioned = [name for name in subject.every("unversioned") if _CXX_RUNTIME.match(name)]
@@ -118,9 +110,10 @@ def libstdcxx(subject: AuditedFile) -> Verdict:
 
 
 def minimum_os(subject: AuditedFile) -> Verdict:
-    if subject.format not in ("Mach-O", "PE") and (subject.platform != "android" or subject.is_static):
+    api_levels = platform_row(subject.platform).api_levels
+    if subject.format not in ("Mach-O", "PE") and (not api_levels or subject.is_static):
         return None
-    system = "API level" if subject.platform == "android" else subject.platform
+    system = "API level" if api_levels else subject.platform
     stated = [(part.oldest, part.machine) for part in subject.parts if part.oldest]
     if not stated:
         return "unverified", "it does not say"
@@ -134,12 +127,12 @@ def minimum_os(subject: AuditedFile) -> Verdict:
 
 
 def page_alignment(subject: AuditedFile) -> Verdict:
-    part = subject.parts[0]
-    if subject.platform != "android" or part.alignment is None:
+    part, page = subject.parts[0], platform_row(subject.platform).page_size
+    if not page or part.alignment is None:
         return None
-    if part.machine in ("arm", "x86"):
+    if arch_row(part.machine).bits == 32:
         return "passed", "no 32-bit device has 16 KB pages"
-    if part.alignment < _PAGE:
+    if part.alignment < page:
         return (
             "failed",
             f"its segments are aligned to {part.alignment:,} bytes, and devices with 16 KB pages refuse that",
@@ -169,12 +162,10 @@ def c_runtime(subject: AuditedFile) -> Verdict:
 def _wanted_machines(subject: AuditedFile) -> list[str] | None:
     arch = subject.promise.arch
     if arch != "universal":
-        return [arch] if arch else None
+        return [arch_name(arch, "binary")] if arch else None
     # An XCFramework's folders say what each holds.
     folder = re.search(r"(?:^|/)ios-(\w+)", subject.path)
-    return [
-        name for cpu, name in (("arm64", "aarch64"), ("x86_64", "x86_64")) if not folder or cpu in folder[1]
-    ]
+    return [name for name in arch_row(arch).runs_on if not folder or arch_name(name, "apple") in folder[1]]
 
 
 def _since(name: str) -> str | None:

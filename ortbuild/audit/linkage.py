@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from ortbuild.audit.inputs import AuditedFile, Verdict
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.tables import platform_row
 from ortbuild.util.errors import some
 
 _ENTRY = "OrtGetApiBase"
@@ -57,8 +57,8 @@ def needed_libraries(subject: AuditedFile) -> Verdict:
         if absent := sorted(filter(_DEPENDENCY.match, lacking - set(subject.every("exports")))):
             return "failed", f"it calls what it should hold itself: {some(absent, 3)}"
         return "passed", "it holds all that it calls of ONNX Runtime and its dependencies"
-    row = tables().platforms.get(subject.platform or "")
-    allowed = [pattern.lower() for pattern in (*(row.links if row else ()), *subject.promise.allow_libraries)]
+    links = platform_row(subject.platform).links
+    allowed = [pattern.lower() for pattern in (*links, *subject.promise.allow_libraries)]
     shipped = {name.lower() if subject.format == "PE" else name for name in subject.beside or ()}
     needed = subject.every("needed")
 
@@ -87,7 +87,9 @@ def run_paths(subject: AuditedFile) -> Verdict:
         return "failed", f"it looks for libraries in {some(fixed)}, and not from its own folder"
     others = set(subject.beside or ()) - {subject.name}
     loads = _ENTRY in subject.every("exports") and any(map(_PROVIDER.fullmatch, others))
-    is_lost = subject.platform == "linux" and not {path.rstrip("/.") for path in paths} & set(_BESIDE)
+    is_lost = platform_row(subject.platform).glibc and not {path.rstrip("/.") for path in paths} & set(
+        _BESIDE
+    )
     if is_lost and loads:
         return "failed", "it has no $ORIGIN, so it will not find the provider libraries beside it"
     return "passed", some(paths) or "none"

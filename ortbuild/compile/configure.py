@@ -13,7 +13,8 @@ from ortbuild.compile.flags import tuned_flags, unrecorded_options
 from ortbuild.compile.units import relative_to_work
 from ortbuild.compile.workspace import Workspace
 from ortbuild.recipe.model import FLAG_VARIABLE
-from ortbuild.recipe.plan import APPLE, RUNTIME, Flags, Plan
+from ortbuild.recipe.plan import RUNTIME, Flags, Plan
+from ortbuild.recipe.tables import platform_row
 from ortbuild.sources.custom import CUSTOM_OPS, custom_folders
 from ortbuild.toolchains.protoc import toolchain_protoc
 from ortbuild.toolchains.sdks import Sdk, cmake_options
@@ -61,7 +62,7 @@ def configure(
         "ORTBUILD_UNVERSIONED_SONAME": str("unversioned-soname" in plan.features),
         "ORTBUILD_LTO": str("lto" in plan.features),
         "ORTBUILD_LIBRARIES": ";".join(plan.libraries),
-        "ORTBUILD_AVAILABILITY": str(plan.platform in APPLE and workspace.toolchain.lld),
+        "ORTBUILD_AVAILABILITY": str(platform_row(plan.platform).is_apple and workspace.toolchain.lld),
         "ORTBUILD_COMPILE_OPTIONS": ";".join(unrecorded_options(plan, workspace)),
         "ORTBUILD_CUSTOM_OPS_DIR": (workspace.sources / CUSTOM_OPS).as_posix(),
         "ORTBUILD_CUSTOM_OPS": ";".join(custom_folders(plan)),
@@ -123,7 +124,7 @@ def variables(plan: Plan, tree: Mapping[str, Path], workspace: Workspace, flags:
         # Emscripten's program is the product. A native one is a probe, or a tool that runs during the build.
         "CMAKE_EXE_LINKER_FLAGS": flags.link
         if toolchain.emscripten
-        else (*linker, *["-static-libstdc++"] * (plan.platform == "linux")),
+        else (*linker, *(["-static-libstdc++"] if platform_row(plan.platform).glibc else [])),
     }.items():
         values[name] = f"{process.command_line(words)} {plan.cmake.get(name, '')}".strip()
     return values

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from ortbuild.compile.workspace import Workspace, takes_batches
-from ortbuild.recipe.plan import APPLE, Flags, Plan
+from ortbuild.recipe.plan import Flags, Plan
+from ortbuild.recipe.tables import platform_row
 from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util.units import numbers
-
-_PACKED_RELOCATIONS = {
-    "linux": ("glibc", (2, 36), "-Wl,-z,pack-relative-relocs"),
-    "android": ("os", (23,), "-Wl,--pack-dyn-relocs=android"),
-}
 
 
 def tuned_flags(plan: Plan, toolchain: Toolchain) -> Flags:
@@ -42,11 +38,11 @@ def _gnu(plan: Plan, toolchain: Toolchain) -> Flags:
     folding = ("-Wl,--icf=all",) if toolchain.lld else ()
     # Copy only tiny functions between files, and merge those that differ only in their types.
     shrinking = ("-Wl,-mllvm,-import-instr-limit=5,-mllvm,-enable-merge-functions",) if probe else ()
-    if plan.platform in APPLE:
+    if platform_row(plan.platform).is_apple:
         # The library would name its objects by their whole paths, and one made by LTO would be gone.
         objects = ("-Wl,-oso_prefix,.", *["-Wl,-object_path_lto,lto-objects"] * ("lto" in plan.features))
         return Flags(probe, (), (*folding, *objects))
-    if plan.platform == "windows":
+    if platform_row(plan.platform).is_windows:
         return Flags(probe, (), (*folding, "-Wl,--gc-sections,--strip-all,-Xlink=-Brepro"))
     return Flags(
         # Only the C API is exported, so no function can be interposed, and calls need not allow for it.
@@ -66,6 +62,7 @@ def _gnu(plan: Plan, toolchain: Toolchain) -> Flags:
 
 def _packing(plan: Plan, toolchain: Toolchain) -> tuple[str, ...]:
     """Packed relocations, if the oldest system that must load the library reads them."""
-    floor, oldest, flag = _PACKED_RELOCATIONS[plan.platform]
-    promised = {**toolchain.requires, **plan.requires}.get(floor, "")
-    return (flag,) if toolchain.lld and numbers(promised) >= oldest else ()
+    if not (toolchain.lld and (packed := platform_row(plan.platform).packed_relocations)):
+        return ()
+    floor = {**toolchain.requires, **plan.requires}.get(packed.floor, "")
+    return (packed.flag,) if numbers(floor) >= numbers(packed.since) else ()

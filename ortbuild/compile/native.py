@@ -14,11 +14,10 @@ from ortbuild.compile.static import merge
 from ortbuild.compile.symbols import dump_breakpad, split_symbols
 from ortbuild.compile.workspace import Workspace
 from ortbuild.recipe.plan import Plan
+from ortbuild.recipe.tables import platform_row
 from ortbuild.toolchains.sdks import Sdk
 from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
-
-_PLAIN_NAMES = {"linux": "libonnxruntime.so", "macos": "libonnxruntime.dylib"}
 
 
 def build_binaries(
@@ -51,7 +50,8 @@ def build_binaries(
         with reporter.step("Writing Breakpad symbols"):
             pairs = zip(linked, symbols, strict=True)
             binaries = replace(binaries, breakpad=dump_breakpad(sdks["dump-syms"].marker, workspace, pairs))
-    if plan.platform == "windows":
+    platform = platform_row(plan.platform)
+    if platform.is_windows:
         return replace(binaries, import_library=Path(shutil.copy(workspace.root / second, folder)))
-    names = {second, _PLAIN_NAMES.get(plan.platform, second)}
+    names = {second, platform.library or second}
     return replace(binaries, aliases=tuple(sorted(names - {library.name})))

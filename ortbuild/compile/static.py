@@ -11,13 +11,12 @@ from ortbuild.compile.binaries import run_tool
 from ortbuild.compile.ninja import direct_inputs_of
 from ortbuild.compile.symbols import keep_elf_symbols
 from ortbuild.compile.workspace import Workspace
-from ortbuild.recipe.plan import APPLE, Plan
+from ortbuild.recipe.plan import Plan
+from ortbuild.recipe.tables import platform_row
 
 _OBJECTS, _ARCHIVES = (".o", ".obj"), (".a", ".lib")
 # A DLL's entry point, hook and version resource would clash with the application's.
 _DLL_ONLY = re.compile(r"dllmain|delay_load_hook|\.rc\.")
-_ELF_RUNTIMES = {"linux": ("libstdc++.a",), "android": ("libc++_static.a", "libc++abi.a")}
-_ELF_SYSTEM = {"linux": ("pthread", "dl", "m", "rt"), "android": ("log", "dl", "m")}
 _SYSTEM_LIBRARY = re.compile(
     r"(?<!\S)(?:-l(\S+)|(\w+)\.lib|(-framework \w+)|-Wl,(-framework),(\w+)|\S*/lib(\w+)\.tbd\S?)(?!\S)"
 )
@@ -32,7 +31,7 @@ class Merged:
 
 def merge(plan: Plan, workspace: Workspace, shared: str, folder: Path) -> Merged:
     inputs = [name for name in direct_inputs_of(workspace, shared) if name.endswith(_OBJECTS + _ARCHIVES)]
-    if plan.platform in _ELF_RUNTIMES:
+    if platform_row(plan.platform).static_runtime:
         return _prelinked(plan, workspace, shared, inputs, folder)
     return _gathered(plan, workspace, shared, inputs, folder)
 
@@ -42,7 +41,7 @@ def _prelinked(plan: Plan, workspace: Workspace, shared: str, inputs: list[str],
 
     Its protobuf and libstdc++ then cannot meet the application's own.
     """
-    toolchain = workspace.toolchain
+    toolchain, platform = workspace.toolchain, platform_row(plan.platform)
     objcopy = toolchain.programs["objcopy"]
     exports = sorted(read_elf(workspace.root / shared).exports)
     merged, member, library = folder / "merged.o", folder / "onnxruntime.o", folder / "libonnxruntime.a"
@@ -59,7 +58,7 @@ def _prelinked(plan: Plan, workspace: Workspace, shared: str, inputs: list[str],
         *(f"-Wl,--undefined={name}" for name in exports),
         "-Wl,--start-group",
         *inputs,
-        *(f"-l:{name}" for name in _ELF_RUNTIMES[plan.platform]),
+        *(f"-l:{name}" for name in platform.static_runtime),
         "-Wl,--end-group",
         "-Wl,-z,noexecstack",
         "-o",
@@ -71,7 +70,7 @@ def _prelinked(plan: Plan, workspace: Workspace, shared: str, inputs: list[str],
     run_tool(workspace, objcopy, *weaken, "--remove-section=.llvm_addrsig", "--strip-debug", merged, member)
     run_tool(workspace, objcopy, *(f"--keep-global-symbol={name}" for name in exports), member)
     run_tool(workspace, toolchain.programs["ar"], "rcsD", library, member)
-    return Merged(library, (symbols,), _ELF_SYSTEM[plan.platform])
+    return Merged(library, (symbols,), tuple(platform.static_links))
 
 
 def _gathered(plan: Plan, workspace: Workspace, shared: str, inputs: list[str], folder: Path) -> Merged:
@@ -93,15 +92,9 @@ def _gathered(plan: Plan, workspace: Workspace, shared: str, inputs: list[str], 
             "@finished/objects.rsp",
         )
     else:
-        library = folder / ("onnxruntime" if plan.platform == "ios" else "libonnxruntime.a")
+        library = folder / ("onnxruntime" if platform_row(plan.platform).framework else "libonnxruntime.a")
         run_tool(workspace, archiver, "qcs", library, *objects)
-    runtime = (
-        ()
-        if workspace.toolchain.family == "msvc"
-        else ("c++",)
-        if plan.platform in APPLE
-        else ("stdc++", "pthread")
-    )
+    runtime = [] if workspace.toolchain.family == "msvc" else platform_row(plan.platform).static_links
     ours = {Path(name).stem for name in built}
     named = (name for name in _system_libraries(workspace, shared) if name not in ours)
     return Merged(library, (), tuple(dict.fromkeys([*named, *runtime])))

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ortbuild.compile.binaries import empty_folder, run_tool
 from ortbuild.compile.workspace import Workspace
-from ortbuild.recipe.plan import APPLE, Plan
+from ortbuild.recipe.plan import Plan
+from ortbuild.recipe.tables import platform_row
 from ortbuild.util.errors import BuildError
 
 _MODULE = re.compile(rb"MODULE \S+ \S+ ([0-9A-Fa-f]{33,40}) ([\w.+-]+)\r?\n")
@@ -18,12 +19,12 @@ _MODULE = re.compile(rb"MODULE \S+ \S+ ([0-9A-Fa-f]{33,40}) ([\w.+-]+)\r?\n")
 
 def split_symbols(plan: Plan, workspace: Workspace, linked: str, library: Path) -> Path:
     """Write the stripped `library`, and beside it the file or folder of symbols that is returned."""
-    programs = workspace.toolchain.programs
-    if plan.platform == "windows":
+    programs, platform = workspace.toolchain.programs, platform_row(plan.platform)
+    if platform.is_windows:
         shutil.copy(workspace.root / linked, library)
         return Path(shutil.copy((workspace.root / linked).with_suffix(".pdb"), library.parent))
-    if plan.platform in APPLE:
-        bundle = library.with_name(f"{library.name}{'.framework' * (plan.platform == 'ios')}.dSYM")
+    if platform.is_apple:
+        bundle = library.with_name(library.name + (".framework.dSYM" if platform.framework else ".dSYM"))
         run_tool(workspace, programs["dsymutil"], linked, "-o", bundle)
         # Both strips renew the ad hoc signature, without which a Mac with an Arm processor loads nothing.
         run_tool(workspace, programs["strip"], "-S", "-x", "-o", library, linked)

@@ -13,19 +13,11 @@ from pathlib import Path
 from ortbuild.archive.record import Record
 from ortbuild.exports.unpacked import TEMPLATES, require_extra, succeeded, unpack_whole
 from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.tables import arch_name, platform_row
 from ortbuild.release.model import ASKED_FEATURES
 from ortbuild.util import process
 from ortbuild.util.errors import InputError
 
-_SYSTEMS = {
-    "linux": "Linux",
-    "macos": "Macos",
-    "windows": "Windows",
-    "android": "Android",
-    "ios": "iOS",
-    "wasm": "Emscripten",
-}
-_ARCHES = {"aarch64": "armv8", "arm": "armv7", "wasm32": "wasm", "universal": "armv8|x86_64"}
 _NAME = r"[a-z0-9_][a-z0-9_+.-]{1,100}"
 # They change what a program must be built with, or what it can run.
 _FEATURES = (*ASKED_FEATURES, "no-exceptions", "no-exception-catching", "static-crt", "mingw", "custom-ops")
@@ -61,7 +53,7 @@ def export_conan(archive: Path, reference: str | None, remote: str | None) -> Co
             *(f"--{key}={value}" for key, value in parts.items()),
             f"--profile:all={scratch / 'profile'}",
             *(f"--settings={key}={value}" for key, value in settings.items()),
-            f"--settings:build=os={_SYSTEMS.get(BuildHost.current().platform, 'Linux')}",
+            f"--settings:build=os={platform_row(BuildHost.current().platform).names.get('conan', 'Linux')}",
             *(f"--options=&:{key}={value}" for key, value in options.items()),
             "--no-remote",
             "--format=json",
@@ -87,10 +79,11 @@ def _parts(reference: str, record: Record) -> dict[str, str]:
 
 
 def _settings(record: Record) -> dict[str, str]:
-    settings = {"os": _SYSTEMS[record.platform], "arch": _ARCHES.get(record.arch, record.arch)}
-    if record.platform == "android":
+    platform = platform_row(record.platform)
+    settings = {"os": platform.names["conan"], "arch": arch_name(record.arch, "conan")}
+    if platform.api_levels:
         settings["os.api_level"] = record.requires["os"]
-    if record.platform == "ios":
+    if platform.framework:
         settings["os.sdk"] = "iphonesimulator" if "simulator" in record.features else "iphoneos"
         settings["os.version"] = record.requires["os"]
     return settings

@@ -11,22 +11,17 @@ from ortbuild.archive.record import Record
 from ortbuild.archive.write import pack
 from ortbuild.exports.unpacked import unpack_whole
 from ortbuild.recipe.plan import Plan
+from ortbuild.recipe.tables import arch_name, arch_row, platform_row
 from ortbuild.util.errors import InputError
 
 _LEVEL = 17
-_SYSTEMS = {
-    "linux": ("linux-gnu", "libonnxruntime.so"),
-    "android": ("linux-android", "libonnxruntime.so"),
-    "macos": ("apple-darwin", "libonnxruntime.dylib"),
-    "windows": ("windows-msvc", "onnxruntime.dll"),
-}
 
 
 def triple(build: Plan | Record) -> str | None:
-    if build.platform not in _SYSTEMS or build.arch == "universal" or "static" in build.features:
+    system = "windows-gnu" if "mingw" in build.features else platform_row(build.platform).names.get("firefox")
+    if not system or build.arch == "universal" or "static" in build.features:
         return None
-    system = "windows-gnu" if "mingw" in build.features else _SYSTEMS[build.platform][0]
-    return f"{'i686' if build.arch == 'x86' else build.arch}-{system}{'eabi' * (build.arch == 'arm')}"
+    return f"{arch_name(build.arch, 'firefox')}-{system}{arch_row(build.arch).abi}"
 
 
 def export_firefox(archive: Path, out: Path) -> Path:
@@ -39,6 +34,6 @@ def export_firefox(archive: Path, out: Path) -> Path:
         top, folder = unpack_whole(archive, Path(scratch))[1], Path(scratch, "flat")
         folder.mkdir()
         for name in record.binaries:
-            plain = _SYSTEMS[record.platform][1] if name == record.library else Path(name).name
-            shutil.copyfile(top / name, folder / plain)
+            plain = platform_row(record.platform).library if name == record.library else None
+            shutil.copyfile(top / name, folder / (plain or Path(name).name))
         return pack(folder, f"onnxruntime-{target}", None, out / f"onnxruntime-{target}{SUFFIX}", _LEVEL)

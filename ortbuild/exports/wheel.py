@@ -19,16 +19,12 @@ from ortbuild.binary.elf import newest_version
 from ortbuild.binary.formats import parse_binary
 from ortbuild.checks.result import problems
 from ortbuild.exports.unpacked import TEMPLATES, require_extra, succeeded, unpack_whole
+from ortbuild.recipe.tables import platform_row
 from ortbuild.util import process
 from ortbuild.util.errors import CheckFailed, InputError
 from ortbuild.util.files import replacing, write_text
 from ortbuild.util.units import numbers
 
-_MACHINES = {
-    "macos": {"aarch64": "arm64", "universal": "universal2"},
-    "windows": {"x86": "win32", "x86_64": "win_amd64", "aarch64": "win_arm64"},
-    "android": {"aarch64": "arm64_v8a", "arm": "armeabi_v7a"},
-}
 _OLDEST_MANYLINUX = (2, 17)
 _BUILD = "import sys, scikit_build_core.build as backend; backend.build_wheel(sys.argv[1])"
 
@@ -62,21 +58,22 @@ def export_wheel(archive: Path, into: Path, name: str, version: str | None) -> P
 
 def platform_tag(record: Record, top: Path) -> str:
     """From the floors that the audit has found the libraries to keep."""
-    if record.platform not in ("linux", *_MACHINES):
+    platform = platform_row(record.platform)
+    if platform.wheel_arches is None:
         message = f"A build for {record.platform} cannot go into a wheel."
         raise InputError("not-a-library", message, "Use `ortbuild export conan` or `export npm`.")
     checks = audit_build(record, top)
     if failures := problems(checks):
         raise CheckFailed.of(failures)
     passed = {check.name for check in checks if check.status == "passed"}
-    machine = _MACHINES.get(record.platform, {}).get(record.arch, record.arch)
+    machine = platform.wheel_arches.get(record.arch, record.arch)
     floor = (*numbers(record.requires.get("os", "")), 0, 0)
-    if record.platform == "macos":
+    if platform.is_apple:
         # Since 11 a tag names only the major version, so 13.3 must ask for 14.
         major, minor = floor[:2] if floor[0] < 11 else (floor[0] + any(floor[1:]), 0)
         return f"macosx_{major}_{minor}_{machine}"
-    if record.platform != "linux":
-        return machine if record.platform == "windows" else f"android_{floor[0]}_{machine}"
+    if not platform.glibc:
+        return machine if platform.is_windows else f"{record.platform}_{floor[0]}_{machine}"
     if not record.is_static and not {"glibc", "needed-libraries"} <= passed:
         return f"linux_{machine}"
     parts = (facts for name in record.binaries for facts in parse_binary((top / name).read_bytes(), name))
@@ -90,11 +87,11 @@ def _without_links(record: Record, top: Path) -> None:
     """A wheel holds none. The library goes by the name that programs load it by, and its record says so."""
     for link in record.links:
         (top / link).unlink()
-    library = top / record.library
+    library, platform = top / record.library, platform_row(record.platform)
     soname = None if record.is_static else parse_binary(library.read_bytes(), library.name)[0].soname
-    if soname and record.platform != "windows":
+    if soname and not platform.is_windows:
         library = library.rename(library.with_name(Path(soname).name))
-    if record.platform == "linux" and not record.is_static and library.name != "libonnxruntime.so":
+    if platform.glibc and not record.is_static and library.name != "libonnxruntime.so":
         write_text(library.with_name("libonnxruntime.so"), f"INPUT({library.name})\n")  # For -lonnxruntime.
     record = record.model_copy(
         update={"library": library.relative_to(top).as_posix(), "files": {}, "links": {}}

@@ -23,19 +23,12 @@ from ortbuild.binary.formats import parse_binary
 from ortbuild.compile.binaries import Binaries
 from ortbuild.recipe.kernels import KERNELS_FILE
 from ortbuild.recipe.plan import RUNTIME, Plan, Source
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.tables import platform_row, tables
 from ortbuild.sources.registries import read_kernels
 from ortbuild.util.files import write_text
 from ortbuild.util.reporter import Reporter
 
 _LICENCE = re.compile(r"licen[cs]e|copying|copyright|notice|thirdpartynotices", re.IGNORECASE)
-# By platform or feature, for the parts of a toolchain that end up in the library.
-_RUNTIME_NOTICES = {
-    "linux": ("cxx-runtime.txt",),
-    "android": ("llvm-runtime.txt",),
-    "wasm": ("emscripten.txt",),
-    "mingw": ("cxx-runtime.txt", "mingw.txt"),
-}
 
 
 def lay_out(
@@ -43,7 +36,7 @@ def lay_out(
 ) -> Record:
     """Returns `record` with the places of its libraries."""
     home = "lib"
-    if plan.platform == "ios":
+    if platform_row(plan.platform).framework:
         home = f"{XCFRAMEWORK}/{slice_name([plan.arch], simulator='simulator' in plan.features)}/{FRAMEWORK}"
         write_framework(folder / home, record, binaries.headers)
         write_xcframework_index(folder / XCFRAMEWORK)
@@ -98,8 +91,8 @@ def _vendor_libraries(ep: str, binaries: Binaries) -> tuple[str, ...]:
 
 def _copy_licences(plan: Plan, tree: Mapping[str, Path], folder: Path, reporter: Reporter) -> None:
     folder.mkdir()
-    for name in (plan.platform, *plan.features):
-        for notice in _RUNTIME_NOTICES.get(name, ()):
+    for row in (platform_row(plan.platform), *(tables().features[name] for name in plan.features)):
+        for notice in row.notices:
             _copy(TEMPLATES / notice, folder)
     for source in plan.sources:
         # An empty source and the host's protobuf compiler put nothing into the library.

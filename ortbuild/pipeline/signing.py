@@ -13,6 +13,7 @@ from ortbuild.archive.read import symbols_of, unpack_archive, unpack_symbols
 from ortbuild.archive.record import Record
 from ortbuild.archive.write import write_archive, write_symbols
 from ortbuild.recipe.plan import Signing
+from ortbuild.recipe.tables import platform_row
 from ortbuild.util import process
 from ortbuild.util.errors import BuildError, InputError, MissingTool, Problem
 from ortbuild.util.files import hash_file, hash_value
@@ -36,7 +37,9 @@ class Signer:
             raise InputError("not-signable", f"{archive.name} {what}.", "Sign an unsigned shared build.")
         for name in record.binaries:
             # Apple signs a framework as a whole.
-            self._sign((top / name).parent if record.platform == "ios" else top / name, top / name)
+            self._sign(
+                (top / name).parent if platform_row(record.platform).framework else top / name, top / name
+            )
         digests = [hash_file(top / name) for name in record.binaries]
         signed = record.model_copy(update={"id": hash_value([record.id, digests]), "unsigned_id": record.id})
         if symbols_of(archive).is_file():

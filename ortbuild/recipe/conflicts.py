@@ -56,7 +56,8 @@ def _impossible(target: Target) -> Iterator[Problem]:
             continue
         for refusal in row.refuse:
             if target.meets(refusal.when):
-                yield Problem(_CODE, refusal.message, refusal.next)
+                ep = next((name for name in target.eps if name in refusal.when.eps), "")
+                yield Problem(_CODE, refusal.message.replace("{ep}", ep), refusal.next)
 
 
 def _nearest(target: Target) -> Target | None:

@@ -27,8 +27,8 @@ from ortbuild.recipe.model import (
 )
 from ortbuild.recipe.names import advice
 from ortbuild.recipe.parse import mistake, parse_toml, read_recipe_text, validate
-from ortbuild.recipe.plan import APPLE, RUNTIME, AuditPolicy, GitCommit, Signing
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.plan import RUNTIME, AuditPolicy, GitCommit, Signing
+from ortbuild.recipe.tables import platform_row, tables
 from ortbuild.recipe.target import Target
 from ortbuild.util.errors import InputError, Problem
 from ortbuild.util.files import shipped
@@ -76,7 +76,8 @@ class Recipe:
         return tuple(map(parse_budget, dict.fromkeys(texts)))
 
     def signing_for(self, target: Target) -> Signing | None:
-        if target.platform not in (*APPLE, "windows") or "static" in target.features:
+        platform = platform_row(target.platform)
+        if not (platform.is_apple or platform.is_windows) or "static" in target.features:
             return None
         entries = (entry for entry in reversed(self.signing) if target.meets(entry.when))
         return next((Signing(tuple(entry.command), tuple(entry.environment)) for entry in entries), None)

@@ -22,6 +22,7 @@ from pydantic import (
 
 from ortbuild.recipe.budget import parse_budget
 from ortbuild.recipe.cuda import parse_arch
+from ortbuild.recipe.rows import read_tables
 from ortbuild.util.errors import InputError
 
 SourceSet = Literal["git", "debian"]
@@ -108,6 +109,17 @@ def _host(text: str, info: ValidationInfo) -> str:
     return _later_file(text, info) if text.lower().endswith(".toml") else text
 
 
+def _worker(text: str) -> str:
+    rows = read_tables()
+    kinds = {"", *(f"-{row['worker']}" for row in rows["eps"].values() if "worker" in row)}
+    platforms = {name: row["arches"] for name, row in rows["platforms"].items() if "runners" in row}
+    if text not in {
+        f"{name}{kind}-{arch}" for name in platforms for kind in kinds for arch in platforms[name]
+    }:
+        raise Mistake(f"{text!r} is not a kind of worker.", "Write it like linux-gpu-x86_64.")
+    return text
+
+
 def _version_range(text: str) -> str:
     try:
         SpecifierSet(text)
@@ -155,13 +167,7 @@ def _inside(path: str) -> str:
 _lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 Name = Annotated[str, _lower, _matching(r"[a-z0-9][a-z0-9._+-]*", "a name", '"linux-gpu"')]
-Worker = Annotated[
-    str,
-    _lower,
-    _matching(
-        r"(linux|macos|windows)(-gpu(-amd)?)?-(x86_64|aarch64)", "a kind of worker", "linux-gpu-x86_64"
-    ),
-]
+Worker = Annotated[str, _lower, AfterValidator(_worker)]
 PlatformName = Annotated[str, _known("platform")]
 ArchName = Annotated[str, _known("arch")]
 EpName = Annotated[str, _known("ep")]

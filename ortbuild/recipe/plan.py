@@ -13,7 +13,6 @@ from ortbuild.recipe.kernels import Reduction
 RUNTIME = "onnxruntime"
 """The name of the source that holds ONNX Runtime itself."""
 CUDA_TOOLKIT = "cuda-toolkit"
-APPLE = ("macos", "ios")
 AUDIT_CHECKS = (
     "architecture",
     "exports",

@@ -28,7 +28,7 @@ from ortbuild.recipe.plan import (
     is_on,
 )
 from ortbuild.recipe.slices import joined, slices_of
-from ortbuild.recipe.tables import Row, SdkRow, tables
+from ortbuild.recipe.tables import Row, SdkRow, platform_row, tables
 from ortbuild.recipe.target import Target
 from ortbuild.util.errors import InputError, Problem
 from ortbuild.util.files import hash_file
@@ -183,7 +183,7 @@ def _needs(rows: Iterable[Row], target: Target) -> Iterator[Need]:
 
 
 def _floors(target: Target, cmake: Mapping[str, str], toolchains: Sequence[ToolchainEntry]) -> dict[str, str]:
-    promised = [entry.glibc for entry in toolchains if entry.glibc and target.platform == "linux"]
+    promised = [entry.glibc for entry in toolchains if entry.glibc and platform_row(target.platform).glibc]
     floors = {"glibc": promised[-1]} if promised else {}
     if oldest := tables().platforms[target.platform].oldest:
         version = re.fullmatch(r"(?:android-)?(\d+(?:\.\d+)*)", cmake.get(oldest, oldest))

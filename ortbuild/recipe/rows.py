@@ -4,9 +4,19 @@ from __future__ import annotations
 
 import functools
 import tomllib
+from collections.abc import Callable
 from typing import Any
 
 from ortbuild.util.files import shipped
+
+_PROVIDER_GROUPS: dict[str, Callable[[dict[str, Any]], object]] = {
+    "@bridged": lambda row: row.get("libraries"),
+    "@separate": lambda row: _is_separate(row),
+    "@linked": lambda row: "cmake" in row and not _is_separate(row),
+    "@throws": lambda row: row.get("throws"),
+    "@msvc": lambda row: row.get("needs_msvc"),
+}
+"""What a condition in the tables can name in place of a list of providers."""
 
 
 @functools.cache
@@ -14,4 +24,26 @@ def read_tables() -> dict[str, Any]:
     document: dict[str, Any] = {}
     for path in sorted((shipped("recipes") / "tables").glob("*.toml")):
         document |= tomllib.loads(path.read_text(encoding="utf-8"))
+    groups = {
+        group: [name for name, row in document["eps"].items() if belongs(row)]
+        for group, belongs in _PROVIDER_GROUPS.items()
+    }
+    _expand_groups(document, groups)
     return document
+
+
+def _is_separate(provider: dict[str, Any]) -> bool:
+    """Whether it is a library of its own on every platform."""
+    return any("when" not in library for library in provider.get("libraries", ()))
+
+
+def _expand_groups(value: object, groups: dict[str, list[str]]) -> None:
+    if isinstance(value, list):
+        for item in value:
+            _expand_groups(item, groups)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if key in ("eps", "no_eps") and isinstance(item, list):
+                value[key] = [name for each in item for name in (groups[each] if each[0] == "@" else [each])]
+            else:
+                _expand_groups(item, groups)

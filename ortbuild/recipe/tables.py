@@ -29,6 +29,7 @@ from ortbuild.recipe.rows import read_tables
 class Refusal(Table):
     when: When
     message: str
+    """`{ep}` is the provider that meets the condition."""
     next: str
 
 
@@ -48,6 +49,8 @@ class SdkRow(Settings):
     cases: list[Case] = []
     toolchain: bool = False
     """Whether it is part of a toolchain, and not a provider's."""
+    worker: str | None = None
+    """The kind of CI worker that comes with it."""
     markers: list[str] = []
     """Patterns for a file that tells its folder from any other. The build id covers that file."""
     version: str | None = None
@@ -85,6 +88,8 @@ class Row(Settings):
     links: list[str] = []
     """Patterns for the libraries of the user's machine that a build may link against."""
     refuse: list[Refusal] = []
+    notices: list[str] = []
+    """Files in `archive/templates` with the licences of toolchain parts that end up in the library."""
 
 
 class Slice(Table):
@@ -92,13 +97,78 @@ class Slice(Table):
     features: list[FeatureName] = []
 
 
+class PackedRelocations(Table):
+    floor: Literal["glibc", "os"]
+    since: str
+    """The oldest version of that which reads them."""
+    flag: str
+
+
 class PlatformRow(Row):
-    arches: list[ArchName]
+    arches: list[ArchName] = []
     """The first is the default on a host of another platform."""
+    formats: list[Literal["ELF", "Mach-O", "PE", "COFF", "wasm"]] = []
+    """Those of its libraries and objects."""
+    names: dict[Literal["cmake", "conan", "firefox", "ndk"], str] = {}
+    """What those call it."""
     oldest: str | None = None
     """The oldest version of the system that loads a build, or the CMake option that sets it."""
+    api_levels: bool = False
+    """Whether its versions are API levels."""
+    glibc: bool = False
+    page_size: int | None = None
+    """What the segments of a 64-bit library must be aligned to."""
+    library: str | None = None
+    """The shared library's file name, with no version."""
+    framework: bool = False
+    """Whether a build is an XCFramework."""
     slices: list[Slice] = []
     """What the architecture `universal` is made of."""
+    static_runtime: list[str] = []
+    """The archives of the C++ runtime, if a static library holds it."""
+    static_links: list[str] = []
+    """What a program must link beside a static library that gcc or clang made."""
+    packed_relocations: PackedRelocations | None = None
+    wheel_arches: dict[ArchName, str] | None = None
+    """If it has wheels, the architectures that have another name in their tags."""
+    runners: dict[ArchName, str] = {}
+    """If CI workers run it, GitHub's label for each architecture."""
+
+    @property
+    def is_apple(self) -> bool:
+        return "Mach-O" in self.formats
+
+    @property
+    def is_windows(self) -> bool:
+        return "PE" in self.formats
+
+
+ArchNaming = Literal["android", "apple", "binary", "conan", "firefox", "macro", "msvc", "ndk", "windows"]
+
+
+class ArchRow(Row):
+    bits: int = 64
+    names: dict[ArchNaming, str] = {}
+    """Other names for it. `binary` is that of the readers in `binary/`, and `macro` the compilers' own."""
+    abi: str = ""
+    """What ends its target triples."""
+    runs_on: list[ArchName] = []
+    """The processors that it is verified on, if not its own."""
+    qemu_cpu: str = "max"
+    signed_int8: bool = False
+    """Whether the optimizer leaves int8 weights signed for it."""
+    blocked_layout: bool = False
+    """Whether it has the NCHWc kernels."""
+    half_kernels: bool = False
+    """Whether it has float16 kernels, outside Apple's platforms."""
+
+
+class BrowserApi(Table):
+    name: str
+    """The provider's in onnxruntime-web."""
+    capability: str
+    """The key under which the harness reports that a browser has it."""
+    description: str
 
 
 class ProviderLibrary(Table):
@@ -123,6 +193,14 @@ class EpRow(Row):
     """The CMake targets of libraries that ship beside the main one."""
     user_needs: list[UserNeed] = []
     """What the machine that runs it must have."""
+    throws: bool = False
+    """Whether it needs C++ exceptions."""
+    needs_msvc: bool = False
+    """Whether MinGW cannot build it."""
+    namespaces: list[str] = []
+    """Those of its C++ symbols, for `size`."""
+    browser: BrowserApi | None = None
+    """What it runs on, if that is only in a browser."""
     online: bool = False
     """Whether its CMake files download."""
     worker: Literal["gpu", "gpu-amd"] | None = None
@@ -174,7 +252,7 @@ class Tables(Table):
     runtime: RuntimeRow
     patches: list[PatchEntry]
     platforms: dict[str, PlatformRow]
-    arches: dict[str, Row]
+    arches: dict[str, ArchRow]
     eps: dict[str, EpRow]
     """In the runtime's order of preference."""
     features: dict[str, FeatureRow]
@@ -185,3 +263,20 @@ class Tables(Table):
 @functools.cache
 def tables() -> Tables:
     return Tables.model_validate(read_tables())
+
+
+def platform_row(name: str | None) -> PlatformRow:
+    """An empty one for a name that only a later release of ortbuild knows. Likewise `arch_row`."""
+    return tables().platforms.get(name or "") or PlatformRow(description="")
+
+
+def arch_row(name: str) -> ArchRow:
+    return tables().arches.get(name) or ArchRow(description="")
+
+
+def arch_name(arch: str, naming: ArchNaming) -> str:
+    return arch_row(arch).names.get(naming, arch)
+
+
+def browser_api(ep: str) -> BrowserApi | None:
+    return row.browser if (row := tables().eps.get(ep)) else None

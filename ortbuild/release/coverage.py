@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ortbuild.recipe.tables import arch_row
 from ortbuild.release.model import Entry, HostApp, Signed
 from ortbuild.release.resolve import Query, api_shortfall, unmet
 from ortbuild.release.versions import Key, Range, Scheme, parse_range
@@ -98,7 +99,11 @@ def _least_machine(entry: Entry) -> list[Query]:
             driver=requires.driver or "0",
             companions=oldest,
         )
-        for arch in (("x86_64", "aarch64") if requires.arch == "universal" else (requires.arch,))
+        for arch in (
+            sorted(arch_row(requires.arch).runs_on, reverse=True)
+            if requires.arch == "universal"
+            else [requires.arch]
+        )
     ]
 
 

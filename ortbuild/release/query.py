@@ -12,6 +12,7 @@ from typing import TypedDict, Unpack
 from ortbuild.recipe import cuda
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.names import canonical, provider_on
+from ortbuild.recipe.rows import read_tables
 from ortbuild.release.hosts import find_host, host_api
 from ortbuild.release.model import ASKED_FEATURES, DOTTED
 from ortbuild.release.resolve import Query
@@ -48,11 +49,12 @@ def make_query(host: str, version: str, **facts: Unpack[QueryOptions]) -> Query:
             raise InputError("usage", f"{text!r} is not a version for --{name}.", f"Write it like {example}.")
     here, card = BuildHost.current(), facts.get("cuda_arch")
     platform = canonical("platform", facts.get("platform") or here.platform)
+    arches = read_tables()["platforms"][platform]["arches"]
     query = Query(
         host=find_host(host)[0],
         version=version,
         platform=platform,
-        arch=canonical("arch", facts.get("arch") or ("wasm32" if platform == "wasm" else here.arch)),
+        arch=canonical("arch", facts.get("arch") or (arches[0] if len(arches) == 1 else here.arch)),
         eps=tuple(provider_on(platform, ep) for ep in facts.get("eps", ())),
         features=tuple(
             name.lower() if name.lower() in ASKED_FEATURES else canonical("feature", name)
@@ -78,7 +80,8 @@ def _on_this_machine(query: Query) -> Query:
     else:
         version = this_machine.mac_ver()[0] if query.platform == "macos" else this_machine.version()
         query = replace(query, os=query.os or (version if re.fullmatch(DOTTED, version) else None))
-    if query.driver or {"cuda", "tensorrt"}.isdisjoint(query.eps):
+    rows = read_tables()["eps"]
+    if query.driver or not any("cuda" in (ep, *rows[ep].get("implies", ())) for ep in query.eps):
         return query
     driver, card = _nvidia()
     return replace(query, driver=driver, cuda_arch=query.cuda_arch or card)

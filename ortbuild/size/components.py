@@ -6,11 +6,15 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ortbuild.recipe.rows import read_tables
 from ortbuild.size.names import GENERIC_NAMESPACES, Scope, scope_of
 
 CPU, OPTIMIZER, CORE = "cpu provider", "optimizer", "core"
 CONTRIB, CXX_RUNTIME = "contrib operators", "C++ runtime"
 
+_PROVIDER_NAMESPACES = {
+    namespace: ep for ep, row in read_tables()["eps"].items() for namespace in row.get("namespaces", ())
+}
 _NAMESPACES = {
     "onnxruntime": CORE,
     "onnx": "onnx",
@@ -24,33 +28,16 @@ _NAMESPACES = {
     "nlohmann": "json",
     "date": "date",
     "gsl": CORE,
-    "CoreML": "coreml",
-    "MILBlob": "coreml",
-    "Dml": "directml",
-    "OperatorHelper": "directml",
-    "dawn": "webgpu",
-    "tint": "webgpu",
-    "wgpu": "webgpu",
-    "dnnl": "onednn",
     "emscripten": CXX_RUNTIME,
     "__cxxabiv1": CXX_RUNTIME,
     "__gnu_internal": CXX_RUNTIME,
+} | {namespace: ep for namespace, ep in _PROVIDER_NAMESPACES.items() if "::" not in namespace}
+_INNER_NAMESPACES = {"contrib": CONTRIB, "ml": CPU, "rnn": CPU, "functors": CPU} | {
+    namespace.partition("::")[2]: ep for namespace, ep in _PROVIDER_NAMESPACES.items() if "::" in namespace
 }
-_INNER_NAMESPACES = (
-    {"contrib": CONTRIB, "js": "jsep", "ort_dnnl": "onednn", "openvino_ep": "openvino"}
-    | {name: name for name in ("xnnpack", "coreml", "nnapi", "qnn", "webnn", "webgpu", "cuda", "rocm")}
-    | dict.fromkeys(("ml", "rnn", "functors"), CPU)
-)
 _PROVIDER_CLASSES = {
-    "Xnnpack": "xnnpack",
-    "CoreML": "coreml",
-    "Nnapi": "nnapi",
-    "QNN": "qnn",
-    "WebNN": "webnn",
-    "WebGpu": "webgpu",
-    "Js": "jsep",
-    "CPU": CPU,
-}
+    row["provider"].removesuffix("ExecutionProvider"): ep for ep, row in read_tables()["eps"].items()
+} | {"CPU": CPU}
 _PROVIDER_CLASS = re.compile(rf"({'|'.join(_PROVIDER_CLASSES)})(?:Execution)?Provider")
 _PREFIXES = {
     "mlas": r"(?i:_*mlas)|[HQ]?[GS]emm|[SH]?Q\d+(Bit|Blk)|Blockwise|Sconv|Spool|Conv(Sym|Depthwise)",

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from ortbuild.recipe.kernels import ANY_DOMAIN, Kernel, element_type
-from ortbuild.recipe.plan import APPLE, Plan, is_on
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.plan import Plan, is_on
+from ortbuild.recipe.tables import arch_row, platform_row, tables
 
 ROW = re.compile(r"BuildKernelCreateInfo<\s*\w+\([^()]*\)\s*>\s*,?")
 """One row of a registry's table."""
@@ -110,7 +110,7 @@ def _macros(plan: Plan) -> set[str]:
     """Upstream names most of its macros after the options that set them."""
     macros = {name.removeprefix("onnxruntime_") for name, value in plan.cmake.items() if is_on(value)}
     macros |= {f"ORT_{name}" for name in macros}
-    has_half_kernels = plan.arch == "aarch64" and plan.platform not in APPLE
+    has_half_kernels = arch_row(plan.arch).half_kernels and not platform_row(plan.platform).is_apple
     return macros | ({"MLAS_F16VEC_INTRINSICS_SUPPORTED"} if has_half_kernels else set())
 
 

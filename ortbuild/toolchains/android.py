@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.tables import arch_name, arch_row, platform_row
 from ortbuild.toolchains.protoc import protocs_on_path
 from ortbuild.toolchains.sdks import Sdk
 from ortbuild.toolchains.system import ask, ccache_on_path
@@ -13,14 +14,10 @@ from ortbuild.toolchains.toolchain import Toolchain, ToolchainTarget
 from ortbuild.util.errors import MissingTool
 from ortbuild.util.files import hash_value
 
-_HOSTS = {"linux": "linux", "macos": "darwin", "windows": "windows"}
-_ABIS = {"aarch64": "arm64-v8a", "arm": "armeabi-v7a", "x86_64": "x86_64"}
-_TRIPLES = {"aarch64": "aarch64-linux-android", "arm": "armv7a-linux-androideabi"}
-
 
 def probe(target: ToolchainTarget, ndk: Sdk, host: BuildHost) -> Toolchain:
     # The Mac's folder is named for x86_64, and holds programs for both.
-    prebuilt = ndk.root / f"toolchains/llvm/prebuilt/{_HOSTS.get(host.platform)}-x86_64"
+    prebuilt = ndk.root / f"toolchains/llvm/prebuilt/{platform_row(host.platform).names.get('ndk')}-x86_64"
     advice = f"Install the NDK for {host.platform} again."
 
     def program(name: str) -> Path:
@@ -29,6 +26,7 @@ def probe(target: ToolchainTarget, ndk: Sdk, host: BuildHost) -> Toolchain:
         raise MissingTool("missing-compiler", f"The NDK has no {name} in {prebuilt / 'bin'}.", advice)
 
     version = ask(program("clang"), "--version", advice=advice).splitlines()[0]
+    triple = f"{arch_name(target.arch, 'ndk')}-linux-android{arch_row(target.arch).abi}"
     level = target.requires["os"]
     return Toolchain(
         name="system",
@@ -45,10 +43,10 @@ def probe(target: ToolchainTarget, ndk: Sdk, host: BuildHost) -> Toolchain:
         cxx=program("clang++"),
         programs={name: program(f"llvm-{name}") for name in ("ar", "ranlib", "objcopy")},
         lld=True,
-        driver_flags=(f"--target={_TRIPLES.get(target.arch, f'{target.arch}-linux-android')}{level}",),
+        driver_flags=(f"--target={triple}{level}",),
         cmake={
             "CMAKE_TOOLCHAIN_FILE": (ndk.root / "build/cmake/android.toolchain.cmake").as_posix(),
-            "ANDROID_ABI": _ABIS[target.arch],
+            "ANDROID_ABI": arch_name(target.arch, "android"),
             "ANDROID_PLATFORM": f"android-{level}",
         },
         cross=True,

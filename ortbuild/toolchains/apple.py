@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.tables import arch_name, platform_row
 from ortbuild.toolchains.protoc import protocs_on_path
 from ortbuild.toolchains.sdks import Sdk
 from ortbuild.toolchains.system import ask, ccache_on_path
@@ -50,11 +51,11 @@ def for_target(compiler: Toolchain, target: ToolchainTarget, sdk: Sdk, host: Bui
             f"{sdk.root} is the SDK of {target.platform} {sdk.version}, and this build needs {oldest}.",
             "Use a newer SDK, or lower CMAKE_OSX_DEPLOYMENT_TARGET in the recipe.",
         )
-    cpu = "arm64" if target.arch == "aarch64" else target.arch
+    cpu = arch_name(target.arch, "apple")
     triple = f"{cpu}-apple-{target.platform}{oldest}" + "-simulator" * ("simulator" in target.features)
     cross = (target.platform, target.arch) != (host.platform, host.arch)
     system = {
-        "CMAKE_SYSTEM_NAME": "iOS" if target.platform == "ios" else "Darwin",
+        "CMAKE_SYSTEM_NAME": platform_row(target.platform).names["cmake"],
         "CMAKE_SYSTEM_PROCESSOR": cpu,
     }
     cmake = {

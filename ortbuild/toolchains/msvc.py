@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.tables import arch_name
 from ortbuild.toolchains.protoc import protocs_on_path
 from ortbuild.toolchains.sdks import Sdk
 from ortbuild.toolchains.toolchain import Toolchain, ToolchainTarget
@@ -16,18 +17,16 @@ from ortbuild.util import process
 from ortbuild.util.errors import MissingTool
 from ortbuild.util.files import hash_file, hash_value
 
-_NAMES = {"x86_64": "x64", "x86": "x86", "aarch64": "arm64"}
-_PROCESSORS = {"x86_64": "AMD64", "x86": "x86", "aarch64": "ARM64"}
 _SETTINGS = ("PATH", "INCLUDE", "EXTERNAL_INCLUDE", "LIB", "LIBPATH", "VCTOOLSVERSION", "WINDOWSSDKVERSION")
 _VCVARS = "VC/Auxiliary/Build/vcvarsall.bat"
 _SECONDS = 120
 
 
 def probe(target: ToolchainTarget, sdk: Sdk, host: BuildHost) -> Toolchain:
-    name = _NAMES[target.arch]
+    name = arch_name(target.arch, "msvc")
     advice = f"In Visual Studio's installer, add the MSVC build tools for {name} and a Windows SDK."
     if host.platform == "windows":
-        environment = _developer_prompt(sdk.root, _NAMES.get(host.arch, "x64"), name)
+        environment = _developer_prompt(sdk.root, arch_name(host.arch, "msvc"), name)
     else:
         environment = {"PATH": os.pathsep.join([str(sdk.root / "bin" / name), os.environ.get("PATH", "")])}
         environment |= {key: value for key, value in os.environ.items() if key.startswith("WINE")}
@@ -51,7 +50,7 @@ def probe(target: ToolchainTarget, sdk: Sdk, host: BuildHost) -> Toolchain:
     tools = {"CMAKE_LINKER": "link", "CMAKE_RC_COMPILER": "rc", "CMAKE_MT": "mt"}
     tools |= {"CMAKE_ASM_MARMASM_COMPILER": "armasm64"} if name == "arm64" else {}
     tools |= {"CMAKE_ASM_MASM_COMPILER": "ml64" if name == "x64" else "ml"} if name != "arm64" else {}
-    system = {"CMAKE_SYSTEM_NAME": "Windows", "CMAKE_SYSTEM_PROCESSOR": _PROCESSORS[target.arch]}
+    system = {"CMAKE_SYSTEM_NAME": "Windows", "CMAKE_SYSTEM_PROCESSOR": arch_name(target.arch, "windows")}
     return Toolchain(
         name="system",
         family="msvc",

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from ortbuild.recipe import cuda
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import CUDA_TOOLKIT, GitCommit, Plan
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.tables import platform_row, tables
 from ortbuild.toolchains import sdks
 from ortbuild.toolchains.protoc import has_protoc
 from ortbuild.toolchains.sdks import Sdk
@@ -97,7 +97,8 @@ def check_readiness(
     offline: bool = False,
 ) -> Readiness:
     """`folders` are the values of `--sdk`. An `offline` build has its sources in a bundle."""
-    named = sdks.named_folders(folders, [*_sdk_names(plan), *[_SYSROOT] * (plan.platform == "linux")])
+    optional = [_SYSROOT] if platform_row(plan.platform).glibc else []
+    named = sdks.named_folders(folders, [*_sdk_names(plan), *optional])
     findings: list[Finding] = []
     tools = [_tools(part, host, cache, wanted, named, findings, offline) for part in plan.slices or [plan]]
     if not offline and (plan.online or any(isinstance(source.origin, GitCommit) for source in plan.sources)):
@@ -123,7 +124,8 @@ def _tools(
 ) -> Tools | None:
     rows, own = tables().sdks, plan.toolchain
     names = _sdk_names(plan)
-    names += [_SYSROOT] * (plan.platform == "linux" and _SYSROOT in {*named, *own.sdks})
+    if platform_row(plan.platform).glibc and _SYSROOT in {*named, *own.sdks}:
+        names.append(_SYSROOT)
     is_native = (plan.platform, plan.arch) == (host.platform, host.arch)
     only_pinned = (wanted or own.compiler or "").lower() == "conda"
     found = {}

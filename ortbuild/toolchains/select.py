@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ortbuild.recipe.build_host import BuildHost
-from ortbuild.recipe.plan import APPLE
+from ortbuild.recipe.tables import platform_row
 from ortbuild.toolchains import android, apple, conda, emscripten, mingw, msvc, system, wheels
 from ortbuild.toolchains.sdks import Sdk
 from ortbuild.toolchains.toolchain import Emscripten, Toolchain, ToolchainTarget
@@ -41,13 +41,14 @@ def choose_toolchain(
 
     if host.platform == "windows" and not sdks.keys() & {"msvc", "android-ndk"}:
         raise _wrong_host(target, host, "Linux or macOS")
-    if target.platform == "wasm":
+    platform = platform_row(target.platform)
+    if "emscripten" in platform.needs:
         pins = pinned(*_WASM_PREFIXES)
         return emscripten.describe(pins, cache) if pins else emscripten.probe(compiler)
-    if target.platform == "linux":
+    if platform.glibc:
         return _linux(target, host, cache, compiler, sdks.get("sysroot"), pinned)
     (sdk,) = sdks.values()
-    if target.platform in APPLE:
+    if platform.is_apple:
         own = host.platform == "macos" and kind in (None, "system")
         return apple.for_target(
             apple.xcode() if own else llvm(apple.LINKER, apple.PROGRAMS), target, sdk, host
@@ -59,7 +60,7 @@ def choose_toolchain(
             f"A build for {target.platform} takes its compiler from {sdk.name}, so it cannot use {wanted}."
         )
         raise InputError("usage", message, f"Leave out --toolchain, and choose with `--sdk {sdk.name}=DIR`.")
-    toolchain = (android.probe if target.platform == "android" else msvc.probe)(target, sdk, host)
+    toolchain = (msvc.probe if sdk.name == "msvc" else android.probe)(target, sdk, host)
     if not toolchain.protocs and (pins := pinned("llvm")):
         # The debian source set has no protobuf compiler, and the pinned clang comes with one.
         helper = conda.describe(pins["llvm"], cache)
@@ -113,8 +114,9 @@ def _linux(
         toolchain = system.probe_linux(compiler, target.arch, sysroot.root if sysroot else None, cross=cross)
     if not cross:
         return toolchain
+    system_name = platform_row(target.platform).names["cmake"]
     return replace(
-        toolchain, cross=True, cmake={"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": target.arch}
+        toolchain, cross=True, cmake={"CMAKE_SYSTEM_NAME": system_name, "CMAKE_SYSTEM_PROCESSOR": target.arch}
     )
 
 

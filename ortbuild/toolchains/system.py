@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+from ortbuild.recipe.tables import arch_row
 from ortbuild.toolchains.protoc import protocs_on_path
 from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util import process
@@ -24,7 +25,7 @@ _PROBE = Path(__file__).with_name("probe.cc")
 
 def probe_linux(compiler: str | None, arch: str, sysroot: Path | None, *, cross: bool) -> Toolchain:
     """`compiler` is the name or path of a C compiler. Without one, clang is preferred."""
-    triple = f"{arch}-linux-gnu"
+    triple = f"{arch}-linux-gnu{arch_row(arch).abi}"
     foreign = ("clang", f"{triple}-gcc") if sysroot else (f"{triple}-gcc", "clang")
     cc, cxx = _compilers(compiler, foreign if cross else ("clang", "gcc", "cc"))
     family = _family(cxx)
@@ -32,7 +33,7 @@ def probe_linux(compiler: str | None, arch: str, sysroot: Path | None, *, cross:
     flags = (*target, *([f"--sysroot={sysroot}"] if sysroot else []))
     advice = f"Pass `--sdk` with a sysroot that has libstdc++, or install g++-{triple.replace('_', '-')}."
     macros = _macros(cxx, flags, advice if flags else INSTALL)
-    if f"__{arch}__" not in macros:
+    if arch_row(arch).names.get("macro", f"__{arch}__") not in macros:
         raise MissingTool("wrong-compiler", f"{cxx} does not compile for {arch}.", advice)
     lld = _program(cxx, "ld.lld") if family == "clang" else None
     linker = lld or _require(cxx, "ld", flags)

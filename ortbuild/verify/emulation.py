@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ortbuild.archive.record import Record
 from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.tables import arch_row, platform_row
 from ortbuild.toolchains import sdks
 from ortbuild.toolchains.select import choose_toolchain, install
 from ortbuild.toolchains.toolchain import Toolchain
@@ -25,8 +26,6 @@ from ortbuild.verify.consumer import build_project, compiler_variables
 from ortbuild.verify.options import Emulator, RunOptions
 
 _PROBE = Path(__file__).with_name("foreign")
-# qemu's default processor has SVE and pointer authentication, which it runs very slowly.
-_QEMU_CPUS = {"aarch64": "neoverse-n1", "x86_64": "max"}
 _WINE_SECONDS = 300
 
 
@@ -73,7 +72,7 @@ def emulate(
         toolchain = options.toolchain or _toolchain(record, host, cache, reporter)
         emulator = (
             _wine(program, cache, reporter)
-            if record.platform == "windows"
+            if platform_row(record.platform).is_windows
             else _qemu(program, record, toolchain)
         )
     except OrtbuildError as error:
@@ -87,7 +86,7 @@ def emulate(
 
 def _toolchain(record: Record, host: BuildHost, cache: Cache, reporter: Reporter) -> Toolchain:
     """Any C compiler for the target will do, as only the C API is called."""
-    names = ("mingw",) if record.platform == "windows" else ()
+    names = ("mingw",) if platform_row(record.platform).is_windows else ()
     found = {name: sdks.find(name, None, host, cache, pinned=False, offline=True) for name in names}
     target = _EmulatedTarget(record.platform, record.arch, names, record.requires)
     toolchain = choose_toolchain(target, host, cache, None, found, offline=False)
@@ -106,7 +105,15 @@ def _qemu(program: str, record: Record, toolchain: Toolchain) -> Emulator:
     libc = folder_of("libc.so.6")
     folders = os.pathsep.join(str(each) for each in (libc, folder_of("libgcc_s.so.1")))
     root = str(toolchain.sysroot or libc.parent)
-    command = (program, "-cpu", _QEMU_CPUS[record.arch], "-L", root, "-E", f"LD_LIBRARY_PATH={folders}")
+    command = (
+        program,
+        "-cpu",
+        arch_row(record.arch).qemu_cpu,
+        "-L",
+        root,
+        "-E",
+        f"LD_LIBRARY_PATH={folders}",
+    )
     return Emulator("qemu", command, {})
 
 

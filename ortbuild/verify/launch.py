@@ -9,6 +9,7 @@ from pathlib import Path
 from ortbuild.archive.read import ZSTD_MAGIC, unpack_archive
 from ortbuild.archive.record import Record
 from ortbuild.checks.result import Check
+from ortbuild.recipe.tables import platform_row
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import remove
@@ -25,7 +26,7 @@ def loadable(record: Record, top: Path, compiler: Sequence[str] | None) -> Path 
     """The shared library, linked beside `top` for a static build; or the `load` check that says why not."""
     if not record.is_static:
         return top / record.library
-    if record.platform != "linux":
+    if not platform_row(record.platform).glibc:
         return Check("load", "unverified", f"only cmake-consumer runs a static library for {record.platform}")
     if compiler is None:
         return Check("load", "unverified", NO_COMPILER)

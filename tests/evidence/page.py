@@ -135,7 +135,7 @@ def _conflicts():
             ]
             parts += [f"no {_names(when.no_features)}"] if when.no_features else []
             parts += [f"versions `{when.versions}`"] if when.versions else []
-            yield f"`{name}`", ", and ".join(parts), refusal.message
+            yield f"`{name}`", ", and ".join(parts), refusal.message.replace("The {ep}", "That")
 
 
 def _sdks():

@@ -9,23 +9,15 @@ from pathlib import Path
 
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.load import Recipe
-from ortbuild.recipe.plan import APPLE, Plan, Selection
+from ortbuild.recipe.plan import Plan, Selection
 from ortbuild.recipe.resolve import resolve_recipe
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.tables import arch_row, platform_row, tables
 from ortbuild.recipe.variants import matching
 from ortbuild.sources.pins import pin_of
 from ortbuild.util.errors import InputError, Problem
 from ortbuild.util.files import hash_file, hash_value
 
 LINUX = "linux-x86_64"
-_RUNNERS = {
-    LINUX: "ubuntu-24.04",
-    "linux-aarch64": "ubuntu-24.04-arm",
-    "macos-aarch64": "macos-15",
-    "macos-x86_64": "macos-15-intel",
-    "windows-x86_64": "windows-2022",
-    "windows-aarch64": "windows-11-arm",
-}
 
 
 @dataclass(frozen=True)
@@ -103,9 +95,9 @@ def job_of(recipe: Recipe, name: str) -> Job:
 
 def runner_of(recipe: Recipe, worker: str) -> list[str]:
     """GitHub's labels."""
-    return recipe.ci.runners.get(worker) or (
-        [_RUNNERS[worker]] if worker in _RUNNERS else ["self-hosted", worker]
-    )
+    platform, _, arch = worker.partition("-")
+    hosted = platform_row(platform).runners.get(arch)
+    return recipe.ci.runners.get(worker) or ([hosted] if hosted else ["self-hosted", worker])
 
 
 def gpu_providers(plan: Plan, worker: str) -> list[str]:
@@ -120,18 +112,14 @@ def _host(worker: str) -> BuildHost:
 
 def _builder(plan: Plan) -> str:
     """Linux, unless it takes an SDK that comes with another system, and the recipe names none."""
-    lacking = {
-        need.name for need in plan.needs if tables().sdks[need.name].toolchain
-    } - plan.toolchain.sdks.keys()
-    if plan.platform in APPLE and lacking:
-        return "macos-aarch64"
-    return "windows-x86_64" if "msvc" in lacking else LINUX
+    sdks = (tables().sdks[need.name] for need in plan.needs if need.name not in plan.toolchain.sdks)
+    return next((sdk.worker for sdk in sdks if sdk.worker), LINUX)
 
 
 def _checkers(plan: Plan, builder: str) -> tuple[str, ...]:
-    if plan.platform not in ("linux", "macos", "windows"):
+    if not platform_row(plan.platform).runners:
         return (builder,)
-    arches = {"universal": ("aarch64", "x86_64"), "x86": ("x86_64",)}.get(plan.arch, (plan.arch,))
+    arches = arch_row(plan.arch).runs_on or [plan.arch]
     kinds = dict.fromkeys(f"-{kind}" for ep in plan.eps if (kind := tables().eps[ep].worker))
     return tuple(f"{plan.platform}{kind}-{arch}" for arch in arches for kind in ("", *kinds))
 

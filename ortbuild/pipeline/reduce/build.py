@@ -20,6 +20,7 @@ from ortbuild.pipeline.reduce.required_kernels import options_for, reduction_for
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.kernels import Reduction
 from ortbuild.recipe.plan import Plan, Selection
+from ortbuild.recipe.tables import tables
 from ortbuild.toolchains.readiness import check_readiness
 from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
@@ -30,7 +31,6 @@ from ortbuild.verify.values import LEVELS, PlacingRunner
 
 # Loading a large model four ways takes longer than any standard check.
 _SECONDS = 600.0
-_IN_A_BROWSER = ("jsep", "webnn")
 
 
 def build_reduced(
@@ -137,7 +137,7 @@ def _prove_all(
             for answer, run in zip(answers, runs, strict=True):
                 each = []
                 for ep in record.eps:
-                    if ep not in _IN_A_BROWSER and (ep not in record.user_needs or ep in started):
+                    if not tables().eps[ep].browser and (ep not in record.user_needs or ep in started):
                         ours.provider = ep
                         each.append(prove(ours, answer, run, same_kernels=is_own and ep == "cpu"))
                 worst = min((check.status for check in each), key=("failed", "unverified", "passed").index)

@@ -13,6 +13,7 @@ from ortbuild.model.read import read_model
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Plan, Selection
 from ortbuild.recipe.resolve import REDUCED, resolve
+from ortbuild.recipe.tables import arch_row
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import remove
 from ortbuild.verify.runner import Runner
@@ -72,7 +73,7 @@ def optimized_forms(runner: Runner, plan: Plan, model: Model, scratch: Path) -> 
 
 def _settings(plan: Plan) -> dict[str, str]:
     """Have the optimizer treat signed bytes as it would on the target."""
-    return {"session.qdqisint8allowed": "1" if plan.arch in ("aarch64", "arm", "universal") else "0"}
+    return {"session.qdqisint8allowed": "1" if arch_row(plan.arch).signed_int8 else "0"}
 
 
 @contextmanager

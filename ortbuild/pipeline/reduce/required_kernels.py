@@ -11,6 +11,7 @@ from typing import Any
 from ortbuild.model.graph import ONNX, Model
 from ortbuild.recipe.kernels import Reduction, RequiredOperator
 from ortbuild.recipe.plan import Plan
+from ortbuild.recipe.tables import arch_row
 
 _BYTE_TYPES = frozenset({"int8", "uint8"})
 _BLOCKED_LAYOUT = "com.microsoft.nchwc"
@@ -25,7 +26,8 @@ def reduction_for(
     if not is_minimal:
         # This host may cast to float where the target has kernels for halves.
         kernels |= {each for model in originals for each in used_by(model) if "float16" in (each.types or ())}
-        kernels = {each for each in kernels if each.domain != _BLOCKED_LAYOUT or plan.arch == "x86_64"}
+        if not arch_row(plan.arch).blocked_layout:
+            kernels = {each for each in kernels if each.domain != _BLOCKED_LAYOUT}
         kernels = {*map(_either_sign, kernels), *_introduced(kernels, plan)}
     if not is_cpu_only or (optimized and not is_minimal):
         kernels |= {RequiredOperator(ONNX, name) for name in _optimizer()["folded"]}

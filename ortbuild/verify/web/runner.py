@@ -20,6 +20,7 @@ from urllib.parse import quote
 
 from ortbuild.archive.wasm import INDEX
 from ortbuild.model.ort_format import is_ort_format
+from ortbuild.recipe.tables import browser_api
 from ortbuild.util.errors import MissingTool
 from ortbuild.util.process import clean_environment, kill_tree
 from ortbuild.verify.options import DEFAULT_SECONDS
@@ -28,8 +29,6 @@ from ortbuild.verify.values import Crashed, Level, Placement, Refused, Session, 
 from ortbuild.verify.web.engines import HARNESS, Engine
 from ortbuild.verify.web.serialize import from_message, model_facts, ort_facts, to_message
 from ortbuild.verify.web.site import Site, pack, unpack
-
-_JS_NAMES = {"jsep": "webgpu"}
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class WebRunner(ProviderChoice):
         )
         abilities, provider = self.load(), self.provider
         given = {
-            "provider": _JS_NAMES.get(provider, provider),
+            "provider": api.name if (api := browser_api(provider)) else provider,
             "profile": profile,
             "level": level,
             "external": list(weights),

@@ -11,6 +11,7 @@ from ortbuild.archive.record import Record
 from ortbuild.archive.wasm import INDEX, describe_build
 from ortbuild.binary.wasm import parse_wasm
 from ortbuild.checks.result import Check, unverified, why_no_builtin_models
+from ortbuild.recipe.tables import browser_api
 from ortbuild.size.compress import LEVELS, compressed_sizes
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError
@@ -70,14 +71,11 @@ def check_standard(
 
 def lacking(ep: str, abilities: Mapping[str, Any], options: RunOptions) -> str | None:
     """Why the provider cannot run here, if it cannot."""
-    if ep not in ("jsep", "webnn"):
+    if not (api := browser_api(ep)):
         return None
     if not (options.browser and options.web_package):
         return f"{ep} needs --browser and --web-package"
-    present, what = (
-        (abilities["adapter"], "WebGPU adapter") if ep == "jsep" else (abilities["webnn"], "WebNN")
-    )
-    return None if present else f"{abilities['engine']} has no {what} here"
+    return None if abilities[api.capability] else f"{abilities['engine']} has no {api.description} here"
 
 
 def _check_module(record: Record, top: Path) -> Check:
