@@ -16,7 +16,7 @@ from ortbuild.release.add import add_archives
 from ortbuild.release.commit import Authority
 from ortbuild.release.edit import revoke, sign_file
 from ortbuild.release.publish import PublishOptions, publish
-from ortbuild.stores.store import open_store
+from ortbuild.stores.locations import open_store
 from ortbuild.util.reporter import Reporter
 from tests.archives import make_archive
 

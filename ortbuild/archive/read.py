@@ -34,6 +34,11 @@ _MEMBER_BYTES = 10_000
 _READ_BYTES = 2048
 
 
+def models_of(archive: Path) -> Path:
+    """The folder of the models that were converted for it."""
+    return archive.with_name(archive.name.removesuffix(SUFFIX) + ".models")
+
+
 def symbols_of(archive: Path) -> Path:
     return archive.with_name(archive.name.removesuffix(SUFFIX) + SYMBOLS_SUFFIX)
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ortbuild.recipe.kernels import RequiredOperator
 from ortbuild.recipe.plan import AuditPolicy, DebianFile, GitCommit, WebFile, WheelFile
+from ortbuild.recipe.target import Target
 
 RECORD_NAME = "ortbuild.json"
 _NAME = r"^[A-Za-z0-9][A-Za-z0-9._+-]*$"
@@ -118,6 +119,12 @@ class Record(_Frozen):
     @property
     def binaries(self) -> tuple[str, ...]:
         return (self.library, *self.libraries)
+
+    @property
+    def target(self) -> Target:
+        """For the conditions in a recipe."""
+        source_set: Literal["git", "debian"] = "debian" if self.source_set == "debian" else "git"
+        return Target(self.version, source_set, self.platform, self.arch, self.eps, self.features)
 
     @property
     def unpacked_size(self) -> int:

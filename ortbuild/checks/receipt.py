@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from ortbuild.checks.result import Check
 from ortbuild.util.errors import InputError
@@ -14,12 +14,23 @@ from ortbuild.util.files import hash_file, read_text, write_json
 
 SUFFIX = ".checks.json"
 _LIMIT = 4_000_000
+# A receipt from ortbuild 0.1.0 has no reasons. These are the details that stood for them there.
+_REASONS_BY_DETAIL = {
+    "a minimal build reads only .ort models": "ort-format-only",
+    "a reduced build runs only the models that it was made for": "reduced-kernels",
+}
+
+
+def _with_reason(check: object) -> object:
+    if not isinstance(check, dict):
+        return check
+    return {"reason": _REASONS_BY_DETAIL.get(str(check.get("detail"))), **check}
 
 
 class Receipt(BaseModel):
     format: Literal[1]
     sha256: str
-    checks: tuple[Check, ...]
+    checks: tuple[Annotated[Check, BeforeValidator(_with_reason)], ...]
 
 
 def receipt_of(archive: Path) -> Path:

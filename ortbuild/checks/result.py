@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ortbuild.util.errors import Problem
 
 RUNTIME_CHECKS = ("load", "providers", "known-answers", "unload", "cmake-consumer")
 """The checks that run every native archive, in the order in which they are reported."""
-ORT_FORMAT_ONLY = "a minimal build reads only .ort models"
+
+Reason = Literal["ort-format-only", "reduced-kernels", "no-nodes"]
+
+
+class Skip(NamedTuple):
+    detail: str
+    reason: Reason
+
+
+ORT_FORMAT_ONLY = Skip("a minimal build reads only .ort models", "ort-format-only")
+REDUCED_KERNELS = Skip("a reduced build runs only the models that it was made for", "reduced-kernels")
 
 
 @dataclass(frozen=True)
@@ -19,13 +29,16 @@ class Check:
     name: str
     status: Literal["passed", "failed", "unverified"]
     detail: str
+    """For people. No decision rests on its words."""
+    reason: str | None = field(default=None, kw_only=True)
+    """A `Reason`, where the cause decides what happens next. A later release may know more of them."""
 
 
-def why_no_builtin_models(features: Collection[str]) -> str | None:
+def why_no_builtin_models(features: Collection[str]) -> Skip | None:
     """Why a build cannot run the models that come with ortbuild, if it cannot."""
     if "minimal" in features:
         return ORT_FORMAT_ONLY
-    return "a reduced build runs only the models that it was made for" if "reduced" in features else None
+    return REDUCED_KERNELS if "reduced" in features else None
 
 
 def model_check(model: Path) -> str:
@@ -36,8 +49,8 @@ def ep_check(ep: str) -> str:
     return f"ep:{ep}"
 
 
-def unverified(names: Iterable[str], reason: str) -> list[Check]:
-    return [Check(name, "unverified", reason) for name in names]
+def unverified(names: Iterable[str], detail: str, reason: Reason | None = None) -> list[Check]:
+    return [Check(name, "unverified", detail, reason=reason) for name in names]
 
 
 def problems(checks: Iterable[Check], required: Collection[str] = ()) -> list[Problem]:

@@ -9,8 +9,10 @@ from typing import Any
 
 import click
 
+from ortbuild.audit.run import audit
 from ortbuild.cli.checks import report_checks
 from ortbuild.cli.options import comma_separated, json_option
+from ortbuild.recipe.names import canonical
 
 
 def _version(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
@@ -58,8 +60,6 @@ def command(file: Path, required: tuple[str, ...], as_json: bool, **stated: Any)
 
     An archive of ortbuild's is held to its own record. For any other file, state the floors.
     """
-    from ortbuild.audit.run import audit
-    from ortbuild.recipe.names import canonical
 
     for kind in ("platform", "arch"):
         stated[kind] = stated[kind] and canonical(kind, stated[kind])

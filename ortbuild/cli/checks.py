@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 
 import click
@@ -22,10 +22,10 @@ def print_checks(checks: Iterable[Check]) -> None:
 
 
 def report_checks(
-    document: dict[str, object], checks: Sequence[Check], required: Collection[str], *, as_json: bool
+    document: Mapping[str, object], checks: Sequence[Check], required: Collection[str], *, as_json: bool
 ) -> None:
     """Print them, and fail if one has failed or a `required` one is unverified."""
-    document = document | {"checks": [asdict(check) for check in checks]}
+    document = {**document, "checks": [asdict(check) for check in checks]}
     if not as_json:
         print_checks(checks)
     if found := problems(checks, required):

@@ -8,6 +8,11 @@ from pathlib import Path
 import click
 
 from ortbuild.cli.options import FILE, json_option, print_json
+from ortbuild.exports.conan import export_conan
+from ortbuild.exports.firefox import export_firefox
+from ortbuild.exports.npm import export_npm
+from ortbuild.exports.web import export_web
+from ortbuild.exports.wheel import export_wheel
 
 _archives = click.argument("archives", metavar="ARCHIVE...", type=FILE, nargs=-1, required=True)
 _out = click.option(
@@ -35,7 +40,6 @@ def command() -> None:
 @json_option
 def web(archives: tuple[Path, ...], into: Path, as_json: bool) -> None:
     """Put WebAssembly modules into one folder, with the loader that picks among them."""
-    from ortbuild.exports.web import export_web
 
     builds = export_web(archives, into)
     if as_json:
@@ -54,7 +58,6 @@ def web(archives: tuple[Path, ...], into: Path, as_json: bool) -> None:
 @json_option
 def npm(archives: tuple[Path, ...], out: Path, name: str, version: str | None, as_json: bool) -> None:
     """Pack WebAssembly modules and the loader into a tarball for npm."""
-    from ortbuild.exports.npm import export_npm
 
     tarball, builds = export_npm(archives, out, name, version)
     if as_json:
@@ -71,7 +74,6 @@ def npm(archives: tuple[Path, ...], out: Path, name: str, version: str | None, a
 @json_option
 def wheel(archive: Path, out: Path, name: str, version: str | None, as_json: bool) -> None:
     """Write a platform wheel of library, headers and CMake files."""
-    from ortbuild.exports.wheel import export_wheel
 
     file = export_wheel(archive, out, name, version)
     if as_json:
@@ -89,7 +91,6 @@ def wheel(archive: Path, out: Path, name: str, version: str | None, as_json: boo
 @json_option
 def conan(archive: Path, reference: str | None, remote: str | None, as_json: bool) -> None:
     """Put a build into Conan's cache as a binary package."""
-    from ortbuild.exports.conan import export_conan
 
     package = export_conan(archive, reference, remote)
     if as_json:
@@ -106,7 +107,6 @@ def conan(archive: Path, reference: str | None, remote: str | None, as_json: boo
 @json_option
 def firefox(archive: Path, out: Path, as_json: bool) -> None:
     """Write onnxruntime-TRIPLE.tar.zst, as Firefox's build takes it."""
-    from ortbuild.exports.firefox import export_firefox
 
     file = export_firefox(archive, out)
     if as_json:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from ortbuild.cli.options import json_option, print_json, selection_options
 from ortbuild.cli.progress import make_reporter
+from ortbuild.pipeline.fetch import fetch_sources
 from ortbuild.recipe.plan import Selection
+from ortbuild.sources.pins import pin_of
+from ortbuild.util.cache import Cache
+from ortbuild.util.files import hash_file
 
 
 @click.command("fetch")
@@ -23,29 +26,11 @@ from ortbuild.recipe.plan import Selection
 @json_option
 def command(selection: Selection, bundle: Path | None, as_json: bool) -> None:
     """Download a build's sources into the cache, and check them."""
-    from ortbuild.recipe.build_host import BuildHost
-    from ortbuild.recipe.resolve import resolve
-    from ortbuild.sources.bundle import write_bundle
-    from ortbuild.sources.fetch import fetch, lock_plan
-    from ortbuild.sources.pins import pin_of
-    from ortbuild.util.cache import Cache
-    from ortbuild.util.files import hash_file
-
-    cache, reporter = Cache.default(), make_reporter()
-    plan = resolve(selection, BuildHost.current())
-    if bundle:
-        bundle.parent.mkdir(parents=True, exist_ok=True)
-    plan = lock_plan(plan, cache, reporter)
-    if plan.models:
-        from ortbuild.pipeline.reduce.reference import reference_plan
-
-        full = lock_plan(reference_plan(plan, selection, BuildHost.current()), cache, reporter)
-        plan = replace(plan, sources=tuple({s.name: s for s in (*plan.sources, *full.sources)}.values()))
-    fetched = fetch(plan.sources, cache, reporter)
+    cache = Cache.default()
+    plan, fetched = fetch_sources(selection, bundle, cache, make_reporter())
     sizes = {name: path.stat().st_size for name, path in fetched.items() if path.is_file()}
     written = None
     if bundle:
-        write_bundle(bundle, plan.sources, fetched)
         written = {"path": bundle.resolve(), "sha256": hash_file(bundle), "bytes": bundle.stat().st_size}
     if as_json:
         sources = [

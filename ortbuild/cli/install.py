@@ -10,6 +10,7 @@ import click
 from ortbuild.cli.options import json_option, print_json
 from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.release_options import key_option, query_options
+from ortbuild.client import install
 from ortbuild.release.query import QueryOptions
 from ortbuild.util.units import format_size
 
@@ -39,7 +40,6 @@ def command(
     as_json: bool,
 ) -> None:
     """Make a folder hold the best build for one release of a host."""
-    from ortbuild.client import install
 
     done = install(
         manifest,

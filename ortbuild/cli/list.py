@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 from ortbuild.cli.options import json_option, print_json
+from ortbuild.recipe.catalog import describe
+from ortbuild.recipe.load import load_recipe
 
 _TITLES = {"arches": "Architectures", "eps": "Execution providers"}
 # What the text form adds in brackets to an entry's description.
@@ -29,8 +31,6 @@ _DETAILS = {
 @json_option
 def command(recipe: str | None, as_json: bool) -> None:
     """List recipes, platforms, providers, features and named variants."""
-    from ortbuild.recipe.catalog import describe
-    from ortbuild.recipe.load import load_recipe
 
     chosen = load_recipe(recipe)
     catalog = describe(chosen)

@@ -11,40 +11,52 @@ from dataclasses import asdict
 from typing import NoReturn
 
 import click
+from click.shell_completion import CompletionItem
 
 from ortbuild import __version__
+from ortbuild.cli.tables import printable
 from ortbuild.util.errors import InputError, OrtbuildError, from_os_error, nearest
 
-# Each is a module of this package with a `command`. They load on use, which keeps start-up short.
-_COMMANDS = (
-    "doctor",
-    "list",
-    "plan",
-    "fetch",
-    "recipe",
-    "patch",
-    "build",
-    "sign",
-    "verify",
-    "audit",
-    "size",
-    "model",
-    "bench",
-    "manifest",
-    "publish",
-    "install",
-    "export",
-    "ci",
-    "init",
-    "cache",
-    "completion",
-)
+# Each is a module of this package with a `command`. It loads on use, so the list of commands stands here.
+_COMMANDS = {
+    "doctor": "Say whether this host can build a selection.",
+    "list": "List recipes, platforms, providers, features and variants.",
+    "plan": "Show what a build would do.",
+    "fetch": "Download a build's sources into the cache or a bundle.",
+    "recipe": "Move a recipe to another commit.",
+    "patch": "Check whether a recipe's patches apply.",
+    "build": "Fetch, patch, compile, pack and verify ONNX Runtime.",
+    "sign": "Sign the libraries of an archive.",
+    "verify": "Unpack an archive and run it.",
+    "audit": "Check that a library loads on the oldest supported system.",
+    "size": "Show where the bytes are in an archive or a library.",
+    "model": "Inspect a model, and check it against a build.",
+    "bench": "Time one model on several builds.",
+    "manifest": "Say which release of an application loads which build.",
+    "publish": "Upload a manifest and its archives.",
+    "install": "Download and unpack the best build for an application.",
+    "export": "Package a build for Conan, pip, npm, the web or Firefox.",
+    "ci": "Spread a recipe's variants over a CI system.",
+    "init": "Write a starting recipe and CI set-up into a repository.",
+    "cache": "Show what the cache holds, or prune it.",
+    "completion": "Print the completion script for a shell.",
+}
 _INTERRUPTED = 130
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        names = [
+            CompletionItem(name, help=text) for name, text in _COMMANDS.items() if name.startswith(incomplete)
+        ]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = cmd_name.lower()
@@ -89,14 +101,10 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except OrtbuildError as error:
         failure = error
     for problem in failure.problems:
-        click.echo(f"{click.style('error:', fg='red', bold=True)} {_harmless(problem.message)}", err=True)
+        message = printable(problem.message, keep="\n\t")
+        click.echo(f"{click.style('error:', fg='red', bold=True)} {message}", err=True)
         click.echo(f" {click.style('next:', bold=True)} {problem.next}", err=True)
     if "--json" in arguments:
         errors = [asdict(problem) for problem in failure.problems]
-        click.echo(json.dumps({**failure.document, "errors": errors}, indent=2))
+        click.echo(json.dumps({**failure.document, "errors": errors}, indent=2, default=str))
     sys.exit(failure.exit_code)
-
-
-def _harmless(message: str) -> str:
-    """It can quote names from other people's files, which must not steer the terminal."""
-    return "".join(each if each.isprintable() or each in "\n\t" else "?" for each in message)

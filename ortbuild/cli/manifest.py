@@ -7,6 +7,7 @@ import os
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -28,6 +29,9 @@ from ortbuild.release.resolve import explained, no_match, resolve
 from ortbuild.util.errors import CheckFailed
 from ortbuild.util.files import write_json
 from ortbuild.util.units import format_size
+
+if TYPE_CHECKING:
+    from ortbuild.release.add import Addition
 
 _PATH = click.Path(dir_okay=False, path_type=Path)
 _manifest = click.argument("manifest", type=_PATH)
@@ -88,6 +92,10 @@ def add(
         supersede=supersede,
         delta_from=delta_from,
     )
+    print_addition(manifest, added, as_json=as_json)
+
+
+def print_addition(manifest: Path, added: Addition, *, as_json: bool) -> None:
     _say_dropped(manifest, added.dropped_signatures)
     if as_json:
         entries = [entry.model_dump(exclude_unset=True) for entry in added.entries]

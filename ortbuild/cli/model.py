@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from ortbuild.cli.options import FILE, finish_with_json, json_option, print_json, selection_options
-from ortbuild.cli.tables import Rows, print_blocks
+from ortbuild.cli.progress import make_reporter
+from ortbuild.cli.tables import Rows, format_blocks
 from ortbuild.model.describe import describe
 from ortbuild.model.dot import VIEWS, to_dot
 from ortbuild.model.graph import Type, operator_title
 from ortbuild.model.read import read_model
+from ortbuild.pipeline.kernel_set import of_archive, of_selection
+from ortbuild.pipeline.model_check import ModelReport, check_model
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Selection
+from ortbuild.util.cache import Cache
 from ortbuild.util.errors import CheckFailed
 from ortbuild.util.units import format_size
-
-if TYPE_CHECKING:
-    from ortbuild.pipeline.model_check import ModelReport
 
 _CROSSINGS_SHOWN = 15
 _model_argument = click.argument("model", type=FILE)
@@ -48,24 +49,26 @@ def inspect(model: Path, style: str, as_json: bool) -> None:
 
     parameters, by_type = format_size(facts.parameter_bytes), listed(facts.parameter_bytes_by_type)
     external = f", in {', '.join(facts.external_files)}" if facts.external_files else ""
-    return print_blocks(
-        [
-            f"{facts.file}: {facts.nodes:,} nodes, {facts.subgraphs} subgraphs, {facts.functions} functions"
-            + f", from {facts.producer}" * bool(facts.producer),
-            *(
-                [[side, "Type"], *([port.name, str(Type(port.type, port.shape))] for port in ports)]
-                for side, ports in (("Input", facts.inputs), ("Output", facts.outputs))
-            ),
-            f"Opsets: {listed(facts.opsets)}",
-            f"Types: {', '.join(facts.types)}",
-            f"Parameters: {parameters}{external} ({by_type})",
-            f"Quantized nodes: {listed(facts.quantization)}",
+    return click.echo(
+        format_blocks(
             [
-                ["Operator", "Nodes"],
-                *([operator_title(o.domain, o.name), f"{o.count:,}"] for o in facts.operators),
+                f"{facts.file}: {facts.nodes:,} nodes, {facts.subgraphs} subgraphs, "
+                f"{facts.functions} functions" + (f", from {facts.producer}" if facts.producer else ""),
+                *(
+                    [[side, "Type"], *([port.name, str(Type(port.type, port.shape))] for port in ports)]
+                    for side, ports in (("Input", facts.inputs), ("Output", facts.outputs))
+                ),
+                f"Opsets: {listed(facts.opsets)}",
+                f"Types: {', '.join(facts.types)}",
+                f"Parameters: {parameters}{external} ({by_type})",
+                f"Quantized nodes: {listed(facts.quantization)}",
+                [
+                    ["Operator", "Nodes"],
+                    *([operator_title(o.domain, o.name), f"{o.count:,}"] for o in facts.operators),
+                ],
             ],
-        ],
-        style,
+            style,
+        )
     )
 
 
@@ -87,11 +90,6 @@ def graph(model: Path, view: str, as_json: bool) -> None:
 @json_option
 def check(file: Path, against: Path | None, selection: Selection, style: str, as_json: bool) -> None:
     """Show which provider takes each node, what cannot run, and where data crosses to and from a GPU."""
-    from ortbuild.cli.progress import make_reporter
-    from ortbuild.pipeline.kernel_set import of_archive, of_selection
-    from ortbuild.pipeline.model_check import check_model
-    from ortbuild.recipe.build_host import BuildHost
-    from ortbuild.util.cache import Cache
 
     if against and selection != Selection():
         raise click.UsageError("Give either --against or a selection.")
@@ -100,7 +98,7 @@ def check(file: Path, against: Path | None, selection: Selection, style: str, as
     verdict, problems = check_model(model, build, cache, reporter)
     if as_json or style == "json":
         return finish_with_json(asdict(verdict), problems, as_json=as_json)
-    print_blocks(_blocks(verdict), style)
+    click.echo(format_blocks(_blocks(verdict), style))
     if problems:
         raise CheckFailed.of(problems)
     return None

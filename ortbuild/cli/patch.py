@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 import click
 
 from ortbuild.cli.options import json_option, print_json, selection_options
 from ortbuild.cli.progress import make_reporter
+from ortbuild.pipeline.fetch import try_patches
 from ortbuild.recipe.plan import Selection
+from ortbuild.sources.patching import PatchResult
+from ortbuild.util.cache import Cache
 from ortbuild.util.errors import BuildError
-
-if TYPE_CHECKING:
-    from ortbuild.sources.patching import PatchResult
 
 _COLOURS = {"applies": "green", "already-upstream": "yellow", "drifted": "red"}
 
@@ -28,15 +27,7 @@ def command() -> None:
 @json_option
 def check(selection: Selection, as_json: bool) -> None:
     """Tell whether each patch applies, is already upstream, or has drifted."""
-    from ortbuild.recipe.build_host import BuildHost
-    from ortbuild.recipe.resolve import resolve
-    from ortbuild.sources.fetch import fetch, lock_plan
-    from ortbuild.sources.tree import check_patches, patched_sources
-    from ortbuild.util.cache import Cache
-
-    cache, reporter = Cache.default(), make_reporter()
-    plan = lock_plan(resolve(selection, BuildHost.current()), cache, reporter)
-    verdicts = check_patches(plan, fetch(patched_sources(plan), cache, reporter), reporter)
+    plan, verdicts = try_patches(selection, Cache.default(), make_reporter())
     document: dict[str, object] = {"variant": plan.variant, "patches": list(map(asdict, verdicts))}
     if not as_json:
         click.echo("\n".join(map(verdict_line, verdicts)) or "This build has no patches.")

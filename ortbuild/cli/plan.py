@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from ortbuild.cli.options import json_option, print_json, selection_options
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import (
     DebianFile,
     GitCommit,
@@ -20,6 +21,7 @@ from ortbuild.recipe.plan import (
     WebFile,
     WheelFile,
 )
+from ortbuild.recipe.resolve import resolve
 from ortbuild.util.urls import redact
 
 
@@ -28,8 +30,6 @@ from ortbuild.util.urls import redact
 @json_option
 def command(selection: Selection, as_json: bool) -> None:
     """Show what a build would do. Works on any host, with no network."""
-    from ortbuild.recipe.build_host import BuildHost
-    from ortbuild.recipe.resolve import resolve
 
     plan = resolve(selection, BuildHost.current())
     if as_json:

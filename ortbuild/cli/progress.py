@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ortbuild.cli.tables import printable
 from ortbuild.util.reporter import Reporter
 
 if TYPE_CHECKING:
@@ -78,6 +79,7 @@ class LineReporter(Reporter):
             self.note("  " + ", ".join(filter(None, parts)))
 
     def note(self, message: str) -> None:
+        message = printable(message, keep="\n\t")
         self._last_line = time.monotonic()
         click.echo(f"[{clock(self._last_line - self._origin):>5}] {message}", err=True)
 
@@ -119,6 +121,7 @@ class LiveReporter(Reporter):
             bar.update(task.id, completed=done, total=total, detail=", ".join(filter(None, parts)))
 
     def note(self, message: str) -> None:
+        message = printable(message, keep="\n\t")
         if bar := self._bar:
             bar.console.print(message, markup=False, highlight=False)
         else:

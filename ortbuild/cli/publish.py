@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -11,6 +10,9 @@ import click
 from ortbuild.cli.options import FILE, comma_separated, json_option, print_json
 from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.release_options import expires_option, key_option
+from ortbuild.release.commit import load_authority
+from ortbuild.release.publish import Published, PublishOptions, publish
+from ortbuild.stores.locations import open_store
 
 
 @click.command("publish")
@@ -64,24 +66,17 @@ def command(
     as_json: bool,
 ) -> None:
     """Upload a manifest's archives, and then merge it into the published one."""
-    from ortbuild.release import trust
-    from ortbuild.release.commit import Authority
-    from ortbuild.release.publish import PublishOptions, publish
-    from ortbuild.stores.store import open_store
+    authority = load_authority(keys, trusted, adopt=adopt, expires=expires)
+    options = PublishOptions(authority, receipts, allowed, deltas, symbols, dry_run)
+    print_published(publish(manifest, open_store(to), options, make_reporter()), as_json=as_json)
 
-    private = {trust.key_id(key.public_key()): key for key in map(trust.load_private, keys)}
-    changes = {"expires": trust.parse_expiry(expires, datetime.now(UTC))} if expires else {}
-    authority = Authority(list(private.values()), list(map(trust.load_public, trusted)), adopt, changes)
-    store = open_store(to)
-    options = PublishOptions(
-        authority, receipts, [name.lower() for name in allowed], deltas, symbols, dry_run
-    )
-    done = publish(manifest, store, options, make_reporter())
-    place = f"{store.label.rstrip('/')}/{manifest.name}"
+
+def print_published(published: Published, *, as_json: bool) -> None:
     if as_json:
-        print_json({"manifest": place, "dry_run": dry_run} | asdict(done))
+        print_json(asdict(published))
         return
-    for name in done.uploaded:
-        click.echo(f"{'would upload' if dry_run else 'uploaded'} {name}")
-    state = ("would be" if dry_run else "now") if done.changed else "unchanged"
-    click.echo(f"{place}: {state} at serial {done.serial}, {'signed' if done.signed else 'not signed'}")
+    for name in published.uploaded:
+        click.echo(f"{'would upload' if published.dry_run else 'uploaded'} {name}")
+    state = ("would be" if published.dry_run else "now") if published.changed else "unchanged"
+    signed = "signed" if published.signed else "not signed"
+    click.echo(f"{published.manifest}: {state} at serial {published.serial}, {signed}")

@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from ortbuild.cli.options import json_option, print_json, selection_options
 from ortbuild.cli.patch import verdict_line
 from ortbuild.cli.progress import make_reporter
+from ortbuild.recipe.load import Recipe
 from ortbuild.recipe.plan import Selection
-
-if TYPE_CHECKING:
-    from ortbuild.recipe.load import Recipe
-    from ortbuild.sources.update import Difference, Update
+from ortbuild.sources.update import Difference, Update, update_recipe
+from ortbuild.util.cache import Cache
 
 
 @click.group("recipe")
@@ -43,8 +41,6 @@ def update(
     selection: Selection, ref: str, out: Path | None, snapshot: bool | None, dry_run: bool, as_json: bool
 ) -> None:
     """Move a recipe to another commit, lock its dependencies, and report what changed."""
-    from ortbuild.sources.update import update_recipe
-    from ortbuild.util.cache import Cache
 
     if selection.source_dir or (selection.source or "git").lower() != "git":
         raise click.UsageError("A recipe moves within its git repository, so drop --source and --source-dir.")

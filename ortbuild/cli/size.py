@@ -11,11 +11,13 @@ import click
 from ortbuild.archive.read import without_symbols
 from ortbuild.cli.options import FILE, against_option, budget_option, finish_with_json, json_option
 from ortbuild.cli.size_tables import blocks, comparison
-from ortbuild.cli.tables import print_blocks
+from ortbuild.cli.tables import format_blocks
 from ortbuild.recipe.budget import Budget
+from ortbuild.recipe.load import load_recipe
 from ortbuild.size.budget import check_budget, over_budget, require_known
 from ortbuild.size.compress import BEST_LEVELS, LEVELS
 from ortbuild.size.names import readable
+from ortbuild.size.page import render_page
 from ortbuild.size.report import Part, SizeChange, SizeReport, compare, measure
 from ortbuild.util.errors import CheckFailed, InputError
 
@@ -62,12 +64,10 @@ def command(
             document |= {"against": _document(earlier, top), "change": _change(change, top)}
         finish_with_json(document, problems, as_json=as_json)
     elif style == "html":
-        from ortbuild.size.page import render_page
-
         click.echo(render_page([report, *others], earlier, checks).encode())
     else:
         beside = [comparison([report, *others])] if others else []
-        print_blocks([*blocks(report, earlier, change, checks, top), *beside], style)
+        click.echo(format_blocks([*blocks(report, earlier, change, checks, top), *beside], style))
     if problems:
         raise CheckFailed.of(problems)
 
@@ -75,21 +75,11 @@ def command(
 def _of_recipe(name: str | None, report: SizeReport) -> Sequence[Budget]:
     if name is None:
         return ()
-    from ortbuild.recipe.load import load_recipe
-    from ortbuild.recipe.target import Target
 
     if not (record := report.record):
         message = f"{report.file} does not say which variant it is, so no recipe's budget applies."
         raise InputError("usage", message, "Name an archive, or pass --budget.")
-    target = Target(
-        record.version,
-        "debian" if record.source_set == "debian" else "git",
-        record.platform,
-        record.arch,
-        record.eps,
-        record.features,
-    )
-    budgets = load_recipe(name).budgets_for(target)
+    budgets = load_recipe(name).budgets_for(record.target)
     require_known(budgets)
     return budgets
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-import click
-
 Rows = Sequence[Sequence[str]]
 
 
-def printable(text: str) -> str:
+def printable(text: str, keep: str = "") -> str:
     """Names come from other people's files, and must not steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
+    return "".join(character if character.isprintable() or character in keep else "?" for character in text)
 
 
 def markdown_text(text: str) -> str:
@@ -33,7 +31,7 @@ def markdown_table(rows: Rows) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (heading, rule, *body))
 
 
-def print_blocks(blocks: Iterable[str | Rows], style: str) -> None:
+def format_blocks(blocks: Iterable[str | Rows], style: str) -> str:
     """Paragraphs and tables, as `text` or `markdown`."""
     line, table = (markdown_text, markdown_table) if style == "markdown" else (printable, text_table)
-    click.echo("\n\n".join(line(block) if isinstance(block, str) else table(block) for block in blocks))
+    return "\n\n".join(line(block) if isinstance(block, str) else table(block) for block in blocks)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import click
 
+from ortbuild.archive.read import read_record
+from ortbuild.checks.receipt import add_to_receipt
 from ortbuild.checks.result import RUNTIME_CHECKS
 from ortbuild.cli.checks import report_checks
 from ortbuild.cli.options import (
@@ -21,6 +23,7 @@ from ortbuild.recipe.plan import AUDIT_CHECKS
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError, nearest
 from ortbuild.verify.options import BROWSERS, DEFAULT_SECONDS, RunOptions
+from ortbuild.verify.suite import verify_archive
 from ortbuild.verify.values import Tolerance
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -88,9 +91,6 @@ def command(
     as_json: bool,
 ) -> None:
     """Unpack an archive somewhere else, and run it."""
-    from ortbuild.archive.read import read_record
-    from ortbuild.checks.receipt import add_to_receipt
-    from ortbuild.verify.suite import verify_archive
 
     required = tuple(name.lower().replace("_", "-") for name in required)
     _check_usage(required, {"model": bool(models), "conformance": conformance}, reference)

@@ -6,7 +6,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ortbuild.compile.bridge import serving
 from ortbuild.compile.workspace import Workspace
+from ortbuild.stores.shared import SharedCache
 from ortbuild.util.cache import Cache
 from ortbuild.util.files import hash_value
 
@@ -35,17 +37,15 @@ def start(workspace: Workspace, cache: Cache) -> dict[str, str]:
 
 
 @contextmanager
-def sharing(cache: Cache) -> Iterator[dict[str, str]]:
+def sharing(shared: SharedCache | None) -> Iterator[dict[str, str]]:
     """More of that environment, which holds until the block ends."""
-    if not cache.shared:
+    if not shared:
         yield {}
         return
-    from ortbuild.compile.bridge import serving
-
-    with serving(cache.shared) as url:
+    with serving(shared) as url:
         # The longest that ccache allows, so that the shared cache decides when to give up.
         storage = f"{url}|connect-timeout=5000|operation-timeout=60000"
-        if cache.shared.writes:
+        if shared.writes:
             yield {"CCACHE_REMOTE_STORAGE": storage, "CCACHE_RESHARE": "1"}
         else:
             yield {"CCACHE_REMOTE_STORAGE": f"{storage}|read-only"}

@@ -25,6 +25,7 @@ from ortbuild.compile.splits import ClashCache, blame, split
 from ortbuild.compile.tuning import is_optional, is_unused
 from ortbuild.compile.units import Unit, read_units
 from ortbuild.compile.workspace import SOURCES, Workspace, takes_batches
+from ortbuild.stores.shared import SharedCache
 from ortbuild.util import process
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import BuildError, disk_full
@@ -38,6 +39,7 @@ class CompileOptions:
     context: str
     """As in `ClashCache`."""
     reduced: bool = False
+    shared_cache: SharedCache | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Compilation:
         """Plan all that `targets` need."""
         unity, graph = settings.unity, IncludeGraph(workspace.root, SOURCES)
         self._workspace = workspace
-        self._memory = ClashCache(cache, graph, workspace.toolchain, settings.context)
+        self._memory = ClashCache(cache, settings.shared_cache, graph, workspace.toolchain, settings.context)
         self._reporter = reporter
         self._unity = unity
         self._jobs = settings.jobs
@@ -121,7 +123,7 @@ class Compilation:
                 (self._workspace.root / name).unlink(missing_ok=True)
             arguments = ["-f", NINJA_FILE, "-j", str(self._jobs), *targets()]
             environment = self._environment | dict.fromkeys(("EMCC_CORES", "BINARYEN_CORES"), str(self._jobs))
-            with ccache.sharing(self._memory.cache) as remote:
+            with ccache.sharing(self._memory.shared) as remote:
                 if run_ninja(
                     self._workspace, arguments, environment | remote, self._on_done, self._on_failure
                 ):

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from ortbuild.compile.batches import Batch
 from ortbuild.compile.graph import compile_arguments, unity_text
 from ortbuild.compile.includes import IncludeGraph
+from ortbuild.stores.shared import SharedCache
 from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util.cache import Cache
 from ortbuild.util.files import hash_value, write_text
@@ -57,6 +58,7 @@ def split(batch: Batch, blamed: Sequence[int]) -> tuple[Batch, ...]:
 @dataclass(frozen=True)
 class ClashCache:
     cache: Cache
+    shared: SharedCache | None
     graph: IncludeGraph
     toolchain: Toolchain
     context: str
@@ -74,11 +76,11 @@ class ClashCache:
         key = self._key(batch)
         entry = json.dumps({"blamed": blamed, "check": hash_value([key, blamed])})
         write_text(self.cache.area("clashes") / key, entry)
-        if self.cache.shared:
-            self.cache.shared.put(f"clashes/{key}", entry.encode())
+        if self.shared:
+            self.shared.put(f"clashes/{key}", entry.encode())
 
     def _recall(self, batch: Batch) -> list[int] | None:
-        key, shared = self._key(batch), self.cache.shared
+        key, shared = self._key(batch), self.shared
         path = self.cache.area("clashes") / key
         with suppress(OSError):
             if (blamed := _blamed(key, data := path.read_bytes())) is not None:

@@ -4,28 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
+
+import cmake
 
 from ortbuild.archive.record import CudaRecord, CustomOpsRecord, PatchRecord, Record, SourceRecord, WasmRecord
 from ortbuild.archive.write import compressor_identity
+from ortbuild.pipeline.build_logic import build_logic_hash
 from ortbuild.recipe.plan import CUDA_TOOLKIT, RUNTIME, Plan, is_on
 from ortbuild.recipe.tables import tables
 from ortbuild.toolchains.readiness import Tools
 from ortbuild.toolchains.toolchain import Toolchain
-from ortbuild.util.files import hash_file, hash_value
-
-# The parts of ortbuild that stand between a Plan and an archive.
-_BUILD_LOGIC = (
-    "sources",
-    "toolchains",
-    "compile",
-    "archive",
-    "binary",
-    "size",
-    "unpack.py",
-    "build.py",
-    "identity.py",
-)
+from ortbuild.util.files import hash_value
 
 
 def identify(plan: Plan, pins: Sequence[SourceRecord], tools: Tools, *, unity: bool) -> Record:
@@ -125,13 +114,5 @@ def _wasm(plan: Plan, toolchain: Toolchain) -> WasmRecord | None:
     return WasmRecord.model_validate(facts | {"exceptions": exceptions})
 
 
-def _build_logic() -> str:
-    import cmake
-
-    package = Path(__file__).parent
-    parts = [package / name for name in _BUILD_LOGIC]
-    files = [path for part in parts for path in (part, *part.rglob("*")) if path.is_file()]
-    hashes = {
-        path.relative_to(package).as_posix(): hash_file(path) for path in files if path.suffix != ".pyc"
-    }
-    return hash_value([hashes, cmake.__version__, compressor_identity()])
+def _build_logic() -> list[object]:
+    return [build_logic_hash(), cmake.__version__, compressor_identity()]

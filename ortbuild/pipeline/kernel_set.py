@@ -22,7 +22,7 @@ from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError
 from ortbuild.util.reporter import Reporter
 from ortbuild.verify.emulation import why_not_native
-from ortbuild.verify.launch import open_runner, scratch_folder
+from ortbuild.verify.launch import open_runner
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.values import LEVELS, LibraryError, PlacingRunner
 
@@ -60,7 +60,7 @@ def of_selection(selection: Selection, host: BuildHost, cache: Cache, reporter: 
         Selection(selection.recipe, source=selection.source, source_dir=selection.source_dir), host
     )
     alone = replace(plan, sources=plain.sources[:1])
-    with scratch_folder(cache, f"kernels-{os.getpid()}", reporter) as scratch:
+    with cache.scratch(f"kernels-{os.getpid()}", reporter) as scratch:
         tree = prepare_tree(alone, fetch(alone.sources, cache, reporter, None), scratch, reporter)
         return _against(plan.variant, plan.eps, plan.features, read_kernels(plan, tree[RUNTIME]))
 
@@ -70,7 +70,7 @@ def try_loading(model: Path, archive: Path, cache: Cache, reporter: Reporter) ->
     record = read_record(archive)
     if not record.wasm and why_not_native(record):
         return False, None
-    with scratch_folder(cache, f"trial-{os.getpid()}", reporter) as scratch:
+    with cache.scratch(f"trial-{os.getpid()}", reporter) as scratch:
         try:
             runner = open_runner(archive, scratch, RunOptions(), cache)
         except InputError:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 
-from ortbuild.recipe.model import SourceSet, When
+if TYPE_CHECKING:
+    from ortbuild.recipe.model import SourceSet, When
 
 
 @dataclass(frozen=True)

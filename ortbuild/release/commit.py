@@ -44,6 +44,15 @@ class Authority:
         return [*(key.public_key() for key in self.keys), *self.trusted]
 
 
+def load_authority(
+    keys: Sequence[str], trusted: Sequence[str] = (), *, adopt: bool = False, expires: str | None = None
+) -> Authority:
+    """From the flags of `ortbuild publish`."""
+    private = {trust.key_id(key.public_key()): key for key in map(trust.load_private, keys)}
+    changes = {"expires": trust.parse_expiry(expires, datetime.now(UTC))} if expires else {}
+    return Authority(list(private.values()), list(map(trust.load_public, trusted)), adopt, changes)
+
+
 class Remote:
     """One manifest in a store."""
 

@@ -62,4 +62,5 @@ def _applies(check: Check, entry: Entry, passed: Collection[str]) -> bool:
     if kind == "ep" and subject not in entry.eps:
         return False
     has_run = any(name.startswith("model:") for name in passed)
-    return not (has_run and check.detail == why_no_builtin_models(entry.features))
+    skip = why_no_builtin_models(entry.features)
+    return not (has_run and skip and check.reason == skip.reason)

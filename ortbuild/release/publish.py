@@ -41,6 +41,9 @@ class PublishOptions:
 
 @dataclass(frozen=True)
 class Published:
+    manifest: str
+    """Where it is in the store."""
+    dry_run: bool
     serial: int
     changed: bool
     signed: bool
@@ -57,7 +60,7 @@ class _Upload:
 
 
 def publish(path: Path, store: Store, options: PublishOptions, reporter: Reporter) -> Published:
-    local = read_manifest(path)
+    local, location = read_manifest(path), f"{store.label.rstrip('/')}/{path.name}"
     if local.signatures and options.authority.public:
         trust.verify(local, options.authority.public, f"The manifest {path}")
     remote = Remote(store, path.name, options.authority)
@@ -69,8 +72,9 @@ def publish(path: Path, store: Store, options: PublishOptions, reporter: Reporte
     new = list({entry.id: entry for entry in live if entry.sha256 not in listed}.values())
     here = {file.sha256: _local_file(file, path) for entry in live for file in entry.files}
 
+    allowed = [name.lower() for name in options.allowed]
     receipts = gather_receipts([*{here[entry.sha256].parent for entry in new}, *options.receipts])
-    if problems := [problem for entry in new for problem in obstacles(entry, receipts, options.allowed)]:
+    if problems := [problem for entry in new for problem in obstacles(entry, receipts, allowed)]:
         raise CheckFailed.of(problems)
     local = _for_the_store(local)
     planned = remote.successor(local)
@@ -84,7 +88,9 @@ def publish(path: Path, store: Store, options: PublishOptions, reporter: Reporte
         uploads = {u.name: u for e in entries for u in _uploads(e, listed, here, store, scratch, options)}
         if options.dry_run:
             result = planned or remote.manifest or local
-            return Published(result.signed.serial, bool(planned), bool(result.signatures), tuple(uploads))
+            return Published(
+                location, True, result.signed.serial, bool(planned), bool(result.signatures), tuple(uploads)
+            )
         with reporter.step(f"Upload to {store.label}"):
             sent = []
             for done, upload in enumerate(uploads.values()):
@@ -93,7 +99,9 @@ def publish(path: Path, store: Store, options: PublishOptions, reporter: Reporte
     with reporter.step(f"Write {path.name}"):
         changed = remote.commit(local, reporter)
     assert remote.manifest
-    return Published(remote.manifest.signed.serial, changed, bool(remote.manifest.signatures), tuple(sent))
+    return Published(
+        location, False, remote.manifest.signed.serial, changed, bool(remote.manifest.signatures), tuple(sent)
+    )
 
 
 def _name(file: File) -> str:

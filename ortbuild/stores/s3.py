@@ -27,7 +27,7 @@ _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
 
 class S3Store:
-    def __init__(self, url: str, patient: bool) -> None:
+    def __init__(self, url: str, fail_fast: bool) -> None:
         parts = urlsplit(url)
         if parts.username or parts.query:
             message = "An s3 address takes no credentials and no query."
@@ -43,11 +43,11 @@ class S3Store:
                 prefix=unquote(parts.path).strip("/") or None,
                 client_options={
                     "allow_http": endpoint.lower().startswith("http:"),
-                    "connect_timeout": timedelta(seconds=20 if patient else 3),
-                    "timeout": timedelta(seconds=3600 if patient else 30),
+                    "connect_timeout": timedelta(seconds=3 if fail_fast else 20),
+                    "timeout": timedelta(seconds=30 if fail_fast else 3600),
                 },
                 retry_config={
-                    "max_retries": len(retry_pauses()) - 1 if patient else 0,
+                    "max_retries": 0 if fail_fast else len(retry_pauses()) - 1,
                     "retry_timeout": timedelta(minutes=5),
                     "backoff": {
                         "init_backoff": timedelta(seconds=0.5),

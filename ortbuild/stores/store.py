@@ -1,17 +1,12 @@
-"""What every store does, and how a location names one."""
+"""What every store does."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
 from datetime import datetime
-from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
-from ortbuild.util.errors import DownloadError, InputError
-from ortbuild.util.urls import is_web, redact
+from ortbuild.util.errors import DownloadError
+from ortbuild.util.urls import redact
 
 
 class Stored(NamedTuple):
@@ -39,41 +34,9 @@ class Listable(Protocol):
     def delete(self, name: str) -> None: ...
 
 
-def open_store(location: str, *, patient: bool = True) -> Store:
-    """One that is not `patient` gives up within seconds, and does not try again."""
-    opener: Callable[[str, bool], Store]
-    if is_web(location):
-        from ortbuild.stores.web import WebStore
-
-        opener = WebStore
-    elif location.lower().startswith("s3://"):
-        from ortbuild.stores.s3 import S3Store
-
-        opener = S3Store
-    else:
-        from ortbuild.stores.folder import FolderStore
-
-        if location.lower().startswith("file:"):
-            return FolderStore(Path(url2pathname(urlsplit(location).path)))
-        if location.strip() and not re.match(r"[A-Za-z][\w+.-]+://", location):
-            return FolderStore(Path(location).expanduser())
-        raise _unknown(location)
-    try:
-        if urlsplit(location).hostname:
-            return opener(location, patient)
-    except ValueError:
-        pass
-    raise _unknown(location)
-
-
 def failed(doing: str, name: str, store: str, reason: str) -> DownloadError:
     return DownloadError(
         "store-failed",
         f"Cannot {doing} {name} at {store}: {redact(reason).rstrip('.')}.",
         "Check the address and the credentials, then run the same command again.",
     )
-
-
-def _unknown(location: str) -> InputError:
-    message = f"{redact(location)!r} is not a place that ortbuild can store files in."
-    return InputError("bad-url", message, "Give a folder, s3://BUCKET/PREFIX, or an http or https address.")

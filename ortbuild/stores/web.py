@@ -14,15 +14,15 @@ from ortbuild.util.urls import content_type, redact
 TOKEN = "ORTBUILD_HTTP_TOKEN"
 _Result = TypeVar("_Result")
 _PRECONDITION_FAILED, _CONFLICT, _NOT_FOUND = 412, 409, 404
-_IMPATIENT_SECONDS = (3, 5)
+_FAIL_FAST_SECONDS = (3, 5)
 
 
 class WebStore:
-    def __init__(self, url: str, patient: bool) -> None:
-        self._url, self._patient = urlsplit(url), patient
+    def __init__(self, url: str, fail_fast: bool) -> None:
+        self._url, self._fail_fast = urlsplit(url), fail_fast
         self.label = redact(self._url._replace(query="", fragment="").geturl())
         self._token = os.environ.get(TOKEN, "").strip()
-        self._options: dict[str, Any] = {} if patient else {"timeout": _IMPATIENT_SECONDS}
+        self._options: dict[str, Any] = {"timeout": _FAIL_FAST_SECONDS} if fail_fast else {}
 
     def get(self, name: str, limit: int) -> Stored | None:
         def attempt() -> Stored | None:
@@ -82,6 +82,6 @@ class WebStore:
         if not self._token.isprintable():
             raise failed(doing, name, self.label, f"{TOKEN} holds a line break")
         try:
-            return retrying(attempt) if self._patient else attempt()
+            return attempt() if self._fail_fast else retrying(attempt)
         except TransferFailed as failure:
             raise failed(doing, name, self.label, failure.reason) from None

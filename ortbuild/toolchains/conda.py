@@ -48,6 +48,9 @@ class Pins:
     def prefix(self, cache: Cache) -> Path:
         return cache.root / "toolchains" / self.entry
 
+    def install(self, cache: Cache, reporter: Reporter, log: Path) -> None:
+        install(self, cache, reporter, log)
+
 
 def pins_for(host: BuildHost) -> dict[str, Pins]:
     """By prefix, as in `conda.toml`. Empty for a host that has none."""

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from packaging.specifiers import SpecifierSet
 
@@ -17,15 +17,11 @@ from ortbuild.recipe.tables import platform_row, tables
 from ortbuild.toolchains import sdks
 from ortbuild.toolchains.protoc import has_protoc
 from ortbuild.toolchains.sdks import Sdk
-from ortbuild.toolchains.select import choose_toolchain, install
-from ortbuild.toolchains.toolchain import Toolchain
+from ortbuild.toolchains.select import choose_toolchain
+from ortbuild.toolchains.toolchain import Installable, Toolchain
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import MissingTool, Problem
 from ortbuild.util.reporter import Reporter
-
-if TYPE_CHECKING:
-    from ortbuild.toolchains.conda import Pins
-    from ortbuild.toolchains.wheels import Wheels
 
 _SYSROOT = "sysroot"
 
@@ -65,12 +61,13 @@ class Tools:
         return replace(plan, patches=tuple(p for p in plan.patches if all(fits(*pair) for pair in p.sdks)))
 
     @property
-    def pins(self) -> list[Pins | Wheels]:
+    def pins(self) -> list[Installable]:
         wanted = [*self.toolchain.installs, *(sdk.pins for sdk in self.sdks.values())]
         return [each for each in wanted if each]
 
     def install(self, cache: Cache, reporter: Reporter, log: Path) -> None:
-        install(self.pins, cache, reporter, log)
+        for pins in self.pins:
+            pins.install(cache, reporter, log)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 
@@ -18,15 +17,14 @@ from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.names import canonical
 from ortbuild.recipe.plan import WheelFile
 from ortbuild.recipe.tables import SdkRow, tables
+from ortbuild.toolchains import conda
+from ortbuild.toolchains.toolchain import Installable
+from ortbuild.toolchains.wheels import Wheels
 from ortbuild.util import process
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError, MissingTool
 from ortbuild.util.files import hash_file
 from ortbuild.util.units import numbers
-
-if TYPE_CHECKING:
-    from ortbuild.toolchains.conda import Pins
-    from ortbuild.toolchains.wheels import Wheels
 
 _MARKER_BYTES = 200_000
 
@@ -38,7 +36,7 @@ class Sdk:
     marker: Path
     version: str
     digest: str
-    pins: Pins | Wheels | None = None
+    pins: Installable | None = None
     """If ortbuild installs it."""
 
     @property
@@ -158,8 +156,6 @@ def _search(
     for folder in _stated_folders(row, host):
         yield recognize(name, Path(folder).absolute())
     if row.pinned and pinned:
-        from ortbuild.toolchains import conda
-
         pins = conda.pins_for(host).get(name)
         if pins and (conda.is_installed(pins, cache) or (not offline and conda.find_client())):
             root = pins.prefix(cache)
@@ -174,14 +170,11 @@ def _search(
 def _from_wheels(name: str, row: SdkRow, host: BuildHost, cache: Cache, offline: bool) -> Sdk | None:
     if not (listed := row.wheels.get(f"{host.platform}-{host.arch}")):
         return None
-    from ortbuild.toolchains.conda import STAMP
-    from ortbuild.toolchains.wheels import Wheels
-
     pins = Wheels(
         name, listed.folder, tuple(WheelFile(pin.file, pin.digest, pin.size) for pin in listed.files)
     )
     root = pins.prefix(cache)
-    if offline and not (root / STAMP).is_file():
+    if offline and not (root / conda.STAMP).is_file():
         return None
     return Sdk(name, root, root / row.markers[0], listed.version, pins.digest, pins)
 

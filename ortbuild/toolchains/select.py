@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.tables import platform_row
-from ortbuild.toolchains import android, apple, conda, emscripten, mingw, msvc, system, wheels
+from ortbuild.toolchains import android, apple, conda, emscripten, mingw, msvc, system
 from ortbuild.toolchains.sdks import Sdk
 from ortbuild.toolchains.toolchain import Emscripten, Toolchain, ToolchainTarget
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError, MissingTool
-from ortbuild.util.reporter import Reporter
 
 _WASM_PREFIXES = ("llvm", "emscripten", "binaryen")
 
@@ -66,16 +64,6 @@ def choose_toolchain(
         helper = conda.describe(pins["llvm"], cache)
         return replace(toolchain, protocs=helper.protocs, installs=helper.installs)
     return toolchain
-
-
-def install(
-    pins: Iterable[conda.Pins | wheels.Wheels | None], cache: Cache, reporter: Reporter, log: Path
-) -> None:
-    for each in filter(None, pins):
-        if isinstance(each, wheels.Wheels):
-            wheels.install(each, cache, reporter)
-        else:
-            conda.install(each, cache, reporter, log)
 
 
 def emscriptens_at_hand(host: BuildHost, cache: Cache) -> list[Emscripten]:

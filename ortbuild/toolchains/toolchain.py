@@ -5,10 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal, Protocol
 
-if TYPE_CHECKING:
-    from ortbuild.toolchains.conda import Pins
+from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
+
+
+class Installable(Protocol):
+    """Pinned packages that ortbuild installs into its cache."""
+
+    def prefix(self, cache: Cache) -> Path: ...
+    def install(self, cache: Cache, reporter: Reporter, log: Path) -> None: ...
 
 
 class ToolchainTarget(Protocol):
@@ -64,7 +71,7 @@ class Toolchain:
     """Whether this host cannot simply run what it links."""
     prefix: Path | None = None
     """The folder that holds the compiler, if it is one that ortbuild installs."""
-    installs: tuple[Pins, ...] = ()
+    installs: tuple[Installable, ...] = ()
     """What ortbuild must install first."""
     sysroot: Path | None = None
     sysroot_name: str = "sysroot"

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ortbuild.recipe.plan import Source, WheelFile
+from ortbuild.sources.fetch import fetch
 from ortbuild.toolchains.conda import STAMP, fingerprint
 from ortbuild.util.cache import Cache
 from ortbuild.util.files import hash_value, remove, write_text
 from ortbuild.util.reporter import Reporter
+from ortbuild.util.unpack import unpack
 
 
 @dataclass(frozen=True)
@@ -31,26 +33,22 @@ class Wheels:
     def prefix(self, cache: Cache) -> Path:
         return cache.root / "toolchains" / self.entry
 
-
-def install(wheels: Wheels, cache: Cache, reporter: Reporter) -> None:
-    from ortbuild.sources.fetch import fetch
-    from ortbuild.util.unpack import unpack
-
-    with cache.locked("toolchains", wheels.entry, reporter) as prefix:
-        stamp = prefix / STAMP
-        if stamp.is_file() and stamp.read_bytes() == fingerprint(prefix).encode():
-            return
-        fetched = fetch([Source(*file.parts[:2], file) for file in wheels.files], cache, reporter)
-        with reporter.step(f"Installing {wheels.name}"):
-            remove(prefix)
-            for done, (name, file) in enumerate(fetched.items()):
-                reporter.progress(done, len(fetched), name)
-                unpack(file, prefix / "part", take={wheels.folder: "."})
-                _move_into(prefix / "part", prefix)
-            _finish(prefix)
-            write_text(stamp, fingerprint(prefix))
-        for file in fetched.values():
-            remove(file)
+    def install(self, cache: Cache, reporter: Reporter, log: Path) -> None:
+        with cache.locked("toolchains", self.entry, reporter) as prefix:
+            stamp = prefix / STAMP
+            if stamp.is_file() and stamp.read_bytes() == fingerprint(prefix).encode():
+                return
+            fetched = fetch([Source(*file.parts[:2], file) for file in self.files], cache, reporter)
+            with reporter.step(f"Installing {self.name}"):
+                remove(prefix)
+                for done, (name, file) in enumerate(fetched.items()):
+                    reporter.progress(done, len(fetched), name)
+                    unpack(file, prefix / "part", take={self.folder: "."})
+                    _move_into(prefix / "part", prefix)
+                _finish(prefix)
+                write_text(stamp, fingerprint(prefix))
+            for file in fetched.values():
+                remove(file)
 
 
 def _move_into(part: Path, prefix: Path) -> None:

@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import platformdirs
 from filelock import FileLock, Timeout
 
+from ortbuild.util.files import remove
 from ortbuild.util.reporter import Reporter
-
-if TYPE_CHECKING:
-    from ortbuild.stores.shared import SharedCache
 
 Area = Literal["downloads", "git", "toolchains", "work", "objects", "clashes", "links", "builds", "logs"]
 
@@ -23,7 +21,6 @@ Area = Literal["downloads", "git", "toolchains", "work", "objects", "clashes", "
 @dataclass(frozen=True)
 class Cache:
     root: Path
-    shared: SharedCache | None = None
 
     @classmethod
     def default(cls) -> Cache:
@@ -60,3 +57,13 @@ class Cache:
             yield path
         finally:
             lock.release()
+
+    @contextmanager
+    def scratch(self, name: str, reporter: Reporter) -> Iterator[Path]:
+        """A free path, as the system's temporary folder may forbid running code. The space is on purpose."""
+        with self.locked("work", name, reporter) as entry:
+            remove(entry)
+            try:
+                yield entry / "another place"
+            finally:
+                remove(entry)

@@ -14,7 +14,7 @@ from ortbuild.archive.record import Record
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.tables import arch_row, platform_row
 from ortbuild.toolchains import sdks
-from ortbuild.toolchains.select import choose_toolchain, install
+from ortbuild.toolchains.select import choose_toolchain
 from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util import process
 from ortbuild.util.cache import Cache
@@ -91,7 +91,8 @@ def _toolchain(record: Record, host: BuildHost, cache: Cache, reporter: Reporter
     target = _EmulatedTarget(record.platform, record.arch, names, record.requires)
     toolchain = choose_toolchain(target, host, cache, None, found, offline=False)
     with cache.locked("logs", "toolchain.log", reporter) as log:
-        install(toolchain.installs, cache, reporter, log)
+        for pins in toolchain.installs:
+            pins.install(cache, reporter, log)
     return toolchain
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from ortbuild.archive.read import ZSTD_MAGIC, unpack_archive
@@ -12,8 +11,6 @@ from ortbuild.checks.result import Check
 from ortbuild.recipe.tables import platform_row
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError
-from ortbuild.util.files import remove
-from ortbuild.util.reporter import Reporter
 from ortbuild.verify.capi import OLDEST_API
 from ortbuild.verify.consumer import NO_COMPILER, find_compiler, link_static
 from ortbuild.verify.emulation import why_not_native
@@ -96,14 +93,3 @@ def open_runner(file: Path, scratch: Path, options: RunOptions, cache: Cache) ->
         f"Cannot run {file}: {runner.detail if isinstance(runner, Check) else runner}.",
         "Name an archive or shared library of ONNX Runtime for this host, or the .mjs file of a module.",
     )
-
-
-@contextmanager
-def scratch_folder(cache: Cache, name: str, reporter: Reporter) -> Iterator[Path]:
-    """In the cache, as the system's temporary folder may forbid running code. The space is on purpose."""
-    with cache.locked("work", name, reporter) as entry:
-        remove(entry)
-        try:
-            yield entry / "another place"
-        finally:
-            remove(entry)

@@ -60,14 +60,14 @@ def _running(record: Record, top: Path, options: RunOptions) -> tuple[list[Check
             return [load], "the library was not loaded"
         checks = [load, check_providers(record, runner.load().providers)]
         eps = _other_providers(record, options)
-        reason = why_no_builtin_models(record.features)
-        if reason and ("minimal" in record.features or record.eps == ("cpu",)):
+        skip = why_no_builtin_models(record.features)
+        if skip and ("minimal" in record.features or record.eps == ("cpu",)):
             checks += unverified(
-                ["known-answers", *check_names(record, options)[len(RUNTIME_CHECKS) :]], reason
+                ["known-answers", *check_names(record, options)[len(RUNTIME_CHECKS) :]], *skip
             )
             return [*checks, check_unload(runner)], runner
-        if reason:
-            checks += unverified(["known-answers"], reason)
+        if skip:
+            checks += unverified(["known-answers"], *skip)
         else:
             checks.append(check_known_answers(runner, has_exceptions="no-exceptions" not in record.features))
         if eps:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from ortbuild.archive.record import Record
-from ortbuild.checks.result import Check, ep_check, why_no_builtin_models
+from ortbuild.checks.result import Check, ep_check, unverified, why_no_builtin_models
 from ortbuild.recipe.tables import tables
 from ortbuild.util.errors import some
 from ortbuild.verify.cases import Sample
@@ -40,7 +41,9 @@ def check_placement(
         return Check(name, "failed", f"on {provider}: {error}")
     if sample.expected and (wrong := first_difference(session.outputs, outputs, sample.expected, tolerance)):
         return Check(name, "failed", f"{sample.name} on {provider}: {wrong}")
-    return Check(name, "passed" if placement.nodes[provider] else "failed", describe(placement, provider))
+    if not placement.nodes[provider]:
+        return Check(name, "failed", describe(placement, provider), reason="no-nodes")
+    return Check(name, "passed", describe(placement, provider))
 
 
 def describe(placement: Placement, provider: str) -> str:
@@ -64,8 +67,8 @@ def check_provider(record: Record, runner: Runner, ep: str) -> Check:
         return Check(name, "unverified", f"the build has no {ep} provider")
     if ep not in tables().eps:
         return Check(name, "unverified", "this ortbuild does not know how to ask for it")
-    if "reduced" in record.features and not tables().eps[ep].reducible:
-        return Check(name, "unverified", str(why_no_builtin_models(record.features)))
+    if (skip := why_no_builtin_models(record.features)) and not tables().eps[ep].reducible:
+        return unverified([name], *skip)[0]
     model, sample = _case_for(record)
     with runner.on(ep):
         try:
@@ -79,8 +82,8 @@ def check_provider(record: Record, runner: Runner, ep: str) -> Check:
                 else Check(name, "failed", str(error))
             )
         check = check_placement(name, record, runner, model, sample, COARSE if needs else Tolerance())
-    if needs and check.detail.startswith("0 of"):
-        return Check(name, "unverified", f"{check.detail}. It needs: {'; '.join(needs)}")
+    if needs and check.reason == "no-nodes":
+        return replace(check, status="unverified", detail=f"{check.detail}. It needs: {'; '.join(needs)}")
     return check
 
 

@@ -18,7 +18,7 @@ from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
 from ortbuild.verify import native
 from ortbuild.verify.contents import check_contents
-from ortbuild.verify.launch import check_options, open_runner, scratch_folder
+from ortbuild.verify.launch import check_options, open_runner
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.values import COARSE, ModelRunner, PlacingRunner, Tolerance
@@ -54,7 +54,7 @@ def verify_archive(
     extras = [*dict.fromkeys(map(model_check, models)), *["conformance"] * conformance]
     names = [*standard.check_names(record, options), *extras]
     with (
-        scratch_folder(cache, f"verify-{record.id[:12]}", reporter) as scratch,
+        cache.scratch(f"verify-{record.id[:12]}", reporter) as scratch,
         _reference(reference, scratch / "reference", options, cache) as theirs,
         ExitStack() as held,
     ):
@@ -77,8 +77,8 @@ def verify_archive(
                 checks += [
                     _model(record, model, ours, judge, tolerance, options.ep, reporter) for model in models
                 ]
-                if conformance and (reason := why_no_builtin_models(record.features)):
-                    checks += unverified(["conformance"], reason)
+                if conformance and (skip := why_no_builtin_models(record.features)):
+                    checks += unverified(["conformance"], *skip)
                 elif conformance:
                     from ortbuild.verify.conformance import check_conformance
 
@@ -109,7 +109,7 @@ def _model(
     from ortbuild.verify.providers import check_placement
 
     if "minimal" in record.features and not is_ort_format(model):
-        return Check(model_check(model), "unverified", ORT_FORMAT_ONLY)
+        return unverified([model_check(model)], *ORT_FORMAT_ONLY)[0]
     with reporter.step(f"Run {model}"):
         is_twin = isinstance(theirs, Runner) and isinstance(ours, Runner) and theirs.library == ours.library
         check = check_model(model, ours, theirs, tolerance, "the CPU" if is_twin else "the reference")

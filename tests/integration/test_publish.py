@@ -13,8 +13,8 @@ from cyclonedx.validation.json import JsonStrictValidator
 
 from ortbuild.archive.attestations import write_attestations
 from ortbuild.archive.read import read_record
-from ortbuild.checks.receipt import write_receipt
-from ortbuild.checks.result import Check, why_no_builtin_models
+from ortbuild.checks.receipt import receipt_of, write_receipt
+from ortbuild.checks.result import Check
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
@@ -26,7 +26,7 @@ from ortbuild.release.file import parse_bytes, read_manifest
 from ortbuild.sources.pins import pin_sources
 from ortbuild.stores.store import Stored
 from ortbuild.util.errors import OrtbuildError
-from ortbuild.util.files import hash_file
+from ortbuild.util.files import hash_file, write_json
 from tests.archives import make_archive
 from tests.loopback import files_in, serving
 from tests.releases import Key, Publisher, install, killed_at, name_in
@@ -260,9 +260,32 @@ def test_checks_block_until_another_machine_passes_them_or_they_are_named(publis
 
 @pytest.mark.parametrize("has_run", [True, False])
 def test_a_reduced_build_is_proved_by_its_models(publisher, store, has_run):
-    checks = [Check("known-answers", "unverified", why_no_builtin_models(["reduced"]))]
+    checks = [Check("known-answers", "unverified", "in any words", reason="reduced-kernels")]
     publisher.add("one", features=("reduced",), checks=checks + [Check("model:m", "passed", "")] * has_run)
     assert publisher.publish(store).changed if has_run else code_of(lambda: publisher.publish(store))
+
+
+@pytest.mark.parametrize(
+    ("feature", "detail", "blocks"),
+    [
+        ("reduced", "a reduced build runs only the models that it was made for", False),
+        ("minimal", "a minimal build reads only .ort models", False),
+        ("reduced", "a minimal build reads only .ort models", True),
+        ("reduced", "the library was not loaded", True),
+    ],
+)
+def test_a_receipt_without_reasons_means_what_it_did(publisher, store, feature, detail, blocks):
+    archive = publisher.add("one", features=(feature,))
+    checks = [
+        {"name": "known-answers", "status": "unverified", "detail": detail},
+        {"name": "model:m", "status": "passed", "detail": ""},
+    ]
+    write_json(receipt_of(archive), {"format": 1, "sha256": hash_file(archive), "checks": checks})
+    assert (
+        code_of(lambda: publisher.publish(store)) == "check-unverified"
+        if blocks
+        else publisher.publish(store).changed
+    )
 
 
 def test_a_web_server_may_fail_or_keep_half_an_upload(publisher, key, monkeypatch):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ortbuild.stores import shared
-from ortbuild.stores.store import open_store
+from ortbuild.stores.locations import open_store
 from ortbuild.toolchains import conda
 from ortbuild.util.files import hash_file
 from tests.loopback import Notes, files_in, serving
@@ -123,7 +123,7 @@ def test_a_store_that_hangs_is_given_up_once(monkeypatch):
 
 def test_a_store_that_refuses_writes_is_still_read():
     with serving() as server:
-        cache = shared.SharedCache(open_store(server.url, patient=False), Notes(), writes=True)
+        cache = shared.SharedCache(open_store(server.url, fail_fast=True), Notes(), writes=True)
         cache.put("kept", b"data")
         server.faults["PUT /1/new"] = [403] * 9
         for _ in range(9):

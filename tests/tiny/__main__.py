@@ -7,21 +7,11 @@ TINY_HOST names a platform for it to take as its own.
 import importlib
 import os
 import signal
-import tempfile
-from pathlib import Path
 
-from ortbuild.archive.read import unpack_archive
-from ortbuild.audit.run import audit_build
 from ortbuild.cli.main import main
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.verify import suite
-from ortbuild.verify.contents import check_contents
-
-
-def check_files(archive, *_, **__):
-    with tempfile.TemporaryDirectory() as folder:
-        record, top = unpack_archive(archive, Path(folder) / "unpacked")
-        return (check_contents(record, top), *audit_build(record, top))
+from tests.tiny.checks import check_files
 
 
 def kill_after(place):

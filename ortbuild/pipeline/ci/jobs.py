@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from ortbuild.pipeline.build_logic import PACKAGE
+from ortbuild.pipeline.reduce.reference import reference_plan
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.load import Recipe
 from ortbuild.recipe.plan import Plan, Selection
@@ -66,8 +68,6 @@ def job_of(recipe: Recipe, name: str) -> Job:
     worker = _builder(resolve_recipe(recipe, selection, _host(LINUX)))
     plans = [plan := resolve_recipe(recipe, selection, _host(worker))]
     if plan.models:
-        from ortbuild.pipeline.reduce.reference import reference_plan
-
         plans.append(reference_plan(plan, selection, _host(worker)))
     sdks = {need.name: tables().sdks[need.name] for need in plan.needs}
     takes_conda = (
@@ -142,7 +142,6 @@ def _portable(value: object, folder: Path) -> object:
 @functools.cache
 def _own_code() -> str:
     """The shipped recipes and patches are not among it: a Plan holds those that count."""
-    package = Path(__file__).parents[2]
-    files = {path.relative_to(package).as_posix(): path for path in package.rglob("*") if path.is_file()}
+    files = {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("*") if path.is_file()}
     code = (name for name in files if not name.startswith("data/") and "__pycache__" not in name)
     return hash_value({name: hash_file(files[name]) for name in code})

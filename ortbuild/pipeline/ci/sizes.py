@@ -15,7 +15,7 @@ from ortbuild.release.file import MANIFEST_LIMIT, locate, parse_bytes
 from ortbuild.release.model import Entry
 from ortbuild.size.budget import check_budget
 from ortbuild.size.report import SizeChange, SizeReport, compare, measure
-from ortbuild.stores.store import open_store
+from ortbuild.stores.locations import open_store
 from ortbuild.util.download import download, web_transfer
 from ortbuild.util.urls import redact
 

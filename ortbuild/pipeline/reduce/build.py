@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ortbuild.archive.read import SUFFIX, unpack_archive
+from ortbuild.archive.read import models_of, unpack_archive
 from ortbuild.checks.result import Check, ep_check, model_check, unverified
 from ortbuild.model.graph import Model
 from ortbuild.model.read import read_model
-from ortbuild.pipeline.build import BuildOptions, BuildResult, build, deliver
+from ortbuild.pipeline.checked_archive import build_archive, deliver
+from ortbuild.pipeline.options import BuildOptions, BuildResult
 from ortbuild.pipeline.reduce import reference
 from ortbuild.pipeline.reduce.compare import Answers, ask_reference, prove
 from ortbuild.pipeline.reduce.config import read_config
@@ -24,7 +25,7 @@ from ortbuild.recipe.tables import tables
 from ortbuild.toolchains.readiness import check_readiness
 from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
-from ortbuild.verify.launch import native_runner, scratch_folder
+from ortbuild.verify.launch import native_runner
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.suite import standard_for
 from ortbuild.verify.values import LEVELS, PlacingRunner
@@ -36,7 +37,6 @@ _SECONDS = 600.0
 def build_reduced(
     plan: Plan,
     selection: Selection,
-    inputs: Sequence[Path],
     options: BuildOptions,
     host: BuildHost,
     cache: Cache,
@@ -44,9 +44,9 @@ def build_reduced(
 ) -> BuildResult:
     configured = [wanted for file in plan.ops_configs for wanted in read_config(file)]
     models = [read_model(path, resolve=True) for path in plan.models]
-    given = read_inputs(inputs, models)
+    given = read_inputs(options.inputs, models)
     if not models:
-        return build(
+        return build_archive(
             _reduced(plan, reduction_for(plan, [], [], configured), {}), options, host, cache, reporter
         )
     # A missing SDK must not wait for the full runtime to be built.
@@ -56,11 +56,11 @@ def build_reduced(
     is_minimal, is_own = "minimal" in plan.features, reference.is_own_platform(plan, host)
     levels = [reference.level_for_conversion(plan)] if is_minimal else list(LEVELS)
 
-    with scratch_folder(cache, f"models-{os.getpid()}", reporter) as scratch:
+    with cache.scratch(f"models-{os.getpid()}", reporter) as scratch:
         reporter.note("The full runtime for this host comes first, to learn what the models need")
         own = replace(options, out=scratch, sign=False)
         own = own if is_own else replace(own, toolchain=None, sdks=())
-        full = build(reference.reference_plan(plan, selection, host), own, host, cache, reporter)
+        full = build_archive(reference.reference_plan(plan, selection, host), own, host, cache, reporter)
         record, top = unpack_archive(full.archive, scratch)
         with (
             reporter.step("Optimize and run the models"),
@@ -81,7 +81,7 @@ def build_reduced(
                 ]
             answers = [ask_reference(runner, model, given[model.path], levels) for model in models]
 
-        def gate(archive: Path, run_options: RunOptions) -> list[Check]:
+        def run_models(archive: Path, run_options: RunOptions) -> list[Check]:
             run_options = replace(run_options, seconds=_SECONDS)
             return _prove_all(
                 archive, answers, runs, run_options, is_own, scratch / "reduced", cache, reporter
@@ -89,8 +89,8 @@ def build_reduced(
 
         unneeded = options_for(runs) if is_minimal and plan.eps == ("cpu",) and not configured else {}
         plan = _reduced(plan, reduction_for(plan, models, forms, configured), unneeded)
-        result = build(plan, options, host, cache, reporter, gate)
-        folder = result.archive.with_name(result.archive.name.removesuffix(SUFFIX) + ".models")
+        result = build_archive(plan, options, host, cache, reporter, run_models)
+        folder = models_of(result.archive)
         converted = [run.path for run, model in zip(runs, models, strict=True) if run is not model]
         return replace(result, models=tuple(deliver(file, folder) for file in converted))
 

@@ -57,8 +57,8 @@ def check_standard(
             return [*checks, Check("load", "failed", str(error))], "the loader does not load"
         if lacks := [name for name in record.features if name in _NEEDS and not abilities[_NEEDS[name]]]:
             return checks, f"{abilities['engine']} lacks {' and '.join(lacks)}"
-        if reason := why_no_builtin_models(record.features):
-            return [*checks, *unverified(("load", "providers", "known-answers"), reason)], runner
+        if skip := why_no_builtin_models(record.features):
+            return [*checks, *unverified(("load", "providers", "known-answers"), *skip)], runner
         checks.append(_check_load(record, runner, abilities["engine"], options))
         if checks[-1].status == "failed":
             return checks, "the module was not loaded"

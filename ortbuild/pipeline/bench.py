@@ -1,0 +1,120 @@
+"""Time one model on several builds, in each engine and on each provider that applies to them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ortbuild.archive.read import read_record
+from ortbuild.model.read import read_model
+from ortbuild.recipe.names import advice, provider_on
+from ortbuild.recipe.tables import tables
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import InputError
+from ortbuild.util.reporter import Reporter
+from ortbuild.verify.bench import Candidate, Timing, place, time_candidates
+from ortbuild.verify.launch import is_archive, is_glue, open_runner
+from ortbuild.verify.options import BROWSERS, RunOptions
+from ortbuild.verify.values import Placement, Session, Value
+
+_ENGINES = ("node", *BROWSERS)
+
+
+@dataclass(frozen=True)
+class BenchOptions:
+    """As the flags of `ortbuild bench`."""
+
+    engines: Sequence[str] = ()
+    eps: Sequence[str] = ()
+    dimensions: Mapping[str, int] = field(default_factory=dict)
+    batches: Sequence[int] = ()
+    seconds: int = 10
+    run: RunOptions = field(default_factory=lambda: RunOptions(threads=1))
+
+
+class BenchResult(NamedTuple):
+    batch: int | None
+    timing: Timing
+    placement: Placement | None
+
+
+@dataclass(frozen=True)
+class BenchReport:
+    model: Path
+    threads: int
+    results: list[BenchResult]
+
+    @property
+    def document(self) -> dict[str, object]:
+        results = [
+            asdict(timing)
+            | {
+                "batch": batch,
+                "placement": placed and placed.operators,
+                "copy_nodes": placed and placed.copies,
+            }
+            for batch, timing, placed in self.results
+        ]
+        return {"model": str(self.model), "threads": self.threads, "results": results}
+
+
+def bench(
+    files: Sequence[Path], model: Path, options: BenchOptions, cache: Cache, reporter: Reporter
+) -> BenchReport:
+    from ortbuild.verify.models import first_sample  # It imports onnx.
+
+    read_model(model)
+    runs, threads, results = list(_runs(files, options)), options.run.threads, []
+    with (
+        cache.scratch(f"bench-{os.getpid()}", reporter) as scratch,
+        reporter.step(f"Time {model}"),
+        ExitStack() as stack,
+    ):
+        candidates = [
+            Candidate(name, stack.enter_context(open_runner(file, scratch / str(index), run, cache)), model)
+            for index, (name, file, run) in enumerate(runs)
+        ]
+        for batch in dict.fromkeys(options.batches) or [None]:
+
+            def inputs(session: Session, batch: int | None = batch) -> Mapping[str, Value]:
+                return first_sample(model, session, options.dimensions, batch).feeds
+
+            timings = time_candidates(candidates, inputs, reporter, seconds=options.seconds, threads=threads)
+            results += [
+                BenchResult(batch, timing, place(candidate, inputs))
+                for candidate, timing in zip(candidates, timings, strict=True)
+            ]
+    return BenchReport(model, threads, results)
+
+
+def _runs(files: Sequence[Path], options: BenchOptions) -> Iterator[tuple[str, Path, RunOptions]]:
+    """Each file with each engine and provider that applies to it, and a name for that."""
+    engines = list(dict.fromkeys(name.lower() for name in options.engines))
+    if unknown := [name for name in engines if name not in _ENGINES]:
+        raise InputError(
+            "usage", f"There is no engine {unknown[0]!r}.", advice(unknown[0], {n: n for n in _ENGINES})
+        )
+    records = [read_record(file) if is_archive(file) else None for file in files]
+    for ep in options.eps:
+        is_offered = any(provider_on(record.platform, ep) in record.eps for record in records if record)
+        if not is_offered and provider_on("", ep) != "cpu":
+            raise InputError("usage", f"No archive here has {ep}.", f"Leave out --ep {ep}.")
+    for file, record in zip(files, records, strict=True):
+        name = f"{record.variant}-{record.id[:6]}" if record else str(file)
+        requested = (provider_on(record.platform, ep) for ep in options.eps) if record else ()
+        suffixes = {"cpu": ""} | {ep: f" on {ep}" for ep in requested if record and ep in record.eps[:-1]}
+        if not (is_glue(file) or (record and record.wasm)):
+            for ep, suffix in suffixes.items():
+                yield name + suffix, file, replace(options.run, ep=ep)
+                if tables().eps[ep].memory:
+                    yield f"{name}{suffix}, bound", file, replace(options.run, ep=ep, bound=True)
+            continue
+        package = None if record and not record.glue else options.run.web_package
+        for engine in engines or ["node"]:
+            run = replace(options.run, browser=None if engine == "node" else engine, web_package=package)
+            for ep, suffix in suffixes.items():
+                yield f"{name} in {engine}{suffix}", file, replace(run, ep=ep)

@@ -1,0 +1,32 @@
+"""Compare a finished build with its size budgets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from ortbuild.pipeline.options import BuildResult
+from ortbuild.recipe.budget import Budget
+from ortbuild.size.budget import check_budget, over_budget, require_known
+from ortbuild.size.report import compare, measure
+from ortbuild.util.errors import CheckFailed
+
+
+class BudgetCheck:
+    def __init__(self, budgets: Sequence[Budget], against: Path | None) -> None:
+        """It reads the earlier build now, so that a bad one is found before the compile."""
+        require_known(budgets)
+        self._budgets = budgets
+        self._earlier = measure(against) if against else None
+
+    def apply(self, result: BuildResult) -> BuildResult:
+        report = measure(result.archive)
+        change = compare(report, self._earlier) if self._earlier else None
+        checks = [check_budget(budget, report, self._earlier, change) for budget in self._budgets]
+        result = replace(result, checks=(*result.checks, *checks))
+        if problems := over_budget(checks):
+            failure = CheckFailed.of(problems)
+            failure.document = asdict(result)
+            raise failure
+        return result

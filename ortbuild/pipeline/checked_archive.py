@@ -1,0 +1,211 @@
+"""From a Plan to a delivered archive that has passed its checks, out of a cache if one has it."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ortbuild.archive.attestations import write_attestations
+from ortbuild.archive.read import SUFFIX, read_record, symbols_of
+from ortbuild.archive.record import Record
+from ortbuild.checks.receipt import add_to_receipt, read_receipt, write_receipt
+from ortbuild.checks.result import Check, problems
+from ortbuild.compile.workspace import check_location, takes_batches
+from ortbuild.pipeline.identity import identify, identify_joined
+from ortbuild.pipeline.options import BuildOptions, BuildResult
+from ortbuild.pipeline.shared_builds import download_build, upload_build
+from ortbuild.pipeline.signer import Signer, prepare_signer
+from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.plan import LocalFolder, Plan
+from ortbuild.sources.fetch import lock_plan
+from ortbuild.sources.pins import pin_sources
+from ortbuild.stores.locations import open_store
+from ortbuild.stores.shared import SharedCache
+from ortbuild.toolchains.readiness import Tools, check_readiness
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import CheckFailed
+from ortbuild.util.files import hash_file, is_sealed, remove, remove_leftovers, replacing, write_text
+from ortbuild.util.reporter import Reporter
+from ortbuild.verify.options import RunOptions
+
+if TYPE_CHECKING:
+    from ortbuild.pipeline.make import ArchiveMaker
+
+ExtraChecks = Callable[[Path, RunOptions], Sequence[Check]]
+"""Further checks of an archive, which no cache remembers."""
+
+
+def build_archive(
+    plan: Plan,
+    options: BuildOptions,
+    host: BuildHost,
+    cache: Cache,
+    reporter: Reporter,
+    extra_checks: ExtraChecks | None = None,
+) -> BuildResult:
+    check_location(cache.root)
+    offline = bool(options.bundle)
+    tools = check_readiness(plan, host, cache, options.toolchain, options.sdks, offline=offline).require()
+    signer = prepare_signer(plan.signing) if plan.signing and options.sign else None
+    _make_out_folder(options.out, plan)
+    plan = lock_plan(plan, cache, reporter, options.bundle)
+    run = _Run(options, host, cache, open_shared_cache(options, reporter), reporter)
+    with ExitStack() as stack:
+        parts = [
+            part_tools.fitted(part) for part, part_tools in zip(plan.slices or (plan,), tools, strict=True)
+        ]
+        records = [run.identify(*pair) for pair in zip(parts, tools, strict=True)]
+        results = [
+            stack.enter_context(run.compiled(*each)) for each in zip(parts, records, tools, strict=True)
+        ]
+        result = results[0]
+        # Of several toolchains, the one whose programs this host can run is the most use to the checks.
+        check_tools = min(tools, key=lambda each: each.toolchain.cross)
+        if plan.slices:
+            result = stack.enter_context(run.joined(identify_joined(plan, records), results, check_tools))
+        if signer:
+            result = stack.enter_context(run.signed(result, signer, check_tools))
+        if extra_checks:
+            result = run.checked_further(result, extra_checks, check_tools)
+        archive, symbols = (deliver(file, options.out) for file in (result.archive, result.symbols))
+    add_to_receipt(archive, result.checks)
+    write_attestations(archive, reused=result.cached and not signer)
+    return replace(result, archive=archive, symbols=symbols)
+
+
+def open_shared_cache(options: BuildOptions, reporter: Reporter) -> SharedCache | None:
+    if not options.shared_cache:
+        return None
+    return SharedCache(open_store(options.shared_cache, fail_fast=True), reporter, writes=options.write_cache)
+
+
+def deliver(file: Path, out: Path) -> Path:
+    delivered = out.absolute() / file.name
+    if not delivered.is_file() or hash_file(delivered) != hash_file(file):
+        remove_leftovers(delivered)
+        with replacing(delivered) as scratch:
+            shutil.copyfile(file, scratch)
+    return delivered
+
+
+def _run_options(tools: Tools) -> RunOptions:
+    toolchain = tools.toolchain
+    return RunOptions(
+        compiler=toolchain.c_command,
+        toolchain=toolchain,
+        emscripten=toolchain.emscripten,
+        library_path=tuple(folder for sdk in tools.sdks.values() for folder in sdk.library_folders),
+    )
+
+
+def _make_out_folder(out: Path, plan: Plan) -> None:
+    """Inside a checkout that is being built, git must ignore it, or each archive would change the next id."""
+    origin = plan.sources[0].origin
+    if not out.exists() and isinstance(origin, LocalFolder) and out.resolve().is_relative_to(origin.path):
+        write_text(out / ".gitignore", "*\n")
+    out.mkdir(parents=True, exist_ok=True)
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Each archive that it yields has passed its checks, and stays in the cache until the block ends.
+
+    One that is in the cache needs none of the modules that make one, and must not wait for them to load.
+    """
+
+    options: BuildOptions
+    host: BuildHost
+    cache: Cache
+    shared_cache: SharedCache | None
+    reporter: Reporter
+
+    def identify(self, plan: Plan, tools: Tools) -> Record:
+        unity = self.options.unity and takes_batches(tools.toolchain, self.host.platform)
+        return identify(plan, pin_sources(plan), tools, unity=unity)
+
+    @contextmanager
+    def compiled(self, plan: Plan, record: Record, tools: Tools) -> Iterator[BuildResult]:
+        with self._cached(record, tools, lambda maker: maker.compile(plan, record, tools)) as result:
+            yield result
+
+    @contextmanager
+    def joined(self, record: Record, slices: Sequence[BuildResult], tools: Tools) -> Iterator[BuildResult]:
+        archives = [part.archive for part in slices]
+        counts = [part.compile for part in slices if part.compile]
+        total = {name: sum(each[name] for each in counts) for name in counts[0]} if counts else None
+        with self._cached(record, tools, lambda maker: maker.join(record, archives)) as result:
+            yield replace(result, compile=total)
+
+    @contextmanager
+    def signed(self, unsigned: BuildResult, signer: Signer, tools: Tools) -> Iterator[BuildResult]:
+        """Never from the cache: a signature has a time in it, and its key may have changed."""
+        with self.cache.locked("work", f"signing-{unsigned.id[:16]}", self.reporter) as work:
+            remove(work)
+            with self.reporter.step("Signing"):
+                record, archive = signer.sign_archive(unsigned.archive, work)
+            checks = self._passing(record, archive, self._verify(archive, tools), work)
+            yield replace(unsigned, id=record.id, archive=archive, symbols=symbols_of(archive), checks=checks)
+            remove(work)
+
+    def checked_further(self, result: BuildResult, extra_checks: ExtraChecks, tools: Tools) -> BuildResult:
+        tools.install(self.cache, self.reporter, result.log)
+        checks = (*result.checks, *extra_checks(result.archive, _run_options(tools)))
+        return replace(result, checks=self._passing(read_record(result.archive), result.archive, checks))
+
+    @contextmanager
+    def _cached(
+        self, record: Record, tools: Tools, make: Callable[[ArchiveMaker], dict[str, int] | None]
+    ) -> Iterator[BuildResult]:
+        name, cache, reporter = record.id[:16], self.cache, self.reporter
+        shared, statistics = self.shared_cache, None
+        with (
+            cache.locked("builds", name, reporter) as entry,
+            cache.locked("work", name, reporter) as work,
+            cache.locked("logs", f"{record.variant}-{name}.log", reporter) as log,
+        ):
+            archive = entry / f"{record.stem}{SUFFIX}"
+            symbols = symbols_of(archive)
+            cached = is_sealed(entry) and archive.is_file() and symbols.is_file()
+            if not cached and shared:
+                with reporter.step("Looking in the shared cache"):
+                    cached = download_build(shared, record.id, archive)
+            checks = read_receipt(archive) if cached else None
+            if not checks or problems(checks):
+                if not cached:
+                    from ortbuild.pipeline.make import ArchiveMaker
+
+                    compiler = tools.toolchain.identity["compiler"]
+                    reporter.note(f"Building {record.stem} with {compiler}; the log is {log}")
+                    statistics = make(
+                        ArchiveMaker(self.options, self.host, cache, shared, reporter, work, entry, log)
+                    )
+                tools.install(cache, reporter, log)
+                checks = self._passing(record, archive, self._verify(archive, tools), work)
+            if shared and shared.writes and (not cached or shared.lacks(f"builds/{record.id}")):
+                with reporter.step("Writing to the shared cache"):
+                    upload_build(shared, record.id, archive)
+            if not self.options.keep_work:
+                remove(work)
+            yield BuildResult(record.id, record.variant, archive, symbols, checks, cached, log, statistics)
+
+    def _verify(self, archive: Path, tools: Tools) -> tuple[Check, ...]:
+        from ortbuild.verify.suite import verify_archive
+
+        checks = verify_archive(archive, self.cache, self.reporter, _run_options(tools))
+        write_receipt(archive, checks)
+        return checks
+
+    def _passing(
+        self, record: Record, archive: Path, checks: tuple[Check, ...], work: Path | None = None
+    ) -> tuple[Check, ...]:
+        if failures := problems(checks):
+            advice = f"The archive was not delivered. Look into {archive}"
+            advice += f" and the work folder {work}" if work else ""
+            error = CheckFailed.of(replace(failure, next=advice) for failure in failures)
+            error.document = {"id": record.id, "variant": record.variant, "checks": list(map(asdict, checks))}
+            raise error
+        return checks

@@ -1,0 +1,54 @@
+"""How a selection is built, and what comes of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortbuild.checks.result import Check
+from ortbuild.recipe.budget import Budget
+
+
+@dataclass(frozen=True)
+class ManifestOffer:
+    """The manifest that a build is added to, and the releases of the application that it is for."""
+
+    manifest: Path
+    host: str
+    versions: str
+    api: int | None = None
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    """As the flags of `ortbuild build`."""
+
+    out: Path = Path("dist")
+    toolchain: str | None = None
+    sdks: tuple[str, ...] = ()
+    jobs: int | None = None
+    unity: bool = True
+    bundle: Path | None = None
+    shared_cache: str | None = None
+    write_cache: bool = False
+    inputs: tuple[Path, ...] = ()
+    budgets: tuple[Budget, ...] = ()
+    against: Path | None = None
+    sign: bool = True
+    keep_work: bool = False
+    offer: ManifestOffer | None = None
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    id: str
+    variant: str
+    archive: Path
+    symbols: Path
+    checks: tuple[Check, ...]
+    cached: bool
+    log: Path
+    compile: dict[str, int] | None
+    """What the compile stage did, if it ran."""
+    models: tuple[Path, ...] = ()
+    """Those that were converted to .ort for it."""

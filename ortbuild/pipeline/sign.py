@@ -1,0 +1,43 @@
+"""Sign an archive that was built elsewhere."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ortbuild.archive.attestations import write_attestations
+from ortbuild.archive.read import read_record, symbols_of
+from ortbuild.archive.record import Record
+from ortbuild.checks.receipt import write_receipt
+from ortbuild.checks.result import Check, problems
+from ortbuild.pipeline.checked_archive import deliver
+from ortbuild.pipeline.signer import prepare_signer
+from ortbuild.recipe.load import load_recipe
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import InputError
+from ortbuild.util.reporter import Reporter
+from ortbuild.verify.suite import verify_archive
+
+
+def sign_archive(
+    archive: Path, recipe: str, out: Path, cache: Cache, reporter: Reporter
+) -> tuple[Record, tuple[Check, ...], Path | None]:
+    """The signed build's record and checks, and its archive in `out` unless one failed."""
+    record = read_record(archive)
+    if not (signing := load_recipe(recipe).signing_for(record.target)):
+        message = f"The recipe {recipe} has no signing command for {record.variant}."
+        raise InputError(
+            "not-signable", message, "Add one under [[signing]]. It is for macos, ios and windows."
+        )
+    signer = prepare_signer(signing)
+    with cache.scratch(f"signing-{record.id[:16]}", reporter) as work:
+        with reporter.step("Signing"):
+            record, signed = signer.sign_archive(archive, work)
+        checks = verify_archive(signed, cache, reporter)
+        if problems(checks):
+            return record, checks, None
+        if symbols_of(signed).is_file():
+            deliver(symbols_of(signed), out)
+        delivered = deliver(signed, out)
+    write_receipt(delivered, checks)
+    write_attestations(delivered, reused=False)
+    return record, checks, delivered

@@ -1,0 +1,33 @@
+"""From a location as the user names it to a store."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from ortbuild.stores.folder import FolderStore
+from ortbuild.stores.store import Store
+from ortbuild.util.errors import InputError
+from ortbuild.util.urls import is_web, redact
+
+
+def open_store(location: str, *, fail_fast: bool = False) -> Store:
+    """With `fail_fast` it gives up within seconds, and does not retry. Network libraries load on use."""
+    with suppress(ValueError):
+        if is_web(location) and urlsplit(location).hostname:
+            from ortbuild.stores.web import WebStore
+
+            return WebStore(location, fail_fast)
+        if location.lower().startswith("s3://") and urlsplit(location).hostname:
+            from ortbuild.stores.s3 import S3Store
+
+            return S3Store(location, fail_fast)
+        if location.lower().startswith("file:"):
+            return FolderStore(Path(url2pathname(urlsplit(location).path)))
+    if location.strip() and not re.match(r"[A-Za-z][\w+.-]+://", location):
+        return FolderStore(Path(location).expanduser())
+    message = f"{redact(location)!r} is not a place that ortbuild can store files in."
+    raise InputError("bad-url", message, "Give a folder, s3://BUCKET/PREFIX, or an http or https address.")
