@@ -1,4 +1,4 @@
-"""The files with which a repository starts: a recipe, and this project's own CI set-up made over for it."""
+"""The files with which a repository starts: a recipe, and this project's own CI set-up customized for it."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ from string import Template
 import tomlkit
 
 from ortbuild import __version__
+from ortbuild.recipe.load import load_recipe, recipe_from_text
+from ortbuild.release.hosts import plain_name
 from ortbuild.util.errors import InputError
-from ortbuild.util.files import shipped
+from ortbuild.util.files import shipped, write_text
 from ortbuild.util.urls import redact
 
 RECIPE_FILE = "ortbuild.toml"
@@ -20,7 +22,54 @@ _OWN_REQUIREMENT = '"./checkout[s3,taskcluster]"'
 _EXTRAS = {"github": "s3", "taskcluster": "s3,taskcluster"}
 
 
-def recipe_text(extends: str, fork: str | None, host: str) -> str:
+def init_project(
+    folder: Path,
+    system: str | None,
+    extends: str,
+    fork: str | None,
+    host: str | None,
+    trust_domain: str | None,
+    requirement: str | None,
+    *,
+    force: bool,
+) -> list[str]:
+    """Takes the flags of `ortbuild init`, and returns the names of the files that it wrote."""
+    host = plain_name(host or re.sub(r"[^a-z0-9]+", "-", folder.name.lower()).strip("-") or "app", "host")
+    domain = trust_domain or re.sub(r"\W", "-", host)[:30]
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,30}", domain):
+        raise InputError(
+            "usage", f"{domain!r} is not a trust domain.", "Use up to 30 letters, digits, - and _."
+        )
+    if fork and redact(fork) != fork:
+        raise InputError(
+            "usage", "--fork has a password in it, which would be committed.", "Leave that to git."
+        )
+    if not (parent := load_recipe(extends)).is_shipped:
+        raise InputError("usage", f"{extends} is not a shipped recipe.", "`ortbuild list` names them.")
+    files = _ci_files(system, requirement, domain) if system else {}
+    present = {name: (folder / name).read_bytes() for name in files if (folder / name).exists()}
+    files = {
+        name: text
+        for name, text in files.items()
+        if present.get(name, b"").replace(b"\r\n", b"\n") != text.encode()
+    }
+    if (differing := sorted(present.keys() & files.keys())) and not force:
+        message = f"{folder} has another {', '.join(differing)} already. Nothing was written."
+        raise InputError(
+            "file-exists", message, "Pass --force to replace, or name an empty folder and compare."
+        )
+    recipe = folder / RECIPE_FILE
+    if not recipe.exists():
+        text = _recipe_text(parent.name, fork, host)
+        (folder / "patches").mkdir(parents=True, exist_ok=True)
+        recipe_from_text(text, recipe)
+        files |= {"patches/.gitkeep": "", RECIPE_FILE: text}
+    for name, text in files.items():
+        write_text(folder / name, text)
+    return list(files)
+
+
+def _recipe_text(extends: str, fork: str | None, host: str) -> str:
     text = Path(__file__).with_name("recipe.txt").read_text(encoding="utf-8")
     git = (
         f"[git]\nurl = {_quoted(fork)}"
@@ -30,7 +79,7 @@ def recipe_text(extends: str, fork: str | None, host: str) -> str:
     return Template(text).substitute(extends=_quoted(extends), git=git, host=_quoted(host))
 
 
-def ci_files(system: str, requirement: str | None, trust_domain: str) -> dict[str, str]:
+def _ci_files(system: str, requirement: str | None, trust_domain: str) -> dict[str, str]:
     """By their paths in the repository."""
     requirement = requirement or _own_release(_EXTRAS[system])
     if not requirement.isprintable() or re.search(r"\$\{", requirement) or redact(requirement) != requirement:
@@ -41,13 +90,13 @@ def ci_files(system: str, requirement: str | None, trust_domain: str) -> dict[st
     if system == "taskcluster":
         files = [top / ".taskcluster.yml", *sorted(shipped("taskcluster").rglob("*.yml"))]
 
-    def made_over(text: str) -> str:
+    def customized(text: str) -> str:
         text = re.sub(
             r"(?m)^( *trust(?:-d|D)omain: )ortbuild$", lambda found: f'{found[1]}"{trust_domain}"', text
         )
         return text.replace(_OWN_REQUIREMENT, json.dumps(requirement, ensure_ascii=False))
 
-    return {file.relative_to(top).as_posix(): made_over(file.read_text(encoding="utf-8")) for file in files}
+    return {file.relative_to(top).as_posix(): customized(file.read_text(encoding="utf-8")) for file in files}
 
 
 def _quoted(text: str) -> str:

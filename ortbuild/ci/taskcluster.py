@@ -76,7 +76,7 @@ def transform(config: Any, templates: Iterator[Task]) -> Iterator[Task]:
     except ValidationError as error:
         faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         raise InputError(
-            "bad-settings", f"Under `ortbuild` in config.yml: {faults}.", "Mend that key."
+            "bad-settings", f"Under `ortbuild` in config.yml: {faults}.", "Fix that key."
         ) from None
     for template in templates:
         tasks = _Tasks(
@@ -112,9 +112,10 @@ class _Tasks:
         for job in self.jobs:
             command = ["ci", "build", job.name, "--digest", job.digest, "--zip", f"{_OUT}/build.zip"]
             inputs = [_Input(_fetch_label(job), "sources.tar", "sources.tar")] if job.sources else []
-            command += [*["--bundle", "sources.tar"] * len(inputs), *["--trusted"] * self._is_trusted]
+            command += ["--bundle", "sources.tar"] if inputs else []
+            command += ["--trusted"] if self._is_trusted else []
             for_firefox = self.settings.firefox_layout and bool(triple(job.plan))
-            command += ["--firefox", _OUT] * for_firefox
+            command += ["--firefox", _OUT] if for_firefox else []
             needs_secret = self._is_trusted and (self.recipe.ci.write_cache or job.plan.signing)
             secret = self.settings.build_secret if needs_secret else None
             task = self._task(f"build-{job.name}", f"b-{job.worker}", command, inputs, secret)
@@ -122,7 +123,7 @@ class _Tasks:
             yield self._indexed(task, job.name, self._digest(job)) if job.pinned else task
 
     def verify(self) -> Iterator[Task]:
-        for job, worker in ((each, kind) for each in self.jobs for kind in each.checkers):
+        for job, worker in ((each, kind) for each in self.jobs for kind in each.verify_workers):
             command = ["ci", "verify", job.name, "--worker", worker, "--zip", f"{_OUT}/checks.zip"]
             task = self._task(f"verify-{job.name}-{worker}", f"t-{worker}", command, [_build_of(job)])
             task["attributes"] = {"variant": job.name}
@@ -137,7 +138,7 @@ class _Tasks:
         checks = (
             _Input(f"verify-{job.name}-{worker}", "checks.zip", f"artifacts/checks/{job.name}/{worker}")
             for job in self.jobs
-            for worker in job.checkers
+            for worker in job.verify_workers
         )
         command = ["ci", "manifest", "--zip", f"{_OUT}/release.zip"]
         yield self._task("manifest", f"t-{LINUX}", command, [*map(_build_of, self.jobs), *checks])
@@ -194,7 +195,7 @@ class _Tasks:
             # Taskcluster allows no underscore there.
             "worker-type": worker.replace("_", "-"),
             "dependencies": {each.task: each.task for each in inputs},
-            "scopes": [*self.template.get("scopes", ()), *[f"secrets:get:{secret}"] * bool(secret)],
+            "scopes": [*self.template.get("scopes", ()), *([f"secrets:get:{secret}"] if secret else [])],
             "routes": list(self.template.get("routes", ())),
             "worker": {
                 **own,

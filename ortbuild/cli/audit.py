@@ -55,15 +55,15 @@ def _list(
 @_list("--skip", "skip", "NAME,...", "Report these checks as unverified, not failed.")
 @_list("--require", "required", "NAME,...", "Fail if this check is unverified. `all` names every check.")
 @json_option
-def command(file: Path, required: tuple[str, ...], as_json: bool, **stated: Any) -> None:
+def command(file: Path, required: tuple[str, ...], as_json: bool, **promise: Any) -> None:
     """Read a library, or an archive or folder of them, for what would keep it from loading.
 
-    An archive of ortbuild's is held to its own record. For any other file, state the floors.
+    An archive of ortbuild's is checked against its own record. For any other file, state the floors.
     """
 
     for kind in ("platform", "arch"):
-        stated[kind] = stated[kind] and canonical(kind, stated[kind])
-    stated["skip"] = tuple(canonical("check", name) for name in stated["skip"])
+        promise[kind] = promise[kind] and canonical(kind, promise[kind])
+    promise["skip"] = tuple(canonical("check", name) for name in promise["skip"])
     required = tuple("all" if name.lower() == "all" else canonical("check", name) for name in required)
-    checks = audit(file, {name: value for name, value in stated.items() if value})
+    checks = audit(file, {name: value for name, value in promise.items() if value})
     report_checks({"file": str(file)}, checks, required, as_json=as_json)

@@ -35,20 +35,20 @@ def command(context: click.Context, as_json: bool) -> None:
         listed = [
             {
                 "name": area,
-                "bytes": _total(held),
-                "entries": [_described(entry) | {"in_use": entry in busy} for entry in held],
+                "bytes": _total(area_entries),
+                "entries": [_described(entry) | {"in_use": entry in busy} for entry in area_entries],
             }
-            for area, held in areas.items()
+            for area, area_entries in areas.items()
         ]
         print_json({"root": cache.root, "bytes": _total(entries), "areas": listed})
         return
     rows = [["Area", "Size", "Entries", "Last used"]]
-    for area, held in areas.items():
-        rows.append([area, format_size(_total(held)), str(len(held)), ""])
-        for entry in held[:_ENTRIES_SHOWN]:
+    for area, area_entries in areas.items():
+        rows.append([area, format_size(_total(area_entries)), str(len(area_entries)), ""])
+        for entry in area_entries[:_ENTRIES_SHOWN]:
             used = "in use" if entry in busy else f"{datetime.fromtimestamp(entry.last_used):%Y-%m-%d %H:%M}"
             rows.append([f"  {entry.name}", format_size(entry.bytes), "", used])
-        if rest := held[_ENTRIES_SHOWN:]:
+        if rest := area_entries[_ENTRIES_SHOWN:]:
             rows.append([f"  {len(rest)} more", format_size(_total(rest)), "", ""])
     click.echo(f"{cache.root}: {format_size(_total(entries))}\n\n{text_table(rows)}")
 
@@ -68,9 +68,9 @@ def prune(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Remove what killed runs left, and by default what has been unused for 30 days.
+    """Remove leftovers and unused entries.
 
-    Whatever another run is using stays.
+    By default, those unused for 30 days. Whatever another run is using stays.
     """
     limited = older_than is not None or max_size is not None
     if everything and limited:

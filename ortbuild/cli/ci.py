@@ -63,7 +63,12 @@ def matrix(patterns: tuple[str, ...], recipe: Recipe, as_json: bool) -> None:
     jobs = jobs_of(recipe, patterns)
     if not as_json:
         rows = [
-            (job.name, job.worker, " ".join(job.checkers), job.digest[:12] if job.pinned else "not pinned")
+            (
+                job.name,
+                job.worker,
+                " ".join(job.verify_workers),
+                job.digest[:12] if job.pinned else "not pinned",
+            )
             for job in jobs
         ]
         click.echo(text_table([("Variant", "Built on", "Verified on", "Digest"), *rows]))
@@ -81,7 +86,7 @@ def matrix(patterns: tuple[str, ...], recipe: Recipe, as_json: bool) -> None:
     print_json(
         {
             "include": builds,
-            "verify": [{"name": job.name} | on(each) for job in jobs for each in job.checkers],
+            "verify": [{"name": job.name} | on(each) for job in jobs for each in job.verify_workers],
         }
     )
 
@@ -130,7 +135,7 @@ def verify(
 @click.option("--out", type=_FILE, help="Also write the report to this file.")
 @json_option
 def sizes(recipe: Recipe, artifacts: Artifacts, out: Path | None, as_json: bool) -> None:
-    """Compare each variant's size with the last release and its budgets.
+    """Compare sizes with the last release and with budgets.
 
     The report is in Markdown.
     """

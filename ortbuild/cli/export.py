@@ -39,7 +39,7 @@ def command() -> None:
 )
 @json_option
 def web(archives: tuple[Path, ...], into: Path, as_json: bool) -> None:
-    """Put WebAssembly modules into one folder, with the loader that picks among them."""
+    """Put WebAssembly modules and their loader into one folder."""
 
     builds = export_web(archives, into)
     if as_json:
@@ -96,7 +96,7 @@ def conan(archive: Path, reference: str | None, remote: str | None, as_json: boo
     if as_json:
         print_json(asdict(package))
         return
-    click.echo(f"{package.reference}:{package.package_id}" + f", uploaded to {remote}" * bool(remote))
+    click.echo(f"{package.reference}:{package.package_id}" + (f", uploaded to {remote}" if remote else ""))
     for name, value in (package.settings | package.options).items():
         click.echo(f"  {name}={value}")
 

@@ -36,10 +36,10 @@ def command(
     name: str | None,
     host: str,
     version: str,
-    facts: QueryOptions,
+    query_flags: QueryOptions,
     as_json: bool,
 ) -> None:
-    """Make a folder hold the best build for one release of a host."""
+    """Install the best build for one release of an application into a folder."""
 
     done = install(
         manifest,
@@ -50,12 +50,11 @@ def command(
         allow_unsigned=allow_unsigned,
         name=name,
         reporter=make_reporter(),
-        **facts,
+        **query_flags,
     )
     if as_json:
         print_json(asdict(done))
         return
-    how = (
-        f"from {'a delta of ' * done.delta}{format_size(done.downloaded)}" if done.changed else "was in place"
-    )
+    source = "from a delta of" if done.delta else "from"
+    how = f"{source} {format_size(done.downloaded)}" if done.changed else "was in place"
     click.echo(f"{done.library}: {done.version} {done.variant} {done.id[:12]}, {how}")

@@ -1,4 +1,4 @@
-"""`ortbuild manifest`."""
+"""`ortbuild manifest`. What `resolve` does not need is imported on use, to keep its start-up short."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 import click
 
+from ortbuild.cli.checks import report_checks
 from ortbuild.cli.options import FILE, json_option, print_json
 from ortbuild.cli.release_options import (
     api_option,
@@ -29,6 +31,7 @@ from ortbuild.release.resolve import explained, no_match, resolve
 from ortbuild.util.errors import CheckFailed
 from ortbuild.util.files import write_json
 from ortbuild.util.units import format_size
+from ortbuild.util.urls import redact
 
 if TYPE_CHECKING:
     from ortbuild.release.add import Addition
@@ -118,13 +121,13 @@ def resolve_command(
     manifest: str,
     host: str,
     version: str,
-    facts: QueryOptions,
+    query_flags: QueryOptions,
     keys: tuple[str, ...],
     pin: Path | None,
     as_json: bool,
 ) -> None:
     """List the builds that one release of a host can load, best first."""
-    query, read = make_query(host, version, **facts), read_manifest(manifest)
+    query, read = make_query(host, version, **query_flags), read_manifest(manifest)
     try:
         if keys:
             from ortbuild.release import trust
@@ -167,11 +170,12 @@ def resolve_command(
 @click.option("--offline", is_flag=True, help="Do not ask web servers for its files.")
 @json_option
 def check(manifest: str, previous: str | None, keys: tuple[str, ...], offline: bool, as_json: bool) -> None:
-    """Find gaps, ambiguous overlaps, dead files, and releases that would lose their runtime."""
-    from ortbuild.cli.checks import report_checks
+    """Find gaps, ambiguous overlaps and dead files.
+
+    With --previous, also the releases that would lose their runtime.
+    """
     from ortbuild.release import trust
     from ortbuild.release.check import check_manifest
-    from ortbuild.util.urls import redact
 
     trusted, read = list(map(trust.load_public, keys)), read_manifest(manifest)
     earlier = read_manifest(previous) if previous else None
@@ -241,18 +245,16 @@ def schema(as_json: bool) -> None:
 
 def _say_dropped(manifest: Path, signatures: int) -> None:
     if signatures:
-        click.echo(f"The signatures of {manifest} no longer hold, and were removed.", err=True)
+        click.echo(f"The signatures of {manifest} are no longer valid, and were removed.", err=True)
 
 
 def _places(entry: Entry, manifest: str) -> dict[str, object]:
-    from ortbuild.util.urls import redact
 
     place = entry.url if is_absolute(entry.url) else locate(entry.url, manifest)
     return {"path": place} if isinstance(place, Path) else {"path": None, "url": redact(place)}
 
 
 def _write_pin(pin: Path, entry: Entry, manifest: str) -> None:
-    from urllib.parse import quote
 
     place = _places(entry, manifest)
     url = place.get("url") or quote(

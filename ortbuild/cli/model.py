@@ -39,32 +39,32 @@ def command() -> None:
 @_format_option
 @json_option
 def inspect(model: Path, style: str, as_json: bool) -> None:
-    """Show its inputs and outputs, operators, types, parameters and quantization."""
-    facts = describe(read_model(model))
+    """Show its inputs, outputs, operators, types and parameters."""
+    summary = describe(read_model(model))
     if as_json or style == "json":
-        return print_json(asdict(facts))
+        return print_json(asdict(summary))
 
     def listed(counts: dict[str, int]) -> str:
         return "; ".join(f"{name}: {count:,}" for name, count in counts.items()) or "none"
 
-    parameters, by_type = format_size(facts.parameter_bytes), listed(facts.parameter_bytes_by_type)
-    external = f", in {', '.join(facts.external_files)}" if facts.external_files else ""
+    parameters, by_type = format_size(summary.parameter_bytes), listed(summary.parameter_bytes_by_type)
+    external = f", in {', '.join(summary.external_files)}" if summary.external_files else ""
     return click.echo(
         format_blocks(
             [
-                f"{facts.file}: {facts.nodes:,} nodes, {facts.subgraphs} subgraphs, "
-                f"{facts.functions} functions" + (f", from {facts.producer}" if facts.producer else ""),
+                f"{summary.file}: {summary.nodes:,} nodes, {summary.subgraphs} subgraphs, "
+                f"{summary.functions} functions" + (f", from {summary.producer}" if summary.producer else ""),
                 *(
                     [[side, "Type"], *([port.name, str(Type(port.type, port.shape))] for port in ports)]
-                    for side, ports in (("Input", facts.inputs), ("Output", facts.outputs))
+                    for side, ports in (("Input", summary.inputs), ("Output", summary.outputs))
                 ),
-                f"Opsets: {listed(facts.opsets)}",
-                f"Types: {', '.join(facts.types)}",
+                f"Opsets: {listed(summary.opsets)}",
+                f"Types: {', '.join(summary.types)}",
                 f"Parameters: {parameters}{external} ({by_type})",
-                f"Quantized nodes: {listed(facts.quantization)}",
+                f"Quantized nodes: {listed(summary.quantization)}",
                 [
                     ["Operator", "Nodes"],
-                    *([operator_title(o.domain, o.name), f"{o.count:,}"] for o in facts.operators),
+                    *([operator_title(o.domain, o.name), f"{o.count:,}"] for o in summary.operators),
                 ],
             ],
             style,
@@ -77,7 +77,7 @@ def inspect(model: Path, style: str, as_json: bool) -> None:
 @click.option("--view", type=click.Choice(VIEWS, case_sensitive=False), default="full", show_default=True)
 @json_option
 def graph(model: Path, view: str, as_json: bool) -> None:
-    """Print it in Graphviz's DOT: every node, its layers, or one box for each operator."""
+    """Print its nodes, layers or operators as a Graphviz graph."""
     dot = to_dot(read_model(model), view)
     return print_json({"view": view, "dot": dot}) if as_json else click.echo(dot.encode())
 
@@ -89,39 +89,42 @@ def graph(model: Path, view: str, as_json: bool) -> None:
 @_format_option
 @json_option
 def check(file: Path, against: Path | None, selection: Selection, style: str, as_json: bool) -> None:
-    """Show which provider takes each node, what cannot run, and where data crosses to and from a GPU."""
+    """Show which provider takes each node.
+
+    Also what cannot run, and where data crosses to and from a GPU.
+    """
 
     if against and selection != Selection():
         raise click.UsageError("Give either --against or a selection.")
     model, cache, reporter = read_model(file, resolve=True), Cache.default(), make_reporter()
     build = of_archive(against) if against else of_selection(selection, BuildHost.current(), cache, reporter)
-    verdict, problems = check_model(model, build, cache, reporter)
+    report, problems = check_model(model, build, cache, reporter)
     if as_json or style == "json":
-        return finish_with_json(asdict(verdict), problems, as_json=as_json)
-    click.echo(format_blocks(_blocks(verdict), style))
+        return finish_with_json(asdict(report), problems, as_json=as_json)
+    click.echo(format_blocks(_blocks(report), style))
     if problems:
         raise CheckFailed.of(problems)
     return None
 
 
-def _blocks(verdict: ModelReport) -> list[str | Rows]:
+def _blocks(report: ModelReport) -> list[str | Rows]:
     def count(number: int | None) -> str:
         return "unknown" if number is None else f"{number:,}"
 
-    crossings = [[c.value, c.type, f"{c.source} to {c.target}"] for c in verdict.crossings[:_CROSSINGS_SHOWN]]
-    if more := len(verdict.crossings) - len(crossings):
+    crossings = [[c.value, c.type, f"{c.source} to {c.target}"] for c in report.crossings[:_CROSSINGS_SHOWN]]
+    if more := len(report.crossings) - len(crossings):
         crossings.append([f"{more:,} more", "", ""])
     tables = [
         [
             ["Provider", "Can take", "Takes"],
-            *([p.name, count(p.can_take), count(p.takes)] for p in verdict.providers),
+            *([p.name, count(p.can_take), count(p.takes)] for p in report.providers),
         ],
         [
             ["Falls back to the CPU", "Nodes"],
-            *([each.operator, count(each.count)] for each in verdict.fallbacks),
+            *([each.operator, count(each.count)] for each in report.fallbacks),
         ],
-        [["Cannot run", "Nodes"], *([each.operator, count(each.count)] for each in verdict.missing)],
+        [["Cannot run", "Nodes"], *([each.operator, count(each.count)] for each in report.missing)],
         [["Crosses", "Type", "Way"], *crossings],
     ]
-    state = "loads" if verdict.loaded else "has its kernels" if verdict.runs else "cannot run"
-    return [f"{verdict.model} {state} in {verdict.variant}", *(table for table in tables if table[1:])]
+    state = "loads" if report.loaded else "has its kernels" if report.runs else "cannot run"
+    return [f"{report.model} {state} in {report.variant}", *(table for table in tables if table[1:])]

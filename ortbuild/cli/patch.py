@@ -26,12 +26,12 @@ def command() -> None:
 @selection_options
 @json_option
 def check(selection: Selection, as_json: bool) -> None:
-    """Tell whether each patch applies, is already upstream, or has drifted."""
-    plan, verdicts = try_patches(selection, Cache.default(), make_reporter())
-    document: dict[str, object] = {"variant": plan.variant, "patches": list(map(asdict, verdicts))}
+    """Say whether each patch applies, is upstream or has drifted."""
+    plan, results = try_patches(selection, Cache.default(), make_reporter())
+    document: dict[str, object] = {"variant": plan.variant, "patches": list(map(asdict, results))}
     if not as_json:
-        click.echo("\n".join(map(verdict_line, verdicts)) or "This build has no patches.")
-    if drifted := [verdict.problem() for verdict in verdicts if verdict.status == "drifted"]:
+        click.echo("\n".join(map(result_line, results)) or "This build has no patches.")
+    if drifted := [result.problem() for result in results if result.status == "drifted"]:
         error = BuildError.of(drifted)
         error.document = document
         raise error
@@ -39,6 +39,6 @@ def check(selection: Selection, as_json: bool) -> None:
         print_json(document)
 
 
-def verdict_line(verdict: PatchResult) -> str:
-    status = click.style(f"{verdict.status:16}", fg=_COLOURS[verdict.status])
-    return f"{status}  {verdict.name} (to {verdict.source}){verdict.detail and ': '}{verdict.detail}"
+def result_line(result: PatchResult) -> str:
+    status = click.style(f"{result.status:16}", fg=_COLOURS[result.status])
+    return f"{status}  {result.name} (to {result.source}){result.detail and ': '}{result.detail}"

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from ortbuild.cli.options import json_option, print_json, selection_options
-from ortbuild.cli.patch import verdict_line
+from ortbuild.cli.patch import result_line
 from ortbuild.cli.progress import make_reporter
 from ortbuild.recipe.load import Recipe
 from ortbuild.recipe.plan import Selection
@@ -40,7 +40,10 @@ def command() -> None:
 def update(
     selection: Selection, ref: str, out: Path | None, snapshot: bool | None, dry_run: bool, as_json: bool
 ) -> None:
-    """Move a recipe to another commit, lock its dependencies, and report what changed."""
+    """Move a recipe to another commit.
+
+    It locks the dependencies, and reports what changed.
+    """
 
     if selection.source_dir or (selection.source or "git").lower() != "git":
         raise click.UsageError("A recipe moves within its git repository, so drop --source and --source-dir.")
@@ -88,7 +91,7 @@ def _lines(moved: Update) -> Iterator[str]:
     sections = {
         "Dependencies": _changes(moved.dependencies),
         "CMake options": [*_changes(moved.options), *lost],
-        "Patches": [*map(verdict_line, moved.patches), *untried] or ["None."],
+        "Patches": [*map(result_line, moved.patches), *untried] or ["None."],
     }
     for title, lines in sections.items():
         yield "\n" + click.style(title, bold=True)

@@ -64,7 +64,7 @@ _QUERY = (
     ),
     click.option("--driver", metavar="VERSION", help="NVIDIA's. Likewise."),
     click.option("--cuda-arch", metavar="NUMBER", help="The card's compute capability. Likewise."),
-    _list("--library", "libraries", "The vendor's libraries that the machine has. Default: not weighed."),
+    _list("--library", "libraries", "The vendor's libraries that the machine has. Default: not checked."),
     companion_option("NAME=VERSION", "A library that the host uses with the runtime."),
     api_option,
     commit_option,
@@ -72,14 +72,14 @@ _QUERY = (
 
 
 def query_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Passes the command `host`, `version`, and the rest as `facts`."""
+    """Passes the command `host`, `version`, and the rest as `query_flags`."""
 
     @functools.wraps(command)
-    def with_facts(**values: Any) -> None:
-        facts = {name: values.pop(name) for name in QueryOptions.__annotations__}
-        command(facts=facts, **values)
+    def with_flags(**values: Any) -> None:
+        query_flags = {name: values.pop(name) for name in QueryOptions.__annotations__}
+        command(query_flags=query_flags, **values)
 
-    decorated: Callable[..., None] = with_facts
+    decorated: Callable[..., None] = with_flags
     for option in reversed(_QUERY):
         decorated = option(decorated)
     return decorated

@@ -26,7 +26,7 @@ from ortbuild.util.errors import CheckFailed, InputError
 @click.argument("files", metavar="FILE...", type=FILE, nargs=-1, required=True)
 @against_option
 @budget_option
-@click.option("--recipe", metavar="NAME|FILE", help="Hold an archive against this recipe's budgets too.")
+@click.option("--recipe", metavar="NAME|FILE", help="Check an archive against this recipe's budgets too.")
 @click.option(
     "--format",
     "style",
@@ -47,7 +47,7 @@ def command(
     best: bool,
     as_json: bool,
 ) -> None:
-    """Show where the bytes are in an archive or a library. Further files are set beside the first."""
+    """Show where the bytes are in an archive or a library. Further files are compared with the first."""
     require_known(budgets)
     if not against and any(budget.growth for budget in budgets):
         raise click.UsageError("A budget for growth needs --against.")

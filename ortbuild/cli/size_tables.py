@@ -44,7 +44,7 @@ def blocks(
     for heading, parts, changes in (
         (
             "Component",
-            report.parts("component") * report.is_attributed,
+            report.parts("component") if report.is_attributed else [],
             change.components if change else None,
         ),
         ("Operator", report.parts("operator"), change.operators if change else None),

@@ -20,6 +20,8 @@ from ortbuild.util.files import hash_value
 def identify(plan: Plan, pins: Sequence[SourceRecord], tools: Tools, *, unity: bool) -> Record:
     """The record of a build that is yet to be made: whole, but for what it says of the archive's files."""
     toolchain = tools.toolchain
+    # MSVC has only an undocumented switch to keep paths out, so one that is left does not fail a build.
+    skipped = ["build-paths"] if toolchain.family == "msvc" else []
     record = Record(
         id="0" * 64,
         recipe=plan.recipe,
@@ -35,8 +37,7 @@ def identify(plan: Plan, pins: Sequence[SourceRecord], tools: Tools, *, unity: b
         requires={**toolchain.requires, **plan.requires},
         library="",
         user_needs=dict(plan.user_needs),
-        # MSVC has only an undocumented switch to keep paths out, so one that is left does not fail a build.
-        audit=replace(plan.audit, skip=(*plan.audit.skip, *["build-paths"] * (toolchain.family == "msvc"))),
+        audit=replace(plan.audit, skip=(*plan.audit.skip, *skipped)),
         wasm=_wasm(plan, toolchain),
         cuda=_cuda(plan, tools),
         custom_ops=tuple(
@@ -110,8 +111,8 @@ def _wasm(plan: Plan, toolchain: Toolchain) -> WasmRecord | None:
         "onnxruntime_ENABLE_WEBASSEMBLY_API_EXCEPTION_CATCHING": "caught-at-api",
     }
     exceptions = next((mode for name, mode in modes.items() if is_on(plan.cmake.get(name, ""))), "uncaught")
-    facts = {"emscripten": toolchain.identity["emscripten"], "threads": "threads" in plan.features}
-    return WasmRecord.model_validate(facts | {"exceptions": exceptions})
+    fields = {"emscripten": toolchain.identity["emscripten"], "threads": "threads" in plan.features}
+    return WasmRecord.model_validate(fields | {"exceptions": exceptions})
 
 
 def _build_logic() -> list[object]:

@@ -1,4 +1,4 @@
-"""What a model is held against: the kernels of an archive, or of a build that is yet to be made."""
+"""What a model is checked against: the kernels of an archive, or of a build that is yet to be made."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def of_archive(archive: Path) -> KernelSet:
         kernels = TypeAdapter(dict[str, list[Kernel]]).validate_json(listed)
     except ValidationError:
         kernels = {}
-    return replace(_against(record.variant, record.eps, record.features, kernels), archive=archive)
+    return replace(_kernel_set(record.variant, record.eps, record.features, kernels), archive=archive)
 
 
 def of_selection(selection: Selection, host: BuildHost, cache: Cache, reporter: Reporter) -> KernelSet:
@@ -56,13 +56,15 @@ def of_selection(selection: Selection, host: BuildHost, cache: Cache, reporter: 
             "A reduced build's kernels are known only once it is built.",
             "Pass its archive to --against.",
         )
-    plain = resolve(
+    runtime_plan = resolve(
         Selection(selection.recipe, source=selection.source, source_dir=selection.source_dir), host
     )
-    alone = replace(plan, sources=plain.sources[:1])
+    runtime_only = replace(plan, sources=runtime_plan.sources[:1])
     with cache.scratch(f"kernels-{os.getpid()}", reporter) as scratch:
-        tree = prepare_tree(alone, fetch(alone.sources, cache, reporter, None), scratch, reporter)
-        return _against(plan.variant, plan.eps, plan.features, read_kernels(plan, tree[RUNTIME]))
+        tree = prepare_tree(
+            runtime_only, fetch(runtime_only.sources, cache, reporter, None), scratch, reporter
+        )
+        return _kernel_set(plan.variant, plan.eps, plan.features, read_kernels(plan, tree[RUNTIME]))
 
 
 def try_loading(model: Path, archive: Path, cache: Cache, reporter: Reporter) -> tuple[bool, str | None]:
@@ -86,7 +88,7 @@ def try_loading(model: Path, archive: Path, cache: Cache, reporter: Reporter) ->
     return True, None
 
 
-def _against(
+def _kernel_set(
     variant: str, eps: tuple[str, ...], features: tuple[str, ...], kernels: Mapping[str, list[Kernel]]
 ) -> KernelSet:
     if "cpu" not in kernels:

@@ -80,9 +80,14 @@ def lay_out_symbols(binaries: Binaries, folder: Path) -> None:
 
 def _vendor_libraries(ep: str, binaries: Binaries) -> tuple[str, ...]:
     row = tables().eps[ep]
-    own = [file for file in binaries.providers if any(each.target in file.name for each in row.libraries)]
+    libraries = [
+        file for file in binaries.providers if any(each.target in file.name for each in row.libraries)
+    ]
     needed = {
-        name for file in own for facts in parse_binary(file.read_bytes(), file.name) for name in facts.needed
+        name
+        for file in libraries
+        for info in parse_binary(file.read_bytes(), file.name)
+        for name in info.needed
     }
     return tuple(
         sorted(name for name in needed if any(fnmatchcase(name.lower(), each) for each in row.links))

@@ -14,7 +14,7 @@ from ortbuild.util.reporter import Reporter
 
 
 @dataclass(frozen=True)
-class Share:
+class ProviderShare:
     name: str
     can_take: int | None
     takes: int | None
@@ -41,7 +41,7 @@ class ModelReport:
     variant: str
     runs: bool
     loaded: bool
-    providers: list[Share]
+    providers: list[ProviderShare]
     nodes: list[NodePlacement]
     fallbacks: list[Fallback]
     missing: list[Missing]
@@ -52,33 +52,39 @@ def check_model(
     model: Model, build: KernelSet, cache: Cache, reporter: Reporter
 ) -> tuple[ModelReport, list[Problem]]:
     coverage = cover(model, build.kernels)
-    takers = [each.providers for each in coverage.placements]
-    stuck = Counter((each.operator, each.opset, each.why_not) for each in coverage.placements if each.why_not)
-    problems, loaded, refusal = [], False, None
+    node_providers = [each.providers for each in coverage.placements]
+    unsupported = Counter(
+        (each.operator, each.opset, each.why_not) for each in coverage.placements if each.why_not
+    )
+    problems, loaded, load_error = [], False, None
     if build.archive and "minimal" in build.features and model.format != "ort":
         message = f"{build.variant} reads only .ort models."
         problems.append(
             Problem("needs-ort-format", message, f"To convert it, add `--model {model.path}` to that build.")
         )
-    # The list of kernels has none of the recipe's own operators, and says nothing of the optimizer's wants.
-    elif build.archive and ("custom-ops" if stuck else "reduced") in build.features:
-        tried, refusal = try_loading(model.path, build.archive, cache, reporter)
-        loaded = tried and not refusal
-    missing = [] if loaded else [Missing(*key, count) for key, count in stuck.items()]
-    if missing or refusal:
+    # The list of kernels has none of the recipe's own operators, and says nothing of what the optimizer adds.
+    elif build.archive and ("custom-ops" if unsupported else "reduced") in build.features:
+        tried, load_error = try_loading(model.path, build.archive, cache, reporter)
+        loaded = tried and not load_error
+    missing = [] if loaded else [Missing(*key, count) for key, count in unsupported.items()]
+    if missing or load_error:
         problems.append(
-            _cannot_run(model, build, ", ".join(f"{m.operator} ({m.why})" for m in missing) or refusal)
+            _cannot_run(model, build, ", ".join(f"{m.operator} ({m.why})" for m in missing) or load_error)
         )
     on_cpu = Counter(each.operator for each in coverage.placements if each.providers == ("cpu",))
-    verdict = ModelReport(
+    report = ModelReport(
         model=str(model.path),
         variant=build.variant,
         runs=not problems,
         loaded=loaded,
         providers=[
-            Share(ep, sum(ep in each for each in takers), sum(each[:1] == (ep,) for each in takers))
+            ProviderShare(
+                ep,
+                sum(ep in each for each in node_providers),
+                sum(each[:1] == (ep,) for each in node_providers),
+            )
             if ep in build.kernels
-            else Share(ep, None, None)
+            else ProviderShare(ep, None, None)
             for ep in build.eps
         ],
         nodes=coverage.placements,
@@ -86,7 +92,7 @@ def check_model(
         missing=missing,
         crossings=coverage.crossings,
     )
-    return verdict, problems
+    return report, problems
 
 
 def _cannot_run(model: Model, build: KernelSet, why: str | None) -> Problem:

@@ -59,14 +59,14 @@ class Signer:
         )
         if finished.ok and library.is_file() and hash_file(library) != before:
             return
-        said = finished.output.strip()
+        output = finished.output.strip()
         for name, value in sorted(self.secrets.items(), key=lambda pair: -len(pair[1])):
-            said = said.replace(value, f"${name}")
+            output = output.replace(value, f"${name}")
         outcome = f"did not change {library.name}" if finished.ok else f"failed on {library.name}"
         raise BuildError(
             "signing-failed",
-            f"The signing command {outcome}: {said[-1000:]}".removesuffix(": "),
-            "It must sign {file} in place. Mend it under [[signing]] in the recipe, or pass --no-sign.",
+            f"The signing command {outcome}: {output[-1000:]}".removesuffix(": "),
+            "It must sign {file} in place. Fix it under [[signing]] in the recipe, or pass --no-sign.",
         )
 
 

@@ -62,10 +62,10 @@ def _impossible(target: Target) -> Iterator[Problem]:
 
 def _nearest(target: Target) -> Target | None:
     """The one with the fewest changes. The platform stays, as the user ships to it."""
-    ring = [target]
+    candidates = [target]
     for _ in range(_MOST_CHANGES):
-        ring = list(dict.fromkeys(changed for each in ring for changed in _changes(each)))
-        if found := next(filter(is_possible, ring), None):
+        candidates = list(dict.fromkeys(changed for each in candidates for changed in _changes(each)))
+        if found := next(filter(is_possible, candidates), None):
             return found
     return None
 
@@ -82,11 +82,11 @@ def _changes(target: Target) -> Iterator[Target]:
         yield replace(target, eps=tuple(kept))
 
 
-def _flags(target: Target, asked: Target) -> str:
+def _flags(target: Target, requested: Target) -> str:
     lists = {
         "--ep": target.eps[:-1],
         "--feature": target.features,
-        "--no-feature": tuple(name for name in asked.features if name not in target.features),
+        "--no-feature": tuple(name for name in requested.features if name not in target.features),
     }
     named = (f"{flag} {','.join(names)}" for flag, names in lists.items() if names)
     return " ".join([f"--platform {target.platform} --arch {target.arch}", *named])

@@ -20,10 +20,13 @@ _PLAIN_PATH = re.compile(r"[\w .+/-]+")
 
 
 def with_custom_ops(
-    recipe: Recipe, target: Target, named: Variant, asked: Variant, problems: list[Problem]
+    recipe: Recipe, target: Target, variant: Variant, requested: Variant, problems: list[Problem]
 ) -> tuple[Target, tuple[CustomOps, ...]]:
     """The sets that apply. A build that has any has `FEATURE`, and taking that away leaves them out."""
-    removed = recipe.features.get(FEATURE) is False or FEATURE in (*named.no_features, *asked.no_features)
+    removed = recipe.features.get(FEATURE) is False or FEATURE in (
+        *variant.no_features,
+        *requested.no_features,
+    )
     if removed and FEATURE not in target.features:
         return target, ()
     sets = [_resolved(name, entry) for name, entry in recipe.custom_ops.items() if target.meets(entry.when)]

@@ -36,7 +36,7 @@ def parse_deps(text: str) -> dict[str, Pin]:
                 Problem(
                     "bad-deps",
                     f"Line {number} of cmake/deps.txt is not NAME;URL;SHA1: {line[:200]!r}.",
-                    "Mend that line in the runtime's source.",
+                    "Fix that line in the runtime's source.",
                 )
             )
     if problems:

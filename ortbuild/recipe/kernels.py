@@ -1,4 +1,4 @@
-"""The kernels that a build has, and those that its models want."""
+"""The kernels that a build has, and those that its models need."""
 
 from __future__ import annotations
 

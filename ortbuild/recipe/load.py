@@ -26,7 +26,7 @@ from ortbuild.recipe.model import (
     When,
 )
 from ortbuild.recipe.names import advice
-from ortbuild.recipe.parse import mistake, parse_toml, read_recipe_text, validate
+from ortbuild.recipe.parse import parse_toml, read_recipe_text, recipe_problem, validate
 from ortbuild.recipe.plan import RUNTIME, AuditPolicy, GitCommit, Signing
 from ortbuild.recipe.tables import platform_row, tables
 from ortbuild.recipe.target import Target
@@ -102,17 +102,17 @@ def recipe_from_text(text: str, path: Path) -> Recipe:
 
 
 def _find(name: str, folder: Path) -> Path:
-    known = {
+    spellings = {
         spelling: stem for stem in shipped_recipes() for spelling in (stem, stem.removeprefix("onnxruntime-"))
     }
-    if stem := known.get(name.strip().lower()):
+    if stem := spellings.get(name.strip().lower()):
         return shipped_recipes()[stem]
     path = folder / name.replace("\\", "/")
     if "\0" not in name and (real := Path(os.path.realpath(path))).is_file():
         return real
     if "/" in name or "\\" in name or name.lower().endswith(".toml"):
         raise InputError("unknown-recipe", f"There is no recipe file {path}.", "Check the path.")
-    raise InputError("unknown-recipe", f"There is no recipe {name!r}.", advice(name, known))
+    raise InputError("unknown-recipe", f"There is no recipe {name!r}.", advice(name, spellings))
 
 
 def _read_layers(text: str, path: Path) -> tuple[_Layers, list[Problem]]:
@@ -121,9 +121,9 @@ def _read_layers(text: str, path: Path) -> tuple[_Layers, list[Problem]]:
     seen = [path]
     try:
         while True:
-            file, mistakes = validate(parse_toml(text, path), path)
+            file, file_problems = validate(parse_toml(text, path), path)
             layers.insert(0, (path, file))
-            problems += mistakes
+            problems += file_problems
             if file.extends is None:
                 return layers, problems
             path = _parent(file.extends, seen)
@@ -146,14 +146,14 @@ def _parent(name: str, children: Sequence[Path]) -> Path:
             message, next = f"The chain is over the limit of {DEPTH_LIMIT} recipes.", "Merge some of them."
         else:
             return parent
-    raise InputError.of([mistake(children[-1], ["extends"], message, next)])
+    raise InputError.of([recipe_problem(children[-1], ["extends"], message, next)])
 
 
 def _last(values: Iterator[_T | None]) -> _T | None:
     return next(reversed([value for value in values if value is not None]), None)
 
 
-def _merge(layers: _Layers, mistakes: Sequence[Problem]) -> Recipe:
+def _merge(layers: _Layers, file_problems: Sequence[Problem]) -> Recipe:
     path, top = layers[-1]
     files = [file for _, file in layers]
     urls: list[str] = []
@@ -182,8 +182,10 @@ def _merge(layers: _Layers, mistakes: Sequence[Problem]) -> Recipe:
         ("git", "commit"): commit,
     }
     # After a mistake, a key may only seem to be missing.
-    problems = [*mistakes] or [
-        mistake(path, key, "This key is missing.", f'Add it, or inherit it: extends = "{DEFAULT_RECIPE}".')
+    problems = [*file_problems] or [
+        recipe_problem(
+            path, key, "This key is missing.", f'Add it, or inherit it: extends = "{DEFAULT_RECIPE}".'
+        )
         for key, value in required.items()
         if value is None
     ]
@@ -235,10 +237,12 @@ def _unknown_dependencies(layers: _Layers, sources: Mapping[str, str]) -> Iterat
     for path, file in layers:
         for name in file.dependencies:
             if name == RUNTIME:
-                yield mistake(path, ["dependencies", name], "It is no dependency.", "Name it under [git].")
+                yield recipe_problem(
+                    path, ["dependencies", name], "It is no dependency.", "Name it under [git]."
+                )
             elif sources.get(name) != name:
                 next = f"{advice(name, sources)} For one that only your fork has, add `extra = true`."
-                yield mistake(path, ["dependencies", name], "There is no such dependency.", next)
+                yield recipe_problem(path, ["dependencies", name], "There is no such dependency.", next)
 
 
 def _series(layers: _Layers, sources: Mapping[str, str], problems: list[Problem]) -> tuple[PatchEntry, ...]:
@@ -250,7 +254,7 @@ def _series(layers: _Layers, sources: Mapping[str, str], problems: list[Problem]
         for index, name in enumerate(file.no_patches):
             if name not in inherited:
                 message = f"No inherited patch is named {name!r}."
-                problems.append(mistake(path, ["no_patches", index], message, advice(name, inherited)))
+                problems.append(recipe_problem(path, ["no_patches", index], message, advice(name, inherited)))
         series = [entry for entry in series if Path(entry.file).name not in file.no_patches]
 
         added = [(("patches", index), entry) for index, entry in enumerate(file.patches)]
@@ -264,7 +268,7 @@ def _series(layers: _Layers, sources: Mapping[str, str], problems: list[Problem]
         for key, entry in added:
             if sources.get(entry.source) != entry.source:
                 message = f"{Path(entry.file).name} is for {entry.source!r}, and there is no such source."
-                problems.append(mistake(path, key, message, advice(entry.source, sources)))
+                problems.append(recipe_problem(path, key, message, advice(entry.source, sources)))
             series.append(entry)
     return tuple(series)
 

@@ -39,8 +39,8 @@ class Context:
     canonical: Callable[[str, str], str]
 
 
-class Mistake(ValueError):
-    """A bad value, with the way to mend it."""
+class InvalidValue(ValueError):
+    """A bad value, with the way to fix it."""
 
     def __init__(self, message: str, next: str) -> None:
         super().__init__(message)
@@ -50,18 +50,18 @@ class Mistake(ValueError):
 def _matching(pattern: str, what: str, example: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
-            raise Mistake(f"{text!r} is not {what}.", f"Write it like {example}.")
+            raise InvalidValue(f"{text!r} is not {what}.", f"Write it like {example}.")
         return text
 
     return AfterValidator(check)
 
 
-def _known(kind: str) -> AfterValidator:
+def _canonical_name(kind: str) -> AfterValidator:
     def check(name: str, info: ValidationInfo) -> str:
         try:
             return str(info.context.canonical(kind, name)) if info.context else name
         except InputError as error:
-            raise Mistake(str(error), error.problems[0].next) from error
+            raise InvalidValue(str(error), error.problems[0].next) from error
 
     return AfterValidator(check)
 
@@ -72,7 +72,7 @@ def _beside_recipe(what: str, exists: Callable[[Path], bool]) -> AfterValidator:
             return text
         path: Path = info.context.folder / text.replace("\\", "/")
         if not exists(path):
-            raise Mistake(f"There is no {what} {path}.", "Give its path from the recipe's own folder.")
+            raise InvalidValue(f"There is no {what} {path}.", "Give its path from the recipe's own folder.")
         return str(path.resolve())
 
     return AfterValidator(check)
@@ -80,7 +80,9 @@ def _beside_recipe(what: str, exists: Callable[[Path], bool]) -> AfterValidator:
 
 def _repository(text: str, info: ValidationInfo) -> str:
     if not text or text.startswith("-") or "::" in text.partition("/")[0] or not text.isprintable():
-        raise Mistake(f"{text!r} is not a repository.", "Give a URL, or a path from the recipe's folder.")
+        raise InvalidValue(
+            f"{text!r} is not a repository.", "Give a URL, or a path from the recipe's folder."
+        )
     is_remote = ":" in text.partition("/")[0]
     return text if is_remote or not info.context else str((info.context.folder / text).resolve())
 
@@ -88,7 +90,7 @@ def _repository(text: str, info: ValidationInfo) -> str:
 def _tool_path(text: str, info: ValidationInfo) -> str:
     """It need not exist yet, and its variables are expanded only on the machine that builds."""
     if not text or not text.isprintable():
-        raise Mistake(f"{text!r} is not a path.", 'Write it like "$TOOLS/clang/bin/clang".')
+        raise InvalidValue(f"{text!r} is not a path.", 'Write it like "$TOOLS/clang/bin/clang".')
     path = text.replace("\\", "/")
     stands_alone = "/" not in path or re.match(r"[$~%/]|[A-Za-z]:", path)
     return path if stands_alone or not info.context else (info.context.folder / path).as_posix()
@@ -98,15 +100,15 @@ def _folder_path(text: str, info: ValidationInfo) -> str:
     return _tool_path(text if re.search(r"[$~%/\\]|^$", text) else f"./{text}", info)
 
 
-def _later_file(text: str, info: ValidationInfo) -> str:
+def _future_path(text: str, info: ValidationInfo) -> str:
     """It need not exist until its variant is built."""
     if not text or not text.isprintable():
-        raise Mistake(f"{text!r} is not a path.", 'Write it like "models/encoder.onnx".')
+        raise InvalidValue(f"{text!r} is not a path.", 'Write it like "models/encoder.onnx".')
     return str(info.context.folder / text.replace("\\", "/")) if info.context else text
 
 
 def _host(text: str, info: ValidationInfo) -> str:
-    return _later_file(text, info) if text.lower().endswith(".toml") else text
+    return _future_path(text, info) if text.lower().endswith(".toml") else text
 
 
 def _worker(text: str) -> str:
@@ -116,7 +118,7 @@ def _worker(text: str) -> str:
     if text not in {
         f"{name}{kind}-{arch}" for name in platforms for kind in kinds for arch in platforms[name]
     }:
-        raise Mistake(f"{text!r} is not a kind of worker.", "Write it like linux-gpu-x86_64.")
+        raise InvalidValue(f"{text!r} is not a kind of worker.", "Write it like linux-gpu-x86_64.")
     return text
 
 
@@ -124,7 +126,7 @@ def _version_range(text: str) -> str:
     try:
         SpecifierSet(text)
     except InvalidSpecifier as error:
-        raise Mistake(f"{text!r} is not a version range.", 'Write it like ">=1.21,<1.23".') from error
+        raise InvalidValue(f"{text!r} is not a version range.", 'Write it like ">=1.21,<1.23".') from error
     return text
 
 
@@ -132,35 +134,35 @@ def _budget(text: str) -> str:
     try:
         return parse_budget(text).text
     except InputError as error:
-        raise Mistake(str(error), error.problems[0].next) from error
+        raise InvalidValue(str(error), error.problems[0].next) from error
 
 
 def _cuda_arch(value: object) -> str:
     try:
         return parse_arch(str(value))
     except InputError as error:
-        raise Mistake(str(error), error.problems[0].next) from error
+        raise InvalidValue(str(error), error.problems[0].next) from error
 
 
 def _cmake_value(value: object) -> str:
     if isinstance(value, bool):
         return "ON" if value else "OFF"
     if not isinstance(value, int | str) or not str(value).isprintable():
-        raise Mistake(f"{value!r} is not a CMake value.", "Give true, false, an integer or quoted text.")
+        raise InvalidValue(f"{value!r} is not a CMake value.", "Give true, false, an integer or quoted text.")
     return str(value)
 
 
 def _cmake_name(name: str) -> str:
     if re.fullmatch(FLAG_VARIABLE, name):
-        raise Mistake("ortbuild sets this variable itself.", "Put your flags under [flags].")
+        raise InvalidValue("ortbuild sets this variable itself.", "Put your flags under [flags].")
     if name.startswith("FETCHCONTENT_SOURCE_DIR_"):
-        raise Mistake("ortbuild sets this variable itself.", "Pin the source under [dependencies].")
+        raise InvalidValue("ortbuild sets this variable itself.", "Pin the source under [dependencies].")
     return name
 
 
 def _inside(path: str) -> str:
     if not path or path.startswith("/") or ".." in path.split("/") or re.search(r"[\\:\0]", path):
-        raise Mistake(f"{path!r} is not a path inside the source.", 'Write it like "docs/images".')
+        raise InvalidValue(f"{path!r} is not a path inside the source.", 'Write it like "docs/images".')
     return path.rstrip("/")
 
 
@@ -168,12 +170,12 @@ _lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value
 
 Name = Annotated[str, _lower, _matching(r"[a-z0-9][a-z0-9._+-]*", "a name", '"linux-gpu"')]
 Worker = Annotated[str, _lower, AfterValidator(_worker)]
-PlatformName = Annotated[str, _known("platform")]
-ArchName = Annotated[str, _known("arch")]
-EpName = Annotated[str, _known("ep")]
-FeatureName = Annotated[str, _known("feature")]
-SdkName = Annotated[str, _known("sdk")]
-AuditCheck = Annotated[str, _known("check")]
+PlatformName = Annotated[str, _canonical_name("platform")]
+ArchName = Annotated[str, _canonical_name("arch")]
+EpName = Annotated[str, _canonical_name("ep")]
+FeatureName = Annotated[str, _canonical_name("feature")]
+SdkName = Annotated[str, _canonical_name("sdk")]
+AuditCheck = Annotated[str, _canonical_name("check")]
 SourceSetName = Annotated[SourceSet, _lower]
 Version = Annotated[str, _matching(r"[0-9]{1,6}(\.[0-9]{1,6}){2}", "a version", '"1.21.0"')]
 Commit = Annotated[str, _lower, _matching(r"[0-9a-f]{40}", "a full commit hash", "`git rev-parse` prints it")]
@@ -300,7 +302,7 @@ class Override(Table):
     @model_validator(mode="after")
     def _pinned(self) -> Self:
         if self.url and not self.digest:
-            raise Mistake("A `url` needs a `digest`.", "Add one, or use `mirrors` for the same bytes.")
+            raise InvalidValue("A `url` needs a `digest`.", "Add one, or use `mirrors` for the same bytes.")
         return self
 
 
@@ -332,7 +334,7 @@ class CustomOpsEntry(Table):
     @classmethod
     def _compilable(cls, sources: list[str]) -> list[str]:
         if not any(source.lower().endswith(C_SUFFIXES) for source in sources):
-            raise Mistake(
+            raise InvalidValue(
                 "None of these is a C or C++ file.", f"Name one that ends in {', '.join(C_SUFFIXES)}."
             )
         return sources
@@ -369,7 +371,7 @@ class SigningEntry(Table):
     @classmethod
     def _placed(cls, command: list[str], info: ValidationInfo) -> list[str]:
         if not any("{file}" in word for word in command[1:]):
-            raise Mistake("The command does not say what to sign.", 'Add "{file}" to its arguments.')
+            raise InvalidValue("The command does not say what to sign.", 'Add "{file}" to its arguments.')
         folder = str(info.context.folder) if info.context else "{recipe}"
         return [word.replace("{recipe}", folder) for word in command]
 
@@ -402,10 +404,10 @@ class Variant(Table):
     features: list[FeatureName] = []
     no_features: list[FeatureName] = []
     source: SourceSetName | None = None
-    models: list[Annotated[str, AfterValidator(_later_file)]] = Field(
+    models: list[Annotated[str, AfterValidator(_future_path)]] = Field(
         default=[], description="As for --model, by their paths from the recipe's folder."
     )
-    ops_configs: list[Annotated[str, AfterValidator(_later_file)]] = Field(
+    ops_configs: list[Annotated[str, AfterValidator(_future_path)]] = Field(
         default=[], description="Likewise for --ops-config."
     )
     cuda_arches: list[Annotated[str, BeforeValidator(_cuda_arch, json_schema_input_type=int | str)]] = Field(

@@ -34,20 +34,24 @@ def spellings(kind: str) -> dict[str, str]:
     }
 
 
-def advice(name: str, known: Mapping[str, str]) -> str:
-    """The next action for a name that is not among the spellings in `known`."""
-    match = nearest(name, known)
+def advice(name: str, accepted: Mapping[str, str]) -> str:
+    """The next action for a name that is not among the spellings in `accepted`."""
+    match = nearest(name, accepted)
     if match:
-        return f"Did you mean {known[match]!r}?"
-    return f"Choose from {', '.join(dict.fromkeys(known.values()))}." if known else "There are none to name."
+        return f"Did you mean {accepted[match]!r}?"
+    return (
+        f"Choose from {', '.join(dict.fromkeys(accepted.values()))}."
+        if accepted
+        else "There are none to name."
+    )
 
 
 def canonical(kind: str, name: str) -> str:
-    known = spellings(kind)
-    if _fold(name) in known:
-        return known[_fold(name)]
+    accepted = spellings(kind)
+    if _fold(name) in accepted:
+        return accepted[_fold(name)]
     # The suffix that all provider names share would make any two of them look alike.
-    short = {spelling.removesuffix("executionprovider"): meant for spelling, meant in known.items()}
+    short = {spelling.removesuffix("executionprovider"): value for spelling, value in accepted.items()}
     next = advice(_fold(name).removesuffix("executionprovider"), short)
     for other in ("ep", "feature", "platform"):
         if kind not in ("sdk", "check") and _fold(name) in spellings(other):

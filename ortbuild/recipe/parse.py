@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from ortbuild.recipe.model import Context, Mistake, RecipeFile
+from ortbuild.recipe.model import Context, InvalidValue, RecipeFile
 from ortbuild.recipe.names import advice, canonical
 from ortbuild.recipe.schema import recipe_schema
 from ortbuild.util.errors import InputError, Problem
@@ -31,7 +31,7 @@ _EXPECTED = {
 Key = Sequence[str | int]
 
 
-def mistake(path: Path, key: Key, message: str, next: str) -> Problem:
+def recipe_problem(path: Path, key: Key, message: str, next: str) -> Problem:
     dotted = ""
     for part in key:
         if isinstance(part, int):
@@ -53,7 +53,7 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
         raise InputError(
             "bad-recipe",
             f"{path} is not TOML: {cause}.",
-            'Mend that place. Text takes straight quotes ("), and a path takes forward slashes.',
+            'Fix that place. Text takes straight quotes ("), and a path takes forward slashes.',
         ) from error
 
 
@@ -61,7 +61,11 @@ def validate(document: dict[str, Any], path: Path) -> tuple[RecipeFile, list[Pro
     """The keys that are sound, so that later checks can run too, and the mistakes in the others."""
     if isinstance(version := document.get("format"), int) and version > 1:
         raise InputError.of(
-            [mistake(path, ["format"], f"This ortbuild reads format 1, not {version}.", "Upgrade ortbuild.")]
+            [
+                recipe_problem(
+                    path, ["format"], f"This ortbuild reads format 1, not {version}.", "Upgrade ortbuild."
+                )
+            ]
         )
     context = Context(path.parent, canonical)
     try:
@@ -76,18 +80,18 @@ def validate(document: dict[str, Any], path: Path) -> tuple[RecipeFile, list[Pro
 def _explain(path: Path, detail: ErrorDetails) -> Problem:
     key = [part for part in detail["loc"] if part != "[key]"]
     cause = detail.get("ctx", {}).get("error")
-    if isinstance(cause, Mistake):
-        return mistake(path, key, str(cause), cause.next)
+    if isinstance(cause, InvalidValue):
+        return recipe_problem(path, key, str(cause), cause.next)
     if detail["type"] == "extra_forbidden":
-        name, known = str(key[-1]), _keys_of(key[:-1])
+        name, keys = str(key[-1]), _keys_of(key[:-1])
         misplaced = name in RecipeFile.model_fields
-        next = "Move it above the first [table]." if misplaced else advice(name, {k: k for k in known})
-        return mistake(path, key, "There is no such key.", next)
+        next = "Move it above the first [table]." if misplaced else advice(name, {k: k for k in keys})
+        return recipe_problem(path, key, "There is no such key.", next)
     if detail["type"] == "missing":
-        return mistake(path, key, "This key is missing.", "Add it.")
+        return recipe_problem(path, key, "This key is missing.", "Add it.")
     if expected := _EXPECTED.get(detail["type"]):
-        return mistake(path, key, f"{detail['input']!r:.60} has the wrong type.", f"Write {expected}.")
-    return mistake(path, key, f"{detail['input']!r:.60} is not allowed.", f"{detail['msg']}.")
+        return recipe_problem(path, key, f"{detail['input']!r:.60} has the wrong type.", f"Write {expected}.")
+    return recipe_problem(path, key, f"{detail['input']!r:.60} is not allowed.", f"{detail['msg']}.")
 
 
 def _keys_of(table: Key) -> list[str]:

@@ -47,7 +47,7 @@ def resolve(selection: Selection, host: BuildHost) -> Plan:
 
 def resolve_recipe(recipe: Recipe, selection: Selection, host: BuildHost) -> Plan:
     """As `resolve`, for a recipe that is loaded already."""
-    asked, problems = _canonical_selection(selection)
+    requested, problems = _canonical_selection(selection)
     named = _named_variant(recipe, selection.variant, problems)
     folder = selection.source_dir
     debian_api = recipe.api_version if "debian" in recipe.source_sets else None
@@ -58,10 +58,10 @@ def resolve_recipe(recipe: Recipe, selection: Selection, host: BuildHost) -> Pla
             problems += error.problems
     _refuse(problems)
 
-    target = _target(recipe, named, asked, host)
+    target = _target(recipe, named, requested, host)
     models = tuple(dict.fromkeys([*map(Path, named.models), *selection.models]))
     configs = tuple(dict.fromkeys([*map(Path, named.ops_configs), *selection.ops_configs]))
-    if REDUCED in (*named.no_features, *asked.no_features):
+    if REDUCED in (*named.no_features, *requested.no_features):
         models, configs = (), ()
     elif models or configs:
         target = replace(target, features=tuple(sorted({*target.features, REDUCED})))
@@ -72,17 +72,19 @@ def resolve_recipe(recipe: Recipe, selection: Selection, host: BuildHost) -> Pla
             "Pass --model or --ops-config.",
         )
     parts = slices_of(target)
-    wanted = asked.source or named.source or recipe.source
-    obstacles = (_debian_obstacle(recipe, part, is_local=folder is not None) for part in parts or [target])
-    obstacle = next(filter(None, obstacles), None)
+    chosen_set = requested.source or named.source or recipe.source
+    debian_problems = (
+        _debian_problem(recipe, part, is_local=folder is not None) for part in parts or [target]
+    )
+    debian_problem = next(filter(None, debian_problems), None)
     # Debian's dependencies fit one release. A checkout of another gets them only by asking.
-    debian_fits = host.debian and not obstacle and recipe.api_version == debian_api
-    source_set: SourceSet = wanted or ("debian" if debian_fits else "git")
+    debian_fits = host.debian and not debian_problem and recipe.api_version == debian_api
+    source_set: SourceSet = chosen_set or ("debian" if debian_fits else "git")
     problems = refusals(target)
-    if obstacle and source_set == "debian":
-        problems.append(obstacle)
+    if debian_problem and source_set == "debian":
+        problems.append(debian_problem)
     whole, *slices = (
-        _plan(recipe, replace(each, source_set=source_set), named, asked, host, folder, problems)
+        _plan(recipe, replace(each, source_set=source_set), named, requested, host, folder, problems)
         for each in (target, *parts)
     )
     return joined(replace(whole, models=models, ops_configs=configs), slices)
@@ -92,18 +94,18 @@ def _plan(
     recipe: Recipe,
     target: Target,
     named: Variant,
-    asked: Variant,
+    requested: Variant,
     host: BuildHost,
     folder: Path | None,
     problems: list[Problem],
 ) -> Plan:
-    target, custom_ops = with_custom_ops(recipe, target, named, asked, problems)
+    target, custom_ops = with_custom_ops(recipe, target, named, requested, problems)
     rows = [row for _, row in rows_of(target)]
-    built_in = [part for row in rows for part in _holding(row, target)]
-    own = [case for case in recipe.cases if target.meets(case.when)]
-    _refuse([*problems, *_contradictions(recipe, target, own)])
-    settings = [tables().defaults, *built_in, *own]
-    arches = _cuda_arches(target, named, asked)
+    built_in = [part for row in rows for part in _matching_settings(row, target)]
+    recipe_cases = [case for case in recipe.cases if target.meets(case.when)]
+    _refuse([*problems, *_contradictions(recipe, target, recipe_cases)])
+    settings = [tables().defaults, *built_in, *recipe_cases]
+    arches = _cuda_arches(target, named, requested)
     cmake = _cmake(settings) | ({"CMAKE_CUDA_ARCHITECTURES": cuda.for_cmake(arches)} if arches else {})
     cmake = dict(sorted(cmake.items()))
 
@@ -140,9 +142,9 @@ def _plan(
         requires=_floors(target, cmake, toolchains),
         libraries=(_PROVIDER_BRIDGE, *libraries) if libraries else (),
         user_needs={
-            name: wants
+            name: needs_text
             for name, row in eps.items()
-            if (wants := tuple(need.what for need in row.user_needs if target.meets(need.when)))
+            if (needs_text := tuple(need.what for need in row.user_needs if target.meets(need.when)))
         },
         online=any(row.online for row in eps.values()),
         toolchain=OwnToolchain(
@@ -160,8 +162,8 @@ def _plan(
     return plan if plan.locked else deps.UnlockedPlan(**vars(plan), overrides=recipe.dependencies)
 
 
-def _cuda_arches(target: Target, named: Variant, asked: Variant) -> tuple[str, ...]:
-    given = [*named.cuda_arches, *asked.cuda_arches]
+def _cuda_arches(target: Target, named: Variant, requested: Variant) -> tuple[str, ...]:
+    given = [*named.cuda_arches, *requested.cuda_arches]
     if "cuda" in target.eps:
         return cuda.in_order(given or cuda.DEFAULT_ARCHES)
     if given:
@@ -171,7 +173,7 @@ def _cuda_arches(target: Target, named: Variant, asked: Variant) -> tuple[str, .
     return ()
 
 
-def _holding(row: Row | SdkRow, target: Target) -> list[Settings]:
+def _matching_settings(row: Row | SdkRow, target: Target) -> list[Settings]:
     return [row, *(case for case in row.cases if target.meets(case.when))]
 
 
@@ -179,12 +181,14 @@ def _needs(rows: Iterable[Row], target: Target) -> Iterator[Need]:
     for name in dict.fromkeys(name for row in rows for name in row.needs):
         sdk = tables().sdks[name]
         if target.meets(sdk.when):
-            yield Need(name, sdk.why, sdk.install, _cmake(_holding(sdk, target)))
+            yield Need(name, sdk.why, sdk.install, _cmake(_matching_settings(sdk, target)))
 
 
 def _floors(target: Target, cmake: Mapping[str, str], toolchains: Sequence[ToolchainEntry]) -> dict[str, str]:
-    promised = [entry.glibc for entry in toolchains if entry.glibc and platform_row(target.platform).glibc]
-    floors = {"glibc": promised[-1]} if promised else {}
+    glibc_floors = [
+        entry.glibc for entry in toolchains if entry.glibc and platform_row(target.platform).glibc
+    ]
+    floors = {"glibc": glibc_floors[-1]} if glibc_floors else {}
     if oldest := tables().platforms[target.platform].oldest:
         version = re.fullmatch(r"(?:android-)?(\d+(?:\.\d+)*)", cmake.get(oldest, oldest))
         if not version:
@@ -202,7 +206,7 @@ def _refuse(problems: Sequence[Problem]) -> None:
 def _canonical_selection(selection: Selection) -> tuple[Variant, list[Problem]]:
     problems: list[Problem] = []
 
-    def known(kind: str, names: Iterable[str | None]) -> Iterator[str]:
+    def canonical_names(kind: str, names: Iterable[str | None]) -> Iterator[str]:
         for name in names:
             try:
                 if name is not None:
@@ -210,23 +214,23 @@ def _canonical_selection(selection: Selection) -> tuple[Variant, list[Problem]]:
             except InputError as error:
                 problems.extend(error.problems)
 
-    asked = Variant.model_validate(
+    requested = Variant.model_validate(
         {
-            "platform": next(known("platform", [selection.platform]), None),
-            "arch": next(known("arch", [selection.arch]), None),
-            "eps": list(known("ep", selection.eps)),
-            "features": list(known("feature", selection.features)),
-            "no_features": list(known("feature", selection.no_features)),
-            "source": next(known("source", [selection.source]), None),
-            "cuda_arches": list(known("cuda-arch", selection.cuda_arches)),
+            "platform": next(canonical_names("platform", [selection.platform]), None),
+            "arch": next(canonical_names("arch", [selection.arch]), None),
+            "eps": list(canonical_names("ep", selection.eps)),
+            "features": list(canonical_names("feature", selection.features)),
+            "no_features": list(canonical_names("feature", selection.no_features)),
+            "source": next(canonical_names("source", [selection.source]), None),
+            "cuda_arches": list(canonical_names("cuda-arch", selection.cuda_arches)),
         }
     )
     problems += [
         Problem("usage", f"The feature {name} is both added and taken away.", "Drop one of the two flags.")
-        for name in asked.features
-        if name in asked.no_features
+        for name in requested.features
+        if name in requested.no_features
     ]
-    return asked, problems
+    return requested, problems
 
 
 def _named_variant(recipe: Recipe, name: str | None, problems: list[Problem]) -> Variant:
@@ -245,15 +249,15 @@ def _at_checkout(recipe: Recipe, folder: Path) -> Recipe:
     return replace(recipe, version=version, api_version=api_version, snapshot=snapshot)
 
 
-def _target(recipe: Recipe, named: Variant, asked: Variant, host: BuildHost) -> Target:
+def _target(recipe: Recipe, named: Variant, requested: Variant, host: BuildHost) -> Target:
     shared = tables()
-    platform = asked.platform or named.platform or canonical("platform", host.platform)
+    platform = requested.platform or named.platform or canonical("platform", host.platform)
     default_arch = host.arch if platform == host.platform else shared.platforms[platform].arches[0]
-    arch = asked.arch or named.arch or canonical("arch", default_arch)
-    meant = [shared.eps[name].instead.get(platform, name) for name in ("cpu", *named.eps, *asked.eps)]
-    eps = with_implied(meant, shared.eps)
+    arch = requested.arch or named.arch or canonical("arch", default_arch)
+    ep_names = [shared.eps[name].instead.get(platform, name) for name in ("cpu", *named.eps, *requested.eps)]
+    eps = with_implied(ep_names, shared.eps)
     chosen = dict(recipe.features)
-    for layer in (named, asked):
+    for layer in (named, requested):
         chosen |= dict.fromkeys(layer.features, True) | dict.fromkeys(layer.no_features, False)
     features = with_implied(chosen, shared.features, without=[name for name in chosen if not chosen[name]])
     preferred = tuple(name for name in shared.eps if name in eps)
@@ -277,9 +281,9 @@ def _cmake(settings: Iterable[Settings]) -> dict[str, str]:
     return {name: value for part in settings for name, value in part.cmake.items()}
 
 
-def _contradictions(recipe: Recipe, target: Target, own: Sequence[Settings]) -> Iterator[Problem]:
+def _contradictions(recipe: Recipe, target: Target, recipe_cases: Sequence[Settings]) -> Iterator[Problem]:
     """Options of the recipe's that would give the build other providers or features than its name says."""
-    options = _cmake(own)
+    options = _cmake(recipe_cases)
     shared = tables()
     kinds = (("ep", shared.eps, target.eps), ("feature", shared.features, target.features))
     for flag, rows, chosen in kinds:
@@ -295,7 +299,7 @@ def _contradictions(recipe: Recipe, target: Target, own: Sequence[Settings]) -> 
                 )
 
 
-def _debian_obstacle(recipe: Recipe, target: Target, *, is_local: bool) -> Problem | None:
+def _debian_problem(recipe: Recipe, target: Target, *, is_local: bool) -> Problem | None:
     next = "Pass --source git."
     if recipe.debian is None:
         message = f"The recipe {recipe.name} has no debian source set."

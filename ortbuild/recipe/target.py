@@ -1,4 +1,4 @@
-"""What is being built, in canonical names: the facts that conditions are held against."""
+"""What is being built, in canonical names: what the conditions in recipes and tables are matched with."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ class Target:
     features: tuple[str, ...]
 
     def meets(self, when: When) -> bool:
-        wanted_and_present = (
+        required_and_present = (
             (when.platforms, [self.platform]),
             (when.arches, [self.arch]),
             (when.eps, self.eps),
             (when.features, self.features),
         )
         return (
-            all(not wanted or set(wanted) & set(present) for wanted, present in wanted_and_present)
+            all(not required or set(required) & set(present) for required, present in required_and_present)
             and not set(when.no_eps) & set(self.eps)
             and not set(when.no_features) & set(self.features)
             and when.source_set in (None, self.source_set)

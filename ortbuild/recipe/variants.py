@@ -17,7 +17,7 @@ def is_pattern(text: str) -> bool:
 
 def matching(recipe: Recipe, patterns: Sequence[str]) -> list[str]:
     """In the recipe's order. A pattern that matches nothing is a mistake."""
-    wanted = [each.strip().lower() for text in patterns for each in text.split(",") if each.strip()] or ["*"]
+    globs = [each.strip().lower() for text in patterns for each in text.split(",") if each.strip()] or ["*"]
     names = {name: name for name in recipe.variants}
     problems = [
         Problem(
@@ -25,12 +25,12 @@ def matching(recipe: Recipe, patterns: Sequence[str]) -> list[str]:
             f"The recipe {recipe.name} has no variant {pattern!r}.",
             advice(pattern, names) if names else "Name some under [variants].",
         )
-        for pattern in wanted
+        for pattern in globs
         if not any(fnmatchcase(name, pattern) for name in names)
     ]
     if problems:
         raise InputError.of(problems)
-    return [name for name in names if any(fnmatchcase(name, pattern) for pattern in wanted)]
+    return [name for name in names if any(fnmatchcase(name, pattern) for pattern in globs)]
 
 
 def in_sharing_order(plans: Mapping[str, Plan]) -> list[str]:

@@ -105,8 +105,8 @@ def _component(name: str, scope: Scope, classes: dict[str, str]) -> str | None:
         inner = scope[1]
         if inner == "contrib" and len(scope) > 2:
             return _INNER_NAMESPACES.get(scope[2], CONTRIB).replace(CPU, CONTRIB)
-        if known := _INNER_NAMESPACES.get(inner) or classes.get(inner):
-            return known
+        if component := _INNER_NAMESPACES.get(inner) or classes.get(inner):
+            return component
         if provider := _PROVIDER_CLASS.match(inner):
             return _PROVIDER_CLASSES[provider[1]]
         if _OPTIMIZER_NAME.search(inner):

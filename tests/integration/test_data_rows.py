@@ -28,7 +28,7 @@ libraries = [{ target = "onnxruntime_providers_acme" }]
 ARCHITECTURE = """[arches.riscv64]
 description = "64-bit RISC-V"
 aliases = ["rv64"]
-names = { binary = "riscv", macro = "__riscv" }
+names = { binary = "ELF machine 243", macro = "__riscv" }
 
 """
 

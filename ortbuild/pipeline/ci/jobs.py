@@ -34,7 +34,7 @@ class Job:
     digest: str
     sources: str | None
     """A digest of its bundle. None if a bundle cannot hold all that it downloads."""
-    checkers: tuple[str, ...]
+    verify_workers: tuple[str, ...]
     """The kinds that verify it. Those with a GPU are `PLATFORM-gpu-ARCH` and `PLATFORM-gpu-amd-ARCH`."""
 
     @property
@@ -70,26 +70,30 @@ def job_of(recipe: Recipe, name: str) -> Job:
     if plan.models:
         plans.append(reference_plan(plan, selection, _host(worker)))
     sdks = {need.name: tables().sdks[need.name] for need in plan.needs}
-    takes_conda = (
-        worker == LINUX and not plan.toolchain.compiler and not sdks.keys() & {"android-ndk", "msvc"}
-    )
+    uses_conda = worker == LINUX and not plan.toolchain.compiler and not sdks.keys() & {"android-ndk", "msvc"}
     is_native = f"{plan.platform}-{plan.arch}" == worker
-    is_ours = takes_conda and not plan.toolchain.sdks
-    is_ours &= all(not row.markers or (is_native and worker in row.wheels) for row in sdks.values())
-    installed = None if is_ours else recipe.ci.toolchains.get(worker)
+    is_all_pinned = uses_conda and not plan.toolchain.sdks
+    is_all_pinned &= all(not row.markers or (is_native and worker in row.wheels) for row in sdks.values())
+    installed = None if is_all_pinned else recipe.ci.toolchains.get(worker)
     rows = [row.model_dump(mode="json") for row in (*sdks.values(), *(tables().eps[ep] for ep in plan.eps))]
-    inputs = [_portable(list(map(asdict, plans)), recipe.path.parent), rows, worker, installed, _own_code()]
+    inputs = [
+        _portable(list(map(asdict, plans)), recipe.path.parent),
+        rows,
+        worker,
+        installed,
+        _ortbuild_hash(),
+    ]
     # Until it is locked, only the selection tells which of a commit's dependencies are fetched.
     pins = [[sorted(map(pin_of, each.sources)), each.locked or each.variant] for each in plans]
     return Job(
         name=name,
         plan=plan,
         worker=worker,
-        toolchain="conda" if takes_conda else None,
-        pinned=is_ours or installed is not None,
+        toolchain="conda" if uses_conda else None,
+        pinned=is_all_pinned or installed is not None,
         digest=hash_value(inputs),
         sources=None if plan.online else hash_value([worker, pins]),
-        checkers=_checkers(plan, worker),
+        verify_workers=_verify_workers(plan, worker),
     )
 
 
@@ -116,7 +120,7 @@ def _builder(plan: Plan) -> str:
     return next((sdk.worker for sdk in sdks if sdk.worker), LINUX)
 
 
-def _checkers(plan: Plan, builder: str) -> tuple[str, ...]:
+def _verify_workers(plan: Plan, builder: str) -> tuple[str, ...]:
     if not platform_row(plan.platform).runners:
         return (builder,)
     arches = arch_row(plan.arch).runs_on or [plan.arch]
@@ -140,7 +144,7 @@ def _portable(value: object, folder: Path) -> object:
 
 
 @functools.cache
-def _own_code() -> str:
+def _ortbuild_hash() -> str:
     """The shipped recipes and patches are not among it: a Plan holds those that count."""
     files = {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("*") if path.is_file()}
     code = (name for name in files if not name.startswith("data/") and "__pycache__" not in name)

@@ -84,9 +84,9 @@ def verify_step(
 ) -> tuple[Path, list[Check], list[str]]:
     """The archive, its checks, and those that are required. If all is well, a GPU's providers are timed."""
     job = job_of(recipe, name)
-    if (worker := worker.lower()) not in job.checkers:
+    if (worker := worker.lower()) not in job.verify_workers:
         raise InputError(
-            "usage", f"{job.name} is not verified on {worker}.", f"Name {' or '.join(job.checkers)}."
+            "usage", f"{job.name} is not verified on {worker}.", f"Name {' or '.join(job.verify_workers)}."
         )
     archive, providers = artifacts.archive(job.name), gpu_providers(job.plan, worker)
     converted = sorted(models_of(archive).glob("*.ort"))
@@ -114,7 +114,7 @@ def manifest_step(recipe: Recipe, artifacts: Artifacts, zipped: Path | None) -> 
         (folder / "receipts").mkdir()
         for job, archive in zip(jobs, archives, strict=True):
             shutil.copytree(archive.parent, folder, dirs_exist_ok=True)
-            for worker in job.checkers:
+            for worker in job.verify_workers:
                 for file in artifacts.checks(job.name, worker).glob(f"*{receipt.SUFFIX}"):
                     shutil.copyfile(file, folder / "receipts" / f"{worker}-{file.name}")
         files = list(dict.fromkeys(folder / archive.name for archive in archives))
