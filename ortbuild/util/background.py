@@ -1,4 +1,4 @@
-"""Work on another thread, which Ctrl-C does not wait for."""
+"""Running a job on a daemon thread, so that Ctrl-C does not wait for it."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ _Result = TypeVar("_Result")
 
 
 def start(job: Callable[[], _Result]) -> Future[_Result]:
-    outcome: Future[_Result] = Future()
+    future: Future[_Result] = Future()
 
     def run() -> None:
         try:
-            outcome.set_result(job())
+            future.set_result(job())
         except Exception as error:
-            outcome.set_exception(error)
+            future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return outcome
+    return future

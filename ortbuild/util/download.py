@@ -1,4 +1,4 @@
-"""Downloads with retries, and a pinned file from the first mirror that has its bytes."""
+"""HTTP requests and downloads, with retries, resuming and mirrors."""
 
 from __future__ import annotations
 
@@ -36,11 +36,11 @@ Transfer = Callable[[str, Path], None]
 class TransferFailed(Exception):
     reason: str
     transient: bool = False
-    absent: bool = False
+    not_found: bool = False
 
 
 class NotOnAnyMirror(DownloadError):
-    """The mirrors answered, and do not have the file."""
+    """Every mirror answered that it does not have the file."""
 
 
 def retry_pauses() -> list[float]:
@@ -51,50 +51,50 @@ def retry_pauses() -> list[float]:
     return [0, *(min(0.5 * 3**attempt, 30) for attempt in range(int(retries)))]
 
 
-def digest_of(path: Path, like: str) -> str:
-    algorithm = like.partition(":")[0].lower()
+def digest_of(path: Path, pin: str) -> str:
+    """The file's digest as `algorithm:hex`, with the same algorithm as `pin`."""
+    algorithm = pin.partition(":")[0].lower()
     return f"{algorithm}:{hash_file(path, algorithm)}"
 
 
 def download(
     name: str, urls: Sequence[str], digest: str, partial: Path, transfer: Transfer, add_mirror: str | None
 ) -> None:
-    """Leave the pinned bytes at `partial`, going on from what an earlier run left there.
+    """Download to `partial` from the first URL that has the pinned bytes, resuming an earlier download.
 
-    `add_mirror` says how the user can name another place, for a source of a build.
+    `add_mirror` tells the user how to add a mirror. It is None where they cannot.
     """
     if partial.exists() and digest_of(partial, digest) == digest:
         return
-    reasons, mismatch, absent = [], False, bool(urls)
+    reasons, mismatch, not_found = [], False, bool(urls)
     for url in urls:
         try:
-            resumed = partial.exists()
-            resumed |= _persist(transfer, url, partial) > 1
-            found = digest_of(partial, digest)
-            if found != digest and resumed:
+            resumed = _transfer_with_retries(transfer, url, partial)
+            actual = digest_of(partial, digest)
+            if actual != digest and resumed:
                 # The first part may have come from another mirror, or from before the file changed.
                 partial.unlink()
-                _persist(transfer, url, partial)
-                found = digest_of(partial, digest)
+                _transfer_with_retries(transfer, url, partial)
+                actual = digest_of(partial, digest)
         except TransferFailed as failure:
             reasons.append(f"\n  {redact(url)}: {redact(failure.reason)}")
-            absent &= failure.absent
+            not_found &= failure.not_found
             continue
-        if found == digest:
+        if actual == digest:
             return
         partial.unlink()
-        reasons.append(f"\n  {redact(url)}: got {found}")
+        reasons.append(f"\n  {redact(url)}: got {actual}")
         mismatch = True
     if mismatch:
         raise DownloadError(
             "hash-mismatch",
             f"The download of {name} is not the pinned {digest}:{''.join(reasons)}",
-            f"To get the pinned bytes, {add_mirror}. If the server has made the file again, check what it "
-            "holds before you pin the new hash in your recipe."
+            f"To get the pinned bytes, {add_mirror}. If the server has regenerated the file, check its "
+            "contents before you pin the new hash in your recipe."
             if add_mirror
-            else "Run the same command again. If that fails alike, tell the file's publisher.",
+            else "Run the same command again. If that fails too, tell the file's publisher.",
         )
-    raise (NotOnAnyMirror if absent else DownloadError)(
+    raise (NotOnAnyMirror if not_found else DownloadError)(
         "download-failed",
         f"Cannot download {name}:{''.join(reasons) or ' no URL is known for it.'}",
         f"Check the network and proxy settings and run the same command again, or {add_mirror}. "
@@ -104,21 +104,15 @@ def download(
     )
 
 
-def _persist(transfer: Transfer, url: str, partial: Path) -> int:
-    """Transfer with retries, and count the attempts. One that gets further than any before is free."""
-    pauses, attempts, furthest = retry_pauses()[1:], 0, size_of(partial)
-    while True:
-        attempts += 1
-        try:
-            transfer(url, partial)
-            return attempts
-        except TransferFailed as failure:
-            advanced = size_of(partial) > furthest
-            furthest = max(furthest, size_of(partial))
-            if not (failure.transient and pauses):
-                raise
-            if not advanced:
-                time.sleep(pauses.pop(0))
+def _transfer_with_retries(transfer: Transfer, url: str, partial: Path) -> bool:
+    """Return whether the attempt that succeeded started from a partial file."""
+
+    def attempt() -> bool:
+        resumed = partial.exists()
+        transfer(url, partial)
+        return resumed
+
+    return retrying(attempt, progress=lambda: size_of(partial))
 
 
 def size_of(path: Path) -> int:
@@ -128,19 +122,23 @@ def size_of(path: Path) -> int:
         return 0
 
 
-def retrying(attempt: Callable[[], _Result]) -> _Result:
-    for pause in retry_pauses()[1:]:
+def retrying(attempt: Callable[[], _Result], progress: Callable[[], int] = lambda: 0) -> _Result:
+    """Retry after a transient failure. An attempt that raises `progress` to a new high is not counted."""
+    pauses, furthest = retry_pauses()[1:], progress()
+    while True:
         try:
             return attempt()
         except TransferFailed as failure:
-            if not failure.transient:
+            if not (failure.transient and pauses):
                 raise
-            time.sleep(pause)
-    return attempt()
+        if (reached := progress()) > furthest:
+            furthest = reached
+        else:
+            time.sleep(pauses.pop(0))
 
 
 def download_bytes(name: str, url: str, limit: int) -> bytes:
-    """A file that changes, and so is neither resumed nor taken from a cache."""
+    """Download a file that may change, so with no resuming and no caching."""
 
     def attempt() -> bytes:
         with request("GET", url, {"Cache-Control": "no-cache", "Accept-Encoding": "gzip"}) as response:
@@ -154,10 +152,10 @@ def download_bytes(name: str, url: str, limit: int) -> bytes:
 
 
 def remote_size(url: str) -> int | None:
-    """None if the file is there, but the server does not say."""
+    """The size of a remote file, or None if the server does not report it."""
 
     def attempt() -> int | None:
-        # Not every server answers HEAD. The body of this is left unread.
+        # Not every server answers HEAD, so send GET and leave the body unread.
         with request("GET", url) as response:
             require_ok(response)
             length = response.headers.get("Content-Length", "")
@@ -173,17 +171,17 @@ def remote_size(url: str) -> int | None:
 def request(
     method: str, url: str, headers: dict[str, str] | None = None, **options: Any
 ) -> Iterator[requests.Response]:
-    """Any failure of the network, up to the end of the block, is a TransferFailed."""
+    """Send a request. A network error, also one inside the block, raises TransferFailed."""
     # requests itself reads only REQUESTS_CA_BUNDLE and CURL_CA_BUNDLE.
-    named = (os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"))
-    options = {"stream": True, "timeout": _TIMEOUTS, "verify": next(filter(None, named), True), **options}
-    usual = {"User-Agent": f"ortbuild/{__version__}", "Accept-Encoding": "identity"}
+    bundles = map(os.environ.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"))
+    options = {"stream": True, "timeout": _TIMEOUTS, "verify": next(filter(None, bundles), True), **options}
+    defaults = {"User-Agent": f"ortbuild/{__version__}", "Accept-Encoding": "identity"}
     try:
-        with requests.request(method, url, headers=usual | (headers or {}), **options) as response:
+        with requests.request(method, url, headers=defaults | (headers or {}), **options) as response:
             yield response
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-        lasting = isinstance(error, requests.exceptions.SSLError | requests.TooManyRedirects | ValueError)
-        raise TransferFailed(_root_cause(error), transient=not lasting) from None
+        permanent = isinstance(error, requests.exceptions.SSLError | requests.TooManyRedirects | ValueError)
+        raise TransferFailed(_root_cause(error), transient=not permanent) from None
     except OSError as error:
         if error.errno is not None:
             raise
@@ -212,16 +210,16 @@ def web_transfer(
     if not is_remote(url):
         path = Path(url2pathname(urlsplit(url).path) if url.lower().startswith("file:") else url)
         if not path.is_file():
-            raise TransferFailed("no such file", absent=True)
+            raise TransferFailed("no such file", not_found=True)
         if size_of(path) > limit:
             raise _too_large(limit)
         shutil.copyfile(path, partial)
         return
-    have = size_of(partial)
-    with request("GET", url, {"Range": f"bytes={have}-"} if have else {}) as response:
+    offset = size_of(partial)
+    with request("GET", url, {"Range": f"bytes={offset}-"} if offset else {}) as response:
         status = response.status_code
-        resumes = status == 206 and response.headers.get("Content-Range", "").startswith(f"bytes {have}-")
-        if have and status in (206, 416) and not resumes:
+        resumes = status == 206 and response.headers.get("Content-Range", "").startswith(f"bytes {offset}-")
+        if offset and status in (206, 416) and not resumes:
             partial.unlink()
             web_transfer(url, partial, limit, on_size)
             return
@@ -243,7 +241,7 @@ def _too_large(limit: int) -> TransferFailed:
 
 def http_failure(status: int, reason: str) -> TransferFailed:
     return TransferFailed(
-        reason, transient=status >= 500 or status in (408, 429), absent=status in (404, 410)
+        reason, transient=status >= 500 or status in (408, 429), not_found=status in (404, 410)
     )
 
 

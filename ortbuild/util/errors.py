@@ -1,4 +1,4 @@
-"""The failures that a user can meet. Each class carries its exit code."""
+"""The errors that are reported to the user. Each class has its exit code."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import ClassVar, Self
 
 @dataclass(frozen=True)
 class Problem:
-    """One fault: a stable kebab-case code, the cause, and what to do next."""
+    """One error: a stable kebab-case code, the cause, and what to do next."""
 
     code: str
     message: str
@@ -41,7 +41,7 @@ class OrtbuildError(Exception):
 
 
 class CheckFailed(OrtbuildError):
-    """A check said no: verify, a budget, no matching build."""
+    """A check failed: verify, a budget, no matching build."""
 
     exit_code = 1
 
@@ -70,46 +70,46 @@ class BuildError(OrtbuildError):
     exit_code = 5
 
 
-def disk_full(where: object) -> BuildError:
+def disk_full(path: object) -> BuildError:
     return BuildError(
         "disk-full",
-        f"The disk is full while writing {where}.",
+        f"The disk is full while writing {path}.",
         "Free some space (`ortbuild cache prune` does), or set ORTBUILD_CACHE to a larger disk. "
         "Then run the same command again.",
     )
 
 
-def is_disk_full(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+def source_changed(path: PurePath) -> InputError:
+    return InputError("source-changed", f"{path} changed during this run.", "Run the same command again.")
 
 
 def from_os_error(error: OSError) -> OrtbuildError:
-    """The user's view of a file system failure that no stage had a better account of."""
-    where = error.filename or "a file"
-    if is_disk_full(error):
-        return disk_full(where)
+    """The error to report for a file system failure that no stage handled."""
+    path = error.filename or "a file"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return disk_full(path)
     return InputError(
         "file-error",
-        f"Cannot use {where}: {error.strerror or error}.",
+        f"Cannot use {path}: {error.strerror or error}.",
         "Check that path and its permissions, then run the command again.",
     )
 
 
-def nearest(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` was most likely meant to be."""
-    spellings = {candidate.lower(): candidate for candidate in known}
-    # An ending that all share, such as `.patch`, would make the shortest the nearest.
-    ending = PurePath(name.lower()).suffix
-    if not all(spelling.endswith(ending) for spelling in spellings):
-        ending = ""
-    spellings = {spelling.removesuffix(ending): whole for spelling, whole in spellings.items()}
-    typed = name.lower().removesuffix(ending)
+def nearest(name: str, candidates: Iterable[str]) -> str | None:
+    """The candidate that `name` is most likely a misspelling of."""
+    spellings = {candidate.lower(): candidate for candidate in candidates}
+    # A suffix that all share, such as `.patch`, would make the shortest the nearest.
+    suffix = PurePath(name.lower()).suffix
+    if not all(spelling.endswith(suffix) for spelling in spellings):
+        suffix = ""
+    spellings = {spelling.removesuffix(suffix): original for spelling, original in spellings.items()}
+    typed = name.lower().removesuffix(suffix)
     matches = difflib.get_close_matches(typed, spellings, n=1, cutoff=0.5)
     matches = matches or [spelling for spelling in spellings if len(typed) > 3 and spelling.startswith(typed)]
     return spellings[matches[0]] if matches else None
 
 
-def some(names: Iterable[str], most: int = 5) -> str:
-    """The start of a list that may be long."""
+def some(names: Iterable[str], limit: int = 5) -> str:
+    """The first few names, and how many more there are."""
     listed = list(names)
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")

@@ -1,8 +1,7 @@
-"""Hashing, tolerant reading and atomic writing."""
+"""Hashing files, reading text and writing atomically."""
 
 from __future__ import annotations
 
-import codecs
 import glob
 import hashlib
 import json
@@ -13,9 +12,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import webencodings
+
 from ortbuild.util.errors import InputError
 
-_SEAL = "sums.json"
+_CHECKSUMS = "sums.json"
 
 
 def hash_file(path: Path, algorithm: str = "sha256") -> str:
@@ -29,7 +30,10 @@ def hash_value(value: object) -> str:
 
 
 def read_text(path: Path, *, limit: int, what: str) -> str:
-    """A file that a person may have saved: UTF-8 or UTF-16, with or without a BOM, with any line ends."""
+    return decode_text(read_bytes(path, limit=limit, what=what), f"The {what} {path}")
+
+
+def read_bytes(path: Path, *, limit: int, what: str) -> bytes:
     try:
         with path.open("rb") as stream:
             data = stream.read(limit + 1)
@@ -43,17 +47,21 @@ def read_text(path: Path, *, limit: int, what: str) -> str:
             f"The {what} {path} is over the limit of {limit:,} bytes.",
             "Check that this is the right file.",
         )
-    return decode_text(data, f"The {what} {path}")
+    return data
 
 
-def decode_text(data: bytes, label: str) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+def decode(data: bytes, label: str, default: webencodings.Encoding = webencodings.UTF8) -> str:
+    """Decode as UTF-8 or UTF-16 if a byte order mark says so, and otherwise as `default`."""
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        return str(webencodings.decode(data, default, errors="strict")[0])
     except UnicodeDecodeError as error:
         message = f"{label} is not UTF-8 text (at byte {error.start})."
         raise InputError("bad-encoding", message, "Save it as UTF-8.") from error
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def decode_text(data: bytes, label: str) -> str:
+    """Decode, and normalize the line ends."""
+    return decode(data, label).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def remove(path: Path) -> None:
@@ -73,7 +81,7 @@ def remove(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a free name beside `path` for a file or folder, which becomes `path` if the block succeeds."""
+    """Yield a temporary name for a file or folder, which is renamed to `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
@@ -91,7 +99,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_leftovers(path: Path) -> None:
-    """Delete what killed writers left beside `path`. Only for one who knows that no other is writing it."""
+    """Delete the temporary files of killed runs. The caller ensures that nothing is writing `path`."""
     for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.tmp"):
         remove(leftover)
 
@@ -106,21 +114,21 @@ def write_json(path: Path, value: object) -> None:
 
 
 def seal(folder: Path) -> None:
-    """List the hashes of a folder's files in it, for `is_sealed`."""
-    write_json(folder / _SEAL, {path.name: hash_file(path) for path in sorted(folder.iterdir())})
+    """Write the checksums of a folder's files into it, for `is_sealed`."""
+    write_json(folder / _CHECKSUMS, {path.name: hash_file(path) for path in sorted(folder.iterdir())})
 
 
 def is_sealed(folder: Path) -> bool:
-    """Whether the files that `seal` saw are there and unchanged."""
+    """Whether a folder's files still match the checksums that `seal` wrote."""
     try:
-        sums = json.loads((folder / _SEAL).read_bytes())
+        sums = json.loads((folder / _CHECKSUMS).read_bytes())
         return bool(sums) and all(hash_file(folder / name) == digest for name, digest in sums.items())
     except (OSError, ValueError, AttributeError):
         return False
 
 
 def shipped(folder: str) -> Path:
-    """Such as `recipes`: at the top of a checkout, or inside the package when it came from a wheel."""
+    """A data folder such as `recipes`: inside the installed package, or at the top of a checkout."""
     package = Path(__file__).resolve().parents[1]
     installed = package / "data" / folder
     return installed if installed.is_dir() else package.parent / folder

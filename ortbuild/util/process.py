@@ -15,7 +15,7 @@ from typing import Any
 
 from ortbuild.util.errors import MissingTool, disk_full
 
-# What programs need in order to start at all. CFLAGS, CPATH, LD_LIBRARY_PATH and their kin stay out.
+# What programs need in order to start at all. CFLAGS, CPATH, LD_LIBRARY_PATH and the like are left out.
 _BASIC_VARIABLES = (
     "PATH",
     "HOME",
@@ -57,7 +57,7 @@ class Finished:
 
 
 def clean_environment(*, network: bool = False, prefixes: tuple[str, ...] = ()) -> dict[str, str]:
-    """The basics, with proxy and CA settings if `network`, and variables that start with a prefix."""
+    """The basic variables, those that start with a prefix, and the proxy and CA settings if `network`."""
     names = _BASIC_VARIABLES + (_NETWORK_VARIABLES if network else ())
     kept = {
         name: value
@@ -76,14 +76,14 @@ def run(
     on_line: Callable[[str], None] | None = None,
     timeout: float | None = None,
 ) -> Finished:
-    """Run a program to its end. The caller judges the status, except that a full disk is raised here."""
+    """Run a program and wait for it. A failure is returned, except that a full disk raises an error."""
     command = [str(argument) for argument in arguments]
     lines: list[str] = []
     expired = threading.Event()
     with ExitStack() as stack:
-        record = stack.enter_context(log.open("a", encoding="utf-8", buffering=1)) if log else None
-        if record:
-            record.write(f"$ {shlex.join(command)}\n")
+        log_file = stack.enter_context(log.open("a", encoding="utf-8", buffering=1)) if log else None
+        if log_file:
+            log_file.write(f"$ {shlex.join(command)}\n")
         child = _start(command, cwd, clean_environment() if env is None else env)
         stack.callback(_stop, child)
         if timeout is not None:
@@ -93,8 +93,8 @@ def run(
         assert child.stdout is not None
         for line in child.stdout:
             lines.append(line)
-            if record:
-                record.write(line)
+            if log_file:
+                log_file.write(line)
             if on_line:
                 on_line(line.rstrip("\n"))
         finished = Finished(child.wait(), "".join(lines), expired.is_set())
@@ -103,27 +103,27 @@ def run(
     return finished
 
 
-def command_line(words: Sequence[str]) -> str:
-    """Words as this host's shell would take them."""
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+def command_line(arguments: Sequence[str]) -> str:
+    """Quote arguments for this machine's shell."""
+    return subprocess.list2cmdline(arguments) if sys.platform == "win32" else shlex.join(arguments)
 
 
 def kill_tree(child: subprocess.Popen[Any]) -> None:
-    """Kill a program and all that it has started."""
+    """Kill a program and its descendants."""
     import psutil
 
-    family = []
+    descendants = []
     if child.poll() is None:
         with suppress(psutil.Error):
-            family = psutil.Process(child.pid).children(recursive=True)
+            descendants = psutil.Process(child.pid).children(recursive=True)
         child.kill()
-    for other in family:
+    for descendant in descendants:
         with suppress(psutil.Error):
-            other.kill()
+            descendant.kill()
 
 
 def says_disk_full(output: str) -> bool:
-    return any(words in output for words in _DISK_FULL)
+    return any(message in output for message in _DISK_FULL)
 
 
 def _start(command: list[str], cwd: Path | None, env: Mapping[str, str]) -> subprocess.Popen[str]:
@@ -152,10 +152,10 @@ def _expire(child: subprocess.Popen[str], expired: threading.Event) -> None:
 
 
 def _stop(child: subprocess.Popen[str]) -> None:
-    """Ask first: Ninja stops its compilers on SIGTERM, and cannot on SIGKILL."""
+    """Send SIGTERM first: Ninja stops its compilers on SIGTERM, and cannot on SIGKILL."""
     with child:
         if sys.platform == "win32":
-            kill_tree(child)  # There is no way to ask.
+            kill_tree(child)  # Windows has no SIGTERM.
         child.terminate()
         try:
             child.wait(_SECONDS_TO_STOP)

@@ -28,8 +28,8 @@ class CacheEntry:
     last_used: float
 
     @property
-    def owner(self) -> str:
-        """The name whose lock guards it, which for a scratch file is that of the entry being made."""
+    def lock_name(self) -> str:
+        """A scratch file shares the lock of the entry that it becomes."""
         name = self.name
         while match := _SCRATCH.fullmatch(name):
             name = match[1]
@@ -38,16 +38,16 @@ class CacheEntry:
 
 @dataclass(frozen=True)
 class PrunePolicy:
-    """An entry goes if either limit says so. Leftovers of killed runs always go."""
+    """An entry is removed if it is over either limit. Leftovers of killed runs are always removed."""
 
     unused_since: float | None = None
     max_bytes: int | None = None
 
-    def dooms(self, entry: CacheEntry, held: int) -> bool:
+    def evicts(self, entry: CacheEntry, total_bytes: int) -> bool:
         return (
             _is_scratch(entry)
             or (self.unused_since is not None and entry.last_used < self.unused_since)
-            or (self.max_bytes is not None and held > self.max_bytes)
+            or (self.max_bytes is not None and total_bytes > self.max_bytes)
         )
 
 
@@ -55,38 +55,38 @@ class PrunePolicy:
 class Pruned:
     removed: tuple[CacheEntry, ...]
     in_use: tuple[CacheEntry, ...]
-    """Entries that would have gone otherwise."""
+    """Entries that were kept only because another run uses them."""
     bytes_left: int
 
 
 def list_entries(cache: Cache) -> tuple[CacheEntry, ...]:
-    return _with_objects_as_one(list(_deletable(cache)))
+    return _merge_objects(list(_deletable(cache)))
 
 
 def is_in_use(cache: Cache, entry: CacheEntry) -> bool:
-    with _claimed(cache, entry) as free:
+    with _try_lock_entry(cache, entry) as free:
         return not free
 
 
 def prune(cache: Cache, policy: PrunePolicy, *, dry_run: bool = False) -> Pruned:
     """Remove leftovers, then entries from the least recently used on. Never waits for a lock."""
     entries = sorted(_deletable(cache), key=lambda entry: (not _is_scratch(entry), entry.last_used))
-    held = sum(entry.bytes for entry in entries)
+    total_bytes = sum(entry.bytes for entry in entries)
     removed, in_use = [], []
     for entry in entries:
-        if not policy.dooms(entry, held):
+        if not policy.evicts(entry, total_bytes):
             continue
-        with _claimed(cache, entry) as free:
+        with _try_lock_entry(cache, entry) as free:
             if free and (dry_run or _delete(cache, entry)):
                 removed.append(entry)
-                held -= entry.bytes
+                total_bytes -= entry.bytes
             else:
                 in_use.append(entry)
-    return Pruned(_with_objects_as_one(removed), _with_objects_as_one(in_use), held)
+    return Pruned(_merge_objects(removed), _merge_objects(in_use), total_bytes)
 
 
 def _is_scratch(entry: CacheEntry) -> bool:
-    return entry.area != "objects" and entry.owner != entry.name
+    return entry.area != "objects" and entry.lock_name != entry.name
 
 
 def _deletable(cache: Cache) -> Iterator[CacheEntry]:
@@ -120,7 +120,7 @@ def _files(top: Path) -> Iterator[tuple[str, os.stat_result]]:
                 yield path, status
 
 
-def _with_objects_as_one(entries: Sequence[CacheEntry]) -> tuple[CacheEntry, ...]:
+def _merge_objects(entries: Sequence[CacheEntry]) -> tuple[CacheEntry, ...]:
     others = tuple(entry for entry in entries if entry.area != "objects")
     if files := [entry for entry in entries if entry.area == "objects"]:
         newest = max(file.last_used for file in files)
@@ -129,7 +129,7 @@ def _with_objects_as_one(entries: Sequence[CacheEntry]) -> tuple[CacheEntry, ...
 
 
 @contextmanager
-def _tried(lock: FileLock) -> Iterator[bool]:
+def _try_lock(lock: FileLock) -> Iterator[bool]:
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -142,20 +142,20 @@ def _tried(lock: FileLock) -> Iterator[bool]:
 
 
 @contextmanager
-def _claimed(cache: Cache, entry: CacheEntry) -> Iterator[bool]:
-    """Whether no other run uses the entry. If so, none can start to until the block ends."""
+def _try_lock_entry(cache: Cache, entry: CacheEntry) -> Iterator[bool]:
+    """Yield whether the entry is free. If it is, it stays locked until the block ends."""
     if entry.area == "objects":
         yield True
         return
-    with _tried(cache.entry_lock(entry.area, entry.owner)) as free:
+    with _try_lock(cache.entry_lock(entry.area, entry.lock_name)) as free:
         yield free and not (entry.area == "toolchains" and _is_building(cache))
 
 
 def _is_building(cache: Cache) -> bool:
-    """Goes by the locks, as a build holds its own before its folder exists."""
+    """Checks the locks, because a build takes its lock before it creates its folder."""
     pattern = Path(cache.entry_lock("work", "*").lock_file)
     for path in pattern.parent.glob(pattern.name):
-        with _tried(FileLock(path)) as free:
+        with _try_lock(FileLock(path)) as free:
             if not free:
                 return True
     return False
@@ -168,7 +168,7 @@ def _delete(cache: Cache, entry: CacheEntry) -> bool:
         if path.lstat().st_mtime != entry.last_used:
             return False
         if entry.area != "objects":
-            # Under a scratch name, what a kill leaves is a leftover and not half an entry.
-            path = path.rename(path.with_name(f".{entry.owner}.{os.urandom(4).hex()}.tmp"))
+            # Rename first, so that a kill leaves a scratch file and not half an entry.
+            path = path.rename(path.with_name(f".{entry.lock_name}.{os.urandom(4).hex()}.tmp"))
         remove(path)
     return True

@@ -1,4 +1,4 @@
-"""How stages tell of their progress. They never print; the command line supplies a reporter that does."""
+"""Progress reporting. Stages never print; the command line supplies a reporter that does."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 
 class Reporter:
-    """The interface, and the reporter that says nothing. Any thread may call `progress` and `note`."""
+    """The interface, and a silent reporter. Any thread may call `progress` and `note`."""
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
-        """A timed stretch of work. Steps do not nest."""
+        """A timed piece of work. Steps do not nest."""
         yield
 
     def progress(self, done: float, total: float, detail: str = "") -> None:
@@ -22,7 +22,7 @@ class Reporter:
 
 
 class NotesOnly(Reporter):
-    """For work that goes on beside another's step."""
+    """Passes on notes only, for background work that runs during another step."""
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter

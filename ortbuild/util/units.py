@@ -1,4 +1,4 @@
-"""Sizes and ages as people write them."""
+"""Parsing and formatting sizes, ages and version numbers."""
 
 from __future__ import annotations
 

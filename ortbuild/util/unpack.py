@@ -23,6 +23,7 @@ from typing import IO, Literal, cast
 
 import zstandard
 
+from ortbuild.util.ar import AR_MAGIC, ar_members
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import remove
 
@@ -32,9 +33,8 @@ MAX_DEPTH = 100
 _MAX_LINK_BYTES = 4096
 _CHUNK = 1 << 20
 _MAX_READ_BYTES = 16 * _CHUNK
-_DEB_MAGIC = b"!<arch>\n"
 _ESCAPE = re.compile(r"^[/\\]|^[A-Za-z]:|(?:^|[/\\])\.\.(?:[/\\]|$)|\0")
-_DAMAGE = (
+_FORMAT_ERRORS = (
     tarfile.TarError,
     zipfile.BadZipFile,
     gzip.BadGzipFile,
@@ -61,7 +61,7 @@ class Member:
 
 
 def escapes(path: str) -> bool:
-    """Whether a path is absolute or climbs, on any platform."""
+    """Whether a path is absolute or has a `..`, on any platform."""
     return _ESCAPE.search(path) is not None
 
 
@@ -72,16 +72,16 @@ def is_below(path: str, folders: Iterable[str]) -> bool:
 def unpack(
     archive: Path, into: Path, *, take: Mapping[str, str] = {}, skip: Sequence[str] = (), label: str = ""
 ) -> None:
-    """Unpack into a new or empty folder. The format is told from the first bytes.
+    """Unpack into a new or empty folder. The format is detected from the first bytes.
 
     A single top folder is stripped, except from a .deb. `take` and `skip` name paths after that.
     """
     label = label or str(archive)
     with _reading(label), archive.open("rb") as stream:
-        strip = stream.read(len(_DEB_MAGIC)) != _DEB_MAGIC
+        strip = stream.read(len(AR_MAGIC)) != AR_MAGIC
         try:
             _Writer(into, label, take, skip, strip).write(_members(stream))
-        except _SeveralTops:
+        except _NoSingleTopFolder:
             # Listing the names first would decompress every archive twice, for the sake of a few.
             _Writer(into, label, take, skip).write(_members(stream))
 
@@ -107,7 +107,7 @@ def write_members(
 def _reading(label: str) -> Iterator[None]:
     try:
         yield
-    except (*_DAMAGE, OSError) as error:
+    except (*_FORMAT_ERRORS, OSError) as error:
         # bz2 reports bad data as an OSError with no number.
         if isinstance(error, OSError) and error.errno is not None:
             raise
@@ -120,13 +120,13 @@ def _reading(label: str) -> Iterator[None]:
 
 def _members(stream: IO[bytes]) -> Iterator[Member]:
     stream.seek(0)
-    magic = stream.read(len(_DEB_MAGIC))
+    magic = stream.read(len(AR_MAGIC))
     if magic.startswith((b"PK\3\4", b"PK\5\6")):
         with zipfile.ZipFile(stream) as archive:
             yield from (_zip_member(archive, info) for info in archive.infolist())
         return
     stream.seek(0)
-    packed = _deb_data(stream) if magic == _DEB_MAGIC else stream
+    packed = _deb_data(stream) if magic == AR_MAGIC else stream
     with tarfile.open(fileobj=cast(IO[bytes], _ReadAhead(_decompressed(packed))), mode="r:") as tar:
         yield from _tar_members(tar)
 
@@ -180,13 +180,10 @@ class _ReadAhead:
 
 
 def _deb_data(stream: IO[bytes]) -> IO[bytes]:
-    """A .deb is an ar file, in which `data.tar.*` holds what would be installed."""
-    stream.seek(len(_DEB_MAGIC))
-    while (header := stream.read(60))[48:58].strip().isdigit():
-        size = int(header[48:58])
-        if header.startswith(b"data.tar"):
-            return io.BytesIO(stream.read(size))
-        stream.seek(size + size % 2, os.SEEK_CUR)
+    """A .deb is an ar archive, in which `data.tar.*` holds the files to install."""
+    for member in ar_members(stream.read()):
+        if member.name.startswith("data.tar"):
+            return io.BytesIO(member.data)
     raise EOFError("it has no data.tar")
 
 
@@ -214,11 +211,11 @@ def _zip_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Member:
     return Member(name, "file", info.file_size, bool(mode & stat.S_IXUSR), open=partial(archive.open, info))
 
 
-class _SeveralTops(Exception):
+class _NoSingleTopFolder(Exception):
     pass
 
 
-def _normal(path: str) -> str:
+def _normalize(path: str) -> str:
     return "/".join(part for part in path.split("/") if part not in ("", "."))
 
 
@@ -229,9 +226,9 @@ class _Writer:
         self, into: Path, label: str, take: Mapping[str, str], skip: Sequence[str], strip: bool = False
     ) -> None:
         self._into, self._label, self._strip = into, label, strip
-        self._take = {f"{_normal(old)}/".lstrip("/"): _normal(new) for old, new in take.items()}
-        self._skip = tuple(f"{_normal(path)}/" for path in skip)
-        self._untaken = set(self._take)
+        self._take = {f"{_normalize(old)}/".lstrip("/"): _normalize(new) for old, new in take.items()}
+        self._skip = tuple(f"{_normalize(path)}/" for path in skip)
+        self._missing = set(self._take)
         self._top = ""
         self._folders = {""}
         self._files: set[str] = set()
@@ -246,27 +243,27 @@ class _Writer:
             size += member.size
             if count > MAX_MEMBERS or size > MAX_BYTES:
                 raise self._too_large(f"{MAX_MEMBERS:,} members and {MAX_BYTES:,} unpacked bytes")
-            if path := self._place(member.name, member.kind == "folder"):
+            if path := self._destination(member.name, member.kind == "folder"):
                 self._add(member, path)
-        if self._untaken:
+        if self._missing:
             raise InputError(
                 "missing-member",
-                f"{self._label} has no {', '.join(sorted(path.rstrip('/') for path in self._untaken))}.",
+                f"{self._label} has no {', '.join(sorted(path.rstrip('/') for path in self._missing))}.",
                 "Check that this is the right source, and the paths that the recipe takes from it.",
             )
         self._make_links()
 
-    def _place(self, name: str, is_folder: bool) -> str:
-        """Where a member goes, or nothing if it stays packed."""
+    def _destination(self, name: str, is_folder: bool) -> str:
+        """A member's path in the output folder, or an empty string if it is left out."""
         self._check_name(name)
-        path = _normal(name)
+        path = _normalize(name)
         if self._strip and path:
             top, _, path = path.partition("/")
             self._top = self._top or top
             if top != self._top or not (path or is_folder):
                 for written in {*self._folders, *self._files} - {""}:
                     remove(self._into / written.partition("/")[0])
-                raise _SeveralTops
+                raise _NoSingleTopFolder
         inside = f"{path}/"
         if inside.startswith(self._skip):
             return ""
@@ -275,9 +272,9 @@ class _Writer:
         matches = [old for old in self._take if inside.startswith(old)]
         if not matches:
             return ""
-        self._untaken.difference_update(matches)
+        self._missing.difference_update(matches)
         old = max(matches, key=len)
-        return _normal(f"{self._take[old]}/{path[len(old) :]}")
+        return _normalize(f"{self._take[old]}/{path[len(old) :]}")
 
     def _check_name(self, name: str) -> None:
         if escapes(name):
@@ -296,7 +293,7 @@ class _Writer:
             with member.open() as source, self._create(path, member.executable) as output:
                 shutil.copyfileobj(source, output, min(member.size + 1, _CHUNK))
         elif member.kind == "hard link":
-            original = "" if escapes(member.target) else self._place(member.target, False)
+            original = "" if escapes(member.target) else self._destination(member.target, False)
             if original not in self._files or original == path:
                 raise self._unsafe(member.name, f"is a hard link to {member.target!r}, which is not unpacked")
             executable = os.access(self._into / original, os.X_OK)
@@ -332,18 +329,18 @@ class _Writer:
                 raise self._unsafe(path, f"is a link to {target!r}, through which others would be written")
         for path, target in self._links.items():
             _link(self._into / path, target)
-        # Only now can a link that leaves by way of another link be told.
+        # A link that escapes through another link can be detected only once all of them exist.
         root = self._into.resolve()
         for path, target in self._links.items():
             if Path(target).is_absolute() or not Path(os.path.realpath(root / path)).is_relative_to(root):
-                for made in self._links:
-                    (root / made).unlink()
+                for link in self._links:
+                    (root / link).unlink()
                 raise self._unsafe(path, f"is a link to {target!r}, outside its folder")
 
-    def _unsafe(self, name: str, why: str) -> InputError:
+    def _unsafe(self, name: str, reason: str) -> InputError:
         return InputError(
             "unsafe-archive",
-            f"Refusing {self._label}: its member {name!r} {why}.",
+            f"Refusing {self._label}: its member {name!r} {reason}.",
             "Get it again from a source that you trust, or make it again without that member.",
         )
 

@@ -9,7 +9,7 @@ _QUERY = re.compile(r"(?<=\S)\?[^\s'\"]*=[^\s'\"]*")
 
 
 def redact(text: str) -> str:
-    """Text whose URLs have lost their user, password and query, where signed URLs keep their token."""
+    """Remove the user, password and query from each URL. A signed URL has its token in the query."""
     return _QUERY.sub("", _USER.sub("", text))
 
 

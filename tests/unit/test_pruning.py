@@ -53,7 +53,7 @@ def test_a_missing_cache_is_empty_and_stays_missing(cache):
     assert not cache.root.exists()
 
 
-def test_max_size_goes_by_last_use_and_passes_over_what_is_in_use(cache):
+def test_max_size_goes_by_last_use_and_skips_what_is_in_use(cache):
     for days, name in enumerate(["objects/new", "builds/b", "objects/old", "downloads/a", "git/busy"]):
         put(cache, name, days=days)
     with cache.entry_lock("git", "busy"):
@@ -78,17 +78,17 @@ def test_toolchains_stay_while_any_build_runs(cache):
     assert names(prune(cache, EVERYTHING).removed) == ["toolchains/clang"]
 
 
-def test_links_are_not_followed_and_strangers_are_left(cache, tmp_path):
+def test_links_are_not_followed_and_unrelated_files_are_left(cache, tmp_path):
     outside = tmp_path / "outside"
     outside.mkdir()
     (outside / "precious").write_bytes(bytes(100_000))
-    strangers = [put(cache, "notes/mine"), put(cache, "README"), outside / "precious"]
+    unrelated = [put(cache, "notes/mine"), put(cache, "README"), outside / "precious"]
     put(cache, "work/a/file")
     put(cache, "objects/file")
     for name in ("downloads", "work/link", "work/a/link", "objects/link"):
         (cache.root / name).symlink_to(outside)
     assert sum(entry.bytes for entry in prune(cache, EVERYTHING).removed) < 100_000
-    assert all(path.exists() for path in strangers)
+    assert all(path.exists() for path in unrelated)
     assert list_entries(cache) == ()
 
 
@@ -101,7 +101,7 @@ def test_a_kill_while_deleting_leaves_no_half_entry(cache, monkeypatch):
         patch.setattr(pruning, "remove", killed)
         prune(cache, EVERYTHING)
     assert not entry.exists()
-    assert [each.owner for each in prune(cache, PrunePolicy()).removed] == ["a"]
+    assert [each.lock_name for each in prune(cache, PrunePolicy()).removed] == ["a"]
 
 
 def test_an_entry_used_since_the_listing_stays(cache, monkeypatch):

@@ -26,7 +26,7 @@ def unpacked(tmp_path):
     return run
 
 
-def refusal(unpacked, data, **options):
+def unpack_error(unpacked, data, **options):
     with pytest.raises(InputError) as caught:
         unpacked(data, **options)
     return caught.value.problems[0]
@@ -46,12 +46,12 @@ def test_each_format_loses_its_top_folder(unpacked, compression):
 @pytest.mark.parametrize("compression", ["", "gz", "xz", "bz2", "zst", "zip"])
 def test_a_file_cut_short_is_refused(unpacked, compression):
     data = packed(compression)
-    assert refusal(unpacked, data[: len(data) // 2]).code == "bad-archive"
+    assert unpack_error(unpacked, data[: len(data) // 2]).code == "bad-archive"
 
 
 @pytest.mark.parametrize("data", [b"", b"<html>Sign in</html>", b"!<arch>\n", b"BZh9 not really"])
 def test_other_files_are_refused(unpacked, data):
-    assert refusal(unpacked, data).code == "bad-archive"
+    assert unpack_error(unpacked, data).code == "bad-archive"
 
 
 @pytest.mark.parametrize("names", [["a/x", "a/y/z", "b/x"], ["README", "a/x"], ["only"], ["./a/x", "./b"]])
@@ -67,6 +67,7 @@ def test_deb_keeps_its_paths(unpacked):
         for name, data in parts.items()
     )
     assert files_in(unpacked(deb)) == {"usr/include/x.h": b"x"}
+    assert unpack_error(unpacked, deb[:-20]).code == "bad-archive"
 
 
 def test_take_and_skip_go_by_whole_names(unpacked):
@@ -77,7 +78,7 @@ def test_take_and_skip_go_by_whole_names(unpacked):
 
 
 def test_taking_what_is_not_there_is_an_error(unpacked):
-    assert "has no lib" in refusal(unpacked, tar_bytes(MEMBERS), take={"lib": "lib"}).message
+    assert "has no lib" in unpack_error(unpacked, tar_bytes(MEMBERS), take={"lib": "lib"}).message
 
 
 def test_only_the_executable_bit_is_kept(unpacked):
@@ -122,20 +123,20 @@ def test_links_that_stay_inside_are_kept(unpacked):
 )
 def test_members_that_escape_are_refused(unpacked, tmp_path, members):
     members = [[p.format(tmp=tmp_path) if isinstance(p, str) else p for p in member] for member in members]
-    problem = refusal(unpacked, tar_bytes(members))
+    problem = unpack_error(unpacked, tar_bytes(members))
     assert problem.code == "unsafe-archive" and problem.next
     assert not [path for path in tmp_path.rglob("*") if path.is_symlink()]
     assert {name for name in files_in(tmp_path) if not name.startswith("deep/the out/")} == {"download"}
 
 
 def test_zip_members_that_escape_are_refused(unpacked):
-    assert refusal(unpacked, zip_bytes({"..\\out": "x"})).code == "unsafe-archive"
+    assert unpack_error(unpacked, zip_bytes({"..\\out": "x"})).code == "unsafe-archive"
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_MEMBERS", 3), ("MAX_BYTES", 1000), ("MAX_DEPTH", 1)])
 def test_limits(unpacked, monkeypatch, limit, value):
     monkeypatch.setattr(unpacking, limit, value)
-    assert refusal(unpacked, tar_bytes(MEMBERS), skip=["big"]).code == "archive-too-large"
+    assert unpack_error(unpacked, tar_bytes(MEMBERS), skip=["big"]).code == "archive-too-large"
 
 
 def test_an_open_stream_keeps_its_paths(tmp_path):
