@@ -18,7 +18,7 @@ from ortbuild.util.files import replacing
 _FORMAT = 1
 _INDEX = "ortbuild-bundle.json"
 _MAX_INDEX_BYTES = 10**6
-_MAKE_AGAIN = "Write it again with `ortbuild fetch --bundle FILE`, with the same selection flags as here."
+_RECREATE = "Write it again with `ortbuild fetch --bundle FILE`, with the same selection flags as here."
 
 
 def write_bundle(bundle: Path, sources: Sequence[Source], fetched: Mapping[str, Path]) -> None:
@@ -46,30 +46,34 @@ def _header(name: str, size: int) -> tarfile.TarInfo:
     return header
 
 
-def check_bundle(bundle: Path, wanted: Mapping[str, Remote]) -> None:
-    """Refuse a bundle that lacks a source, even if this machine's cache happens to have it."""
-    with _opened(bundle) as (tar, listed):
+def check_bundle(bundle: Path, required: Mapping[str, Remote]) -> None:
+    """Reject a bundle that is missing a source, even if this machine's cache happens to have it."""
+    with _open_bundle(bundle) as (tar, listed):
         if not listed <= {member.name for member in tar if member.isreg()}:
             raise damaged(bundle, "it is cut short")
-    if missing := [
-        f"{name} ({remote_pin(at)})" for name, at in wanted.items() if entry_name(at) not in listed
-    ]:
-        raise InputError("bundle-incomplete", f"The bundle {bundle} lacks {', '.join(missing)}.", _MAKE_AGAIN)
+    missing = [
+        f"{name} ({remote_pin(origin)})"
+        for name, origin in required.items()
+        if entry_name(origin) not in listed
+    ]
+    if missing:
+        message = f"The bundle {bundle} is missing {', '.join(missing)}."
+        raise InputError("bundle-incomplete", message, _RECREATE)
 
 
-def copy_from_bundle(bundle: Path, origin: Remote, to: Path) -> None:
-    with _opened(bundle) as (tar, _), to.open("wb") as output:
+def copy_from_bundle(bundle: Path, origin: Remote, destination: Path) -> None:
+    with _open_bundle(bundle) as (tar, _), destination.open("wb") as output:
         shutil.copyfileobj(tar.extractfile(entry_name(origin)) or io.BytesIO(), output)
 
 
-def damaged(bundle: Path, how: str) -> DownloadError:
+def damaged(bundle: Path, reason: str) -> DownloadError:
     return DownloadError(
-        "bundle-damaged", f"The bundle {bundle} is damaged: {how}.", f"Copy it again. Or: {_MAKE_AGAIN}"
+        "bundle-damaged", f"The bundle {bundle} is damaged: {reason}.", f"Copy it again. Or: {_RECREATE}"
     )
 
 
 @contextmanager
-def _opened(bundle: Path) -> Iterator[tuple[tarfile.TarFile, set[str]]]:
+def _open_bundle(bundle: Path) -> Iterator[tuple[tarfile.TarFile, set[str]]]:
     """The tar file, and the files that its index lists."""
     with bundle.open("rb") as stream:
         try:
@@ -85,7 +89,7 @@ def _opened(bundle: Path) -> Iterator[tuple[tarfile.TarFile, set[str]]]:
                 )
             listed = {row["file"] for row in index["sources"]}
         except (tarfile.TarError, ValueError, LookupError, TypeError, RecursionError) as error:
-            raise InputError("bad-bundle", f"{bundle} is not an ortbuild bundle.", _MAKE_AGAIN) from error
+            raise InputError("bad-bundle", f"{bundle} is not an ortbuild bundle.", _RECREATE) from error
         try:
             yield tar, listed
         except tarfile.TarError as error:

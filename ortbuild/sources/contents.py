@@ -30,8 +30,8 @@ def extract(source: Source, fetched: Path | None, into: Path, pin: str | None = 
 
 
 @contextmanager
-def some_files(source: Source, fetched: Path, paths: Sequence[str]) -> Iterator[Path]:
-    """A folder, only to be read, that holds at least these paths of a source."""
+def extracted_paths(source: Source, fetched: Path, paths: Sequence[str]) -> Iterator[Path]:
+    """A read-only folder that holds at least these paths of a source."""
     if isinstance(source.origin, LocalFolder):
         yield fetched
         return

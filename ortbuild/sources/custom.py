@@ -6,11 +6,11 @@ import shutil
 from pathlib import Path
 
 from ortbuild.recipe.plan import Plan
-from ortbuild.util.errors import InputError
+from ortbuild.util.errors import source_changed
 from ortbuild.util.files import hash_file, remove, replacing, write_text
 
 CUSTOM_OPS = "custom_ops"
-# No set can have this name.
+# No set of custom operators can have this name.
 _REGISTRY = "_registry"
 
 
@@ -33,8 +33,4 @@ def copy_custom_ops(plan: Plan, sources: Path) -> None:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file.path, copy)
                 if hash_file(copy) != file.sha256:
-                    raise InputError(
-                        "source-changed",
-                        f"{file.path} changed during this run.",
-                        "Run the same command again.",
-                    )
+                    raise source_changed(file.path)

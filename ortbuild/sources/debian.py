@@ -6,24 +6,18 @@ its locks or runs its hooks.
 
 from __future__ import annotations
 
-import lzma
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
 from ortbuild.recipe.plan import DebianFile
 from ortbuild.util import process
-from ortbuild.util.download import (
-    NotOnAnyMirror,
-    TransferFailed,
-    download,
-    http_failure,
-    web_transfer,
-)
+from ortbuild.util.download import NotOnAnyMirror, TransferFailed, download, http_failure, web_transfer
 from ortbuild.util.errors import DownloadError, MissingTool
 from ortbuild.util.urls import is_remote
 
@@ -35,8 +29,8 @@ _CODE_NAMES = ("bullseye", "bookworm", "trixie", "forky", "duke")
 
 
 def find_mirrors() -> tuple[str, ...]:
-    named = os.environ.get(MIRROR_VARIABLE, "")
-    mirrors = tuple(filter(None, re.split(r"\s*,\s*|\s+(?=[\w+]+:/)", named.strip())))
+    configured = os.environ.get(MIRROR_VARIABLE, "")
+    mirrors = tuple(filter(None, re.split(r"\s*,\s*|\s+(?=[\w+]+:/)", configured.strip())))
     if not mirrors and shutil.which("apt-get"):
         with tempfile.TemporaryDirectory() as state:
             columns = ("--no-release-info", "--format", "$(REPO_URI) $(RELEASE) $(COMPONENT)")
@@ -51,7 +45,7 @@ def find_mirrors() -> tuple[str, ...]:
 
 
 def debian_mirrors(index_targets: str) -> tuple[str, ...]:
-    """Of apt's `URL SUITE COMPONENT` lines, the ones that are Debian's own archive."""
+    """The URLs in apt's `URL SUITE COMPONENT` lines that can be Debian's archive, likeliest first."""
     rows = (line.split() for line in index_targets.splitlines())
     urls = dict.fromkeys(
         row[0] for row in rows if len(row) == 3 and row[1] in _SUITES + _CODE_NAMES and row[2] == "main"
@@ -65,13 +59,12 @@ def fetch_debian_file(name: str, origin: DebianFile, mirrors: Sequence[str], par
     try:
         download(name, urls, origin.digest.lower(), partial, _transfer, _ADD_MIRROR)
     except NotOnAnyMirror as error:
-        listed = _listed_versions(origin, mirrors)
-        if listed is None or origin.version in listed:
+        # A URL that is not a Debian mirror has no files either.
+        if not any(_has_suite(mirror, origin.suite) for mirror in mirrors):
             raise
-        now = f"now has {', '.join(listed)}" if listed else "no longer has the package"
         raise DownloadError(
             "version-left-index",
-            f"{origin.package} {origin.version} has left Debian's index: {origin.suite} {now}. {error}",
+            f"{origin.package} {origin.version} seems to have left Debian's {origin.suite}. {error}",
             f"The pin is the file's hash, so any copy will do: {_ADD_MIRROR}. Or use `--source git`.",
         ) from error
 
@@ -81,7 +74,7 @@ def _join(mirror: str, path: str) -> str:
 
 
 def _apt(program: str | Path, state: str, *arguments: str | Path) -> process.Finished:
-    private = (
+    settings = (
         f"Dir::State::Lists={state}",
         "Dir::State::status=/dev/null",
         f"Dir::Cache={state}",
@@ -89,7 +82,7 @@ def _apt(program: str | Path, state: str, *arguments: str | Path) -> process.Fin
         "Dir::Cache::srcpkgcache=",
         "Acquire::Retries=0",
     )
-    options = (word for setting in private for word in ("-o", setting))
+    options = (word for setting in settings for word in ("-o", setting))
     environment = process.clean_environment(network=True, prefixes=("APT_CONFIG",))
     return process.run([program, *options, *arguments], env=environment)
 
@@ -109,26 +102,8 @@ def _transfer(url: str, partial: Path) -> None:
     raise TransferFailed(reason, transient=not re.search(r"Certificate|method driver", reason))
 
 
-def _listed_versions(origin: DebianFile, mirrors: Sequence[str]) -> list[str] | None:
-    """The package's versions in its suite's index, if that can be had. They only go into a message."""
-    arch = origin.file.removesuffix(".deb").rpartition("_")[2].replace("all", "amd64")
-    index = f"binary-{arch}/Packages.xz" if origin.file.endswith(".deb") else "source/Sources.xz"
-    for mirror in mirrors:
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                _transfer(_join(mirror, f"dists/{origin.suite}/main/{index}"), Path(folder, "index"))
-                with lzma.open(Path(folder, "index"), "rt", encoding="utf-8", errors="replace") as lines:
-                    return _versions(lines, origin.package)
-            except (TransferFailed, lzma.LZMAError, EOFError):
-                continue
-    return None
-
-
-def _versions(index: Iterable[str], package: str) -> list[str]:
-    versions, current = [], ""
-    for line in index:
-        if line.startswith("Package:"):
-            current = line.partition(":")[2].strip()
-        elif current == package and line.startswith("Version:"):
-            versions.append(line.partition(":")[2].strip())
-    return versions
+def _has_suite(mirror: str, suite: str) -> bool:
+    with tempfile.TemporaryDirectory() as folder, suppress(TransferFailed):
+        _transfer(_join(mirror, f"dists/{suite}/Release"), Path(folder, "Release"))
+        return True
+    return False

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
+
+import webencodings
 
 from ortbuild.util.errors import InputError
-from ortbuild.util.files import read_text
+from ortbuild.util.files import decode, read_bytes
 from ortbuild.util.unpack import escapes
 
 MAX_BYTES = 16 * 10**6
@@ -23,6 +25,10 @@ _QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
 _EPOCH = re.compile(rb"\t(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)? [+-]\d{4}")
 _BINARY = re.compile(rb"GIT binary patch|Binary files .* differ")
 _OPPOSITE = {b"+": b"-", b"-": b"+", b" ": b" "}
+# A patch with no byte order mark keeps its bytes, whether or not they are UTF-8.
+_ANY_BYTES = webencodings.Encoding(
+    "utf-8", SimpleNamespace(decode=lambda data, _: (data.decode(errors="surrogateescape"), len(data)))
+)
 
 
 @dataclass(frozen=True)
@@ -59,12 +65,9 @@ class FileChange:
 
 
 def read_patch(path: Path) -> bytes:
-    """Bytes, since a patch is in the encoding of the files that it changes."""
-    with path.open("rb") as stream:
-        data = stream.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return read_text(path, limit=MAX_BYTES, what="patch").encode()
-    return data
+    """Returns bytes, since a patch is in the encoding of the files that it changes."""
+    text = decode(read_bytes(path, limit=MAX_BYTES, what="patch"), f"The patch {path}", _ANY_BYTES)
+    return text.encode(errors="surrogateescape")
 
 
 def split_lines(data: bytes) -> list[bytes]:
@@ -73,7 +76,7 @@ def split_lines(data: bytes) -> list[bytes]:
 
 
 def parse_patch(data: bytes, name: str) -> tuple[FileChange, ...]:
-    return _Parser(data.removeprefix(codecs.BOM_UTF8), name).parse()
+    return _Parser(data, name).parse()
 
 
 class _Parser:
@@ -84,7 +87,7 @@ class _Parser:
             data = data.replace(b"\r\n", b"\n")  # The patch's own line ends, not those of a patched file.
         self._lines = split_lines(data if data.endswith(b"\n") else data + b"\n")
         self._name = name
-        self._at = 0
+        self._index = 0
 
     def parse(self) -> tuple[FileChange, ...]:
         changes: list[FileChange] = []
@@ -94,20 +97,20 @@ class _Parser:
             elif self._at_file_names():
                 changes.append(self._plain_change())
             elif _BINARY.fullmatch(line.rstrip()):
-                raise self._bad("it changes a binary file, and only text can be patched")
+                raise self._error("it changes a binary file, and only text can be patched")
             elif _HUNK.match(line):
-                raise self._bad("this hunk follows neither `---` and `+++` lines nor a complete hunk")
+                raise self._error("this hunk follows neither `---` and `+++` lines nor a complete hunk")
             else:
-                self._at += 1
+                self._index += 1
         if not changes:
-            raise self._bad("it holds no unified diff")
+            raise self._error("it holds no unified diff")
         return tuple(changes)
 
     def _peek(self, ahead: int = 0) -> bytes:
-        return self._lines[self._at + ahead] if self._at + ahead < len(self._lines) else b""
+        return self._lines[self._index + ahead] if self._index + ahead < len(self._lines) else b""
 
     def _next(self) -> bytes:
-        self._at += 1
+        self._index += 1
         return self._peek(-1)
 
     def _at_file_names(self) -> bool:
@@ -118,17 +121,17 @@ class _Parser:
         headers = {}
         while header := _GIT_HEADER.match(self._peek()):
             headers[header[1].decode()] = header[2].rstrip()
-            self._at += 1
+            self._index += 1
         mode = headers.get("new mode") or headers.get("new file mode")
         if (mode or headers.get("index", b"").partition(b" ")[2]).startswith((b"12", b"16")):
-            raise self._bad("it changes a link or a submodule, and only text can be patched")
+            raise self._error("it changes a link or a submodule, and only text can be patched")
         change = self._plain_change() if self._at_file_names() else FileChange(None, None)
-        how = "copy" if "copy from" in headers else "rename"
-        if f"{how} from" in headers and f"{how} to" in headers:
-            old, new = (self._checked(_unquoted(headers[f"{how} {end}"])) for end in ("from", "to"))
-            change = replace(change, old=old, new=new, copy=how == "copy")
+        action = "copy" if "copy from" in headers else "rename"
+        if f"{action} from" in headers and f"{action} to" in headers:
+            old, new = (self._safe_path(_unquoted(headers[f"{action} {end}"])) for end in ("from", "to"))
+            change = replace(change, old=old, new=new, copy=action == "copy")
         elif not change.hunks:
-            # The two names are the same, so the middle is where they part, even if they hold spaces.
+            # The two names are the same, so the middle is where they split, even if they hold spaces.
             path = self._path(names[len(names) // 2 + 1 :])
             change = FileChange(
                 None if "new file mode" in headers else path, None if "deleted file mode" in headers else path
@@ -141,12 +144,12 @@ class _Parser:
         while header := _HUNK.match(self._peek()):
             hunks.append(self._hunk(header))
         if not hunks or not (old or new):
-            raise self._bad("a file's name and a hunk (`@@ -1,2 +1,3 @@`) are expected")
+            raise self._error("a file's name and a hunk (`@@ -1,2 +1,3 @@`) are expected")
         # `diff -u a/file.orig a/file` names two files, but renames nothing.
         return FileChange(old and (new or old), new, tuple(hunks))
 
     def _hunk(self, header: re.Match[bytes]) -> Hunk:
-        self._at += 1
+        self._index += 1
         old_left, new_left = int(header[2] or 1), int(header[4] or 1)
         old_start, new_start = int(header[1]) - bool(old_left), int(header[3]) - bool(new_left)
         lines: list[tuple[bytes, bytes]] = []
@@ -155,16 +158,16 @@ class _Parser:
             # Editors trim the space from an empty context line, and drop such lines from the file's end.
             mark, text = (line[:1], line[1:]) if line.rstrip(b"\r\n") else (b" ", line or b"\n")
             old_left, new_left = old_left - (mark != b"+"), new_left - (mark != b"-")
-            if mark not in _OPPOSITE or min(old_left, new_left) < 0 or self._at > len(self._lines) + 3:
-                self._at -= 1
-                raise self._bad(f"hunk {header[0].decode()} does not have as many lines as it says")
+            if mark not in _OPPOSITE or min(old_left, new_left) < 0 or self._index > len(self._lines) + 3:
+                self._index -= 1
+                raise self._error(f"hunk {header[0].decode()} does not have as many lines as its header says")
             if self._peek().startswith(b"\\"):
-                self._at += 1
+                self._index += 1
                 text = text.removesuffix(b"\n")
             lines.append((mark, text))
         after = self._peek()
         if after.startswith((b"+", b"-")) and after.rstrip() != b"--" and not self._at_file_names():
-            raise self._bad(f"hunk {header[0].decode()} has more lines than it says")
+            raise self._error(f"hunk {header[0].decode()} has more lines than its header says")
         return Hunk(header[0].decode(), max(old_start, 0), max(new_start, 0), tuple(lines))
 
     def _path(self, field: bytes) -> str | None:
@@ -172,9 +175,9 @@ class _Parser:
         name = _unquoted(field)
         if name == "/dev/null" or _EPOCH.search(field):
             return None
-        return self._checked(name if name.startswith("/") else name.partition("/")[2] or name)
+        return self._safe_path(name if name.startswith("/") else name.partition("/")[2] or name)
 
-    def _checked(self, path: str) -> str:
+    def _safe_path(self, path: str) -> str:
         if escapes(path) or not path:
             raise InputError(
                 "unsafe-patch",
@@ -183,10 +186,11 @@ class _Parser:
             )
         return "/".join(part for part in path.split("/") if part not in ("", "."))
 
-    def _bad(self, why: str) -> InputError:
+    def _error(self, reason: str) -> InputError:
+        line = min(self._index + 1, len(self._lines))
         return InputError(
             "bad-patch",
-            f"Cannot read the patch {self._name}, at line {min(self._at + 1, len(self._lines))}: {why}.",
+            f"Cannot read the patch {self._name}, at line {line}: {reason}.",
             "Make it again with `git diff`, `git format-patch` or `diff -u`.",
         )
 

@@ -11,7 +11,7 @@ from ortbuild.recipe.plan import DebianFile, GitCommit, Source, WheelFile
 from ortbuild.sources import bundle as bundles
 from ortbuild.sources.debian import fetch_debian_file, find_mirrors
 from ortbuild.sources.git import fetch_commit
-from ortbuild.sources.parallel import each_finished
+from ortbuild.sources.parallel import run_parallel
 from ortbuild.sources.pins import Remote, entry_name, remote_pin
 from ortbuild.sources.snapshot import is_snapshot_of
 from ortbuild.sources.wheel import fetch_wheel
@@ -23,7 +23,7 @@ from ortbuild.util.reporter import Reporter
 
 _CONNECTIONS = 6
 # For the progress bar, where the recipe gives no size.
-_USUAL_FILE_BYTES, _USUAL_COMMIT_BYTES = 5 * 10**6, 200 * 10**6
+_TYPICAL_FILE_BYTES, _TYPICAL_COMMIT_BYTES = 5 * 10**6, 200 * 10**6
 
 
 class DownloadCache:
@@ -37,54 +37,55 @@ class DownloadCache:
         origins = {source.name: source.origin for source in sources if isinstance(source.origin, Remote)}
         if self._bundle:
             bundles.check_bundle(self._bundle, origins)
-        largest_first = sorted(origins, key=lambda name: -_weight(origins[name]))
+        largest_first = sorted(origins, key=lambda name: -_size(origins[name]))
         done: set[Remote] = set()
 
-        def tick() -> None:
-            got = sum(_weight(at) * (1 if at in done else self._fraction(at)) for at in origins.values())
-            total = sum(map(_weight, origins.values()))
-            self._reporter.progress(got, total, f"{len(done)} of {len(origins)} sources")
+        def report() -> None:
+            fractions = {each: 1 if each in done else self._fraction(each) for each in origins.values()}
+            received = sum(_size(each) * fractions[each] for each in origins.values())
+            total = sum(map(_size, origins.values()))
+            self._reporter.progress(received, total, f"{len(done)} of {len(origins)} sources")
 
-        for name in each_finished(lambda n: self._ensure(n, origins[n]), largest_first, _CONNECTIONS, tick):
+        for name in run_parallel(lambda n: self._ensure(n, origins[n]), largest_first, _CONNECTIONS, report):
             done.add(origins[name])
-            tick()
+            report()
         return {name: self._entry(origin) for name, origin in origins.items()}
 
     def _entry(self, origin: Remote) -> Path:
         return self._cache.area(_area(origin)) / entry_name(origin)
 
     def _partial(self, origin: Remote) -> Path:
-        """A scratch name, as pruning knows them, but the same in every run so that the next can resume."""
+        """A name that pruning takes for a scratch file. It is fixed, so that the next run can resume."""
         return self._entry(origin).with_name(f".{entry_name(origin)}.0.tmp")
 
     def _fraction(self, origin: Remote) -> float:
-        return min(0.95, self._fractions.get(origin, size_of(self._partial(origin)) / _weight(origin)))
+        return min(0.95, self._fractions.get(origin, size_of(self._partial(origin)) / _size(origin)))
 
     def _ensure(self, name: str, origin: Remote) -> None:
         with self._cache.locked(_area(origin), entry_name(origin), self._reporter) as entry:
-            if entry.is_file() and _is_pinned(entry, origin):
+            if entry.is_file() and _matches_pin(entry, origin):
                 return
             if entry.exists():
                 self._reporter.note(f"The cached copy of {name} is corrupt, so it is fetched again")
                 remove(entry)
             partial = self._partial(origin)
             try:
-                self._get(name, origin, partial)
+                self._download(name, origin, partial)
             except OSError as error:
                 error.filename = error.filename or str(partial)  # A failed write() names no file.
                 raise
             partial.touch()  # apt gives it the server's date, and pruning goes by last use.
             partial.replace(entry)
 
-    def _get(self, name: str, origin: Remote, partial: Path) -> None:
+    def _download(self, name: str, origin: Remote, partial: Path) -> None:
         if self._bundle:
             bundles.copy_from_bundle(self._bundle, origin, partial)
-            if not _is_pinned(partial, origin):
+            if not _matches_pin(partial, origin):
                 partial.unlink()
                 raise bundles.damaged(self._bundle, f"its {name} is not the pinned {remote_pin(origin)}")
         elif isinstance(origin, GitCommit):
             fetch_commit(name, origin, partial, functools.partial(self._fractions.__setitem__, origin))
-            if not _is_pinned(partial, origin):
+            if not _matches_pin(partial, origin):
                 partial.unlink()
                 raise DownloadError(
                     "hash-mismatch",
@@ -106,13 +107,13 @@ def _area(origin: Remote) -> Area:
     return "git" if isinstance(origin, GitCommit) else "downloads"
 
 
-def _weight(origin: Remote) -> int:
+def _size(origin: Remote) -> int:
     if isinstance(origin, DebianFile | WheelFile):
         return max(origin.size, 1)
-    return _USUAL_COMMIT_BYTES if isinstance(origin, GitCommit) else _USUAL_FILE_BYTES
+    return _TYPICAL_COMMIT_BYTES if isinstance(origin, GitCommit) else _TYPICAL_FILE_BYTES
 
 
-def _is_pinned(path: Path, origin: Remote) -> bool:
+def _matches_pin(path: Path, origin: Remote) -> bool:
     if isinstance(origin, GitCommit):
         return is_snapshot_of(path, origin.commit)
     return digest_of(path, origin.digest) == remote_pin(origin)

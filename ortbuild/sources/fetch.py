@@ -6,8 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.checkout import DEPS_FILE, read_deps
+from ortbuild.recipe.deps import sources_from_deps
 from ortbuild.recipe.plan import LocalFolder, Plan, Source
 from ortbuild.recipe.slices import joined
+from ortbuild.sources.contents import extracted_paths
 from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
 
@@ -26,19 +30,15 @@ def fetch(
 
 
 def lock_plan(plan: Plan, cache: Cache, reporter: Reporter, bundle: Path | None = None) -> Plan:
-    """Lock a Plan, by reading its dependencies from the runtime's own list."""
+    """Add the dependencies in the runtime's `deps.txt` to a Plan that is not locked yet."""
     if plan.locked:
         return plan
     if plan.slices:
         return joined(plan, [lock_plan(part, cache, reporter, bundle) for part in plan.slices])
-    from ortbuild.recipe.build_host import BuildHost
-    from ortbuild.recipe.checkout import DEPS_FILE, read_deps
-    from ortbuild.recipe.deps import sources_from_deps
-    from ortbuild.sources.contents import some_files
-
     runtime = plan.sources[0]
-    with some_files(runtime, fetch([runtime], cache, reporter, bundle)[runtime.name], [DEPS_FILE]) as folder:
+    fetched = fetch([runtime], cache, reporter, bundle)[runtime.name]
+    with extracted_paths(runtime, fetched, [DEPS_FILE]) as folder:
         listed = sources_from_deps(read_deps(folder), plan, BuildHost.current())
-    named = {source.name for source in plan.sources}
-    added = (source for source in listed if source.name not in named)
+    planned = {source.name for source in plan.sources}
+    added = (source for source in listed if source.name not in planned)
     return replace(plan, sources=(*plan.sources, *added), locked=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import zstandard
@@ -14,7 +14,7 @@ import zstandard
 from ortbuild.recipe.plan import GitCommit
 from ortbuild.sources.git_command import GitFailed, git, git_output, git_stream
 from ortbuild.sources.pins import entry_name
-from ortbuild.util.download import retry_pauses
+from ortbuild.util.download import TransferFailed, retrying
 from ortbuild.util.errors import DownloadError, InputError, nearest
 from ortbuild.util.files import remove
 from ortbuild.util.urls import is_remote, redact
@@ -40,23 +40,25 @@ def fetch_commit(name: str, origin: GitCommit, snapshot: Path, on_progress: Call
     for leftover in snapshot.parent.glob(f"{prefix}.*.tmp"):
         with suppress(OSError):
             remove(leftover)
+
+    def attempt(url: str) -> None:
+        repository = snapshot.with_name(f"{prefix}.{os.urandom(4).hex()}.tmp")
+        try:
+            git("init", "--quiet", "--bare", "--template=", "--", repository)
+            _fetch(repository, url, origin.commit.lower(), on_line)
+            _write_snapshot(repository, origin.commit.lower(), snapshot)
+        except GitFailed as error:
+            transient = is_remote(url) and bool(_TRANSIENT.search(str(error)))
+            raise TransferFailed(str(error), transient) from error
+        finally:
+            remove(repository)
+
     failures = []
     for url in origin.urls:
-        for pause in retry_pauses():
-            time.sleep(pause)
-            repository = snapshot.with_name(f"{prefix}.{os.urandom(4).hex()}.tmp")
-            try:
-                git("init", "--quiet", "--bare", "--template=", "--", repository)
-                _fetch(repository, url, origin.commit.lower(), on_line)
-                _write_snapshot(repository, origin.commit.lower(), snapshot)
-                return
-            except GitFailed as error:
-                failure = str(error)
-            finally:
-                remove(repository)
-            if not (is_remote(url) and _TRANSIENT.search(failure)):
-                break
-        failures.append(f"\n  {redact(url)}: {failure}")
+        try:
+            return retrying(partial(attempt, url))
+        except TransferFailed as failure:
+            failures.append(f"\n  {redact(url)}: {failure.reason}")
     raise DownloadError(
         "download-failed",
         f"Cannot fetch commit {origin.commit} of {name}:{''.join(failures) or ' no repository is named.'}",
@@ -81,11 +83,11 @@ def _write_snapshot(repository: Path, commit: str, snapshot: Path) -> None:
         raise GitFailed("it has no such commit") from error
     listing = git_output(repository, "--git-dir=.", "ls-tree", "-r", "-t", "-z", commit)
     entries = (entry.split(maxsplit=3) for entry in listing.split(b"\0") if entry)
-    below = (identity for _mode, kind, identity, *_ in entries if kind != b"commit")
-    wanted = repository / "wanted"
-    wanted.write_bytes(b"\n".join((commit.encode(), tree, *below, b"")))
+    object_ids = (object_id for _mode, kind, object_id, *_ in entries if kind != b"commit")
+    id_list = repository / "object-ids"
+    id_list.write_bytes(b"\n".join((commit.encode(), tree, *object_ids, b"")))
     with (
-        wanted.open("rb") as names,
+        id_list.open("rb") as names,
         git_stream(repository, "--git-dir=.", "cat-file", "--batch", "--buffer", stdin=names) as objects,
         snapshot.open("wb") as output,
     ):

@@ -52,7 +52,7 @@ def git(*arguments: str | Path, on_line: Callable[[str], None] | None = None) ->
 def git_stream(
     repository: Path, *arguments: str, stdin: IO[bytes] | int = subprocess.DEVNULL
 ) -> Iterator[IO[bytes]]:
-    """Exact bytes, which `process.run` cannot give: it decodes them and mixes in standard error."""
+    """Stream git's raw output. `process.run` would decode it and mix in standard error."""
     try:
         child = subprocess.Popen(
             [*_GIT, "-C", repository, *arguments],

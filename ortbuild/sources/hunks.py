@@ -1,4 +1,4 @@
-"""Finding where hunks fit in a file's text, and applying them."""
+"""Matching hunks against a file's text, and applying them."""
 
 from __future__ import annotations
 
@@ -10,77 +10,78 @@ from ortbuild.sources.diff import Hunk, split_lines
 
 
 @dataclass(frozen=True)
-class Fuzz:
-    """Offsets, line ends and trailing white space never matter."""
+class Tolerance:
+    """How inexactly a hunk may match. Offsets, line ends and trailing white space are always ignored."""
 
     fuzz: int = 0
     """How many context lines at each end of a hunk may differ."""
-    any_white_space: bool = False
+    ignore_white_space: bool = False
 
     def key(self, line: bytes) -> bytes:
         line = line.removeprefix(codecs.BOM_UTF8)
-        return b" ".join(line.split()) if self.any_white_space else line.rstrip()
+        return b" ".join(line.split()) if self.ignore_white_space else line.rstrip()
 
 
 @dataclass
-class Misfit(Exception):
+class HunkMismatch(Exception):
     number: int
-    """The hunk's place among the file's hunks, from 1."""
+    """The hunk's position among the file's hunks, from 1."""
 
 
-def apply_hunks(data: bytes, hunks: Sequence[Hunk], tolerance: Fuzz) -> tuple[bytes, int]:
+def apply_hunks(data: bytes, hunks: Sequence[Hunk], tolerance: Tolerance) -> tuple[bytes, int]:
     """The new text, and the sum of how far each hunk was from where it was expected."""
     lines = split_lines(data)
     keys = [tolerance.key(line) for line in lines]
     output: list[bytes] = []
     done = offset = distance = 0
     for number, hunk in enumerate(hunks, 1):
-        fit = next(_fits(hunk, keys, done, hunk.old_start + offset, tolerance), None)
-        if fit is None:
-            raise Misfit(number)
-        at, moved, body = fit
+        match = next(_matches(hunk, keys, done, hunk.old_start + offset, tolerance), None)
+        if match is None:
+            raise HunkMismatch(number)
+        start, moved, body = match
         offset, distance = offset + moved, distance + abs(moved)
         old = [text for mark, text in body if mark != b"+"]
-        ending = _other_ending(old, lines[at : at + len(old)])
-        output += lines[done:at]
+        ending = _other_ending(old, lines[start : start + len(old)])
+        output += lines[done:start]
         for mark, text in body:
             if mark == b"+":
                 output.append(text.rstrip(b"\r\n") + ending if ending and text.endswith(b"\n") else text)
             elif mark == b" ":
-                output.append(lines[at])
-            at += mark != b"+"
-        done = at
+                output.append(lines[start])
+            start += mark != b"+"
+        done = start
     output += lines[done:]
     # A last line with no line end needs one, once something follows it.
-    ended = (line if line.endswith(b"\n") else line + b"\n" for line in output[:-1])
-    return b"".join((*ended, *output[-1:])), distance
+    terminated = (line if line.endswith(b"\n") else line + b"\n" for line in output[:-1])
+    return b"".join((*terminated, *output[-1:])), distance
 
 
-def _fits(
-    hunk: Hunk, keys: list[bytes], first: int, expected: int, tolerance: Fuzz
+def _matches(
+    hunk: Hunk, keys: list[bytes], first: int, expected: int, tolerance: Tolerance
 ) -> Iterator[tuple[int, int, Sequence[tuple[bytes, bytes]]]]:
-    """Each line at which a hunk fits, with how far it moved and what fuzz leaves of it. Best first."""
+    """Each match of a hunk, best first: its line, its offset, and the hunk's lines that fuzz leaves."""
     marks = b"".join(mark for mark, _ in hunk.lines)
     before, after = len(marks) - len(marks.lstrip()), len(marks) - len(marks.rstrip())
     for fuzz in range(tolerance.fuzz + 1):
         head, tail = min(fuzz, before), min(fuzz, after)
         body = hunk.lines[head : len(marks) - tail]
-        wanted = [tolerance.key(text) for mark, text in body if mark != b"+"]
-        if fuzz and not wanted:
+        old_keys = [tolerance.key(text) for mark, text in body if mark != b"+"]
+        if fuzz and not old_keys:
             return
-        last, target = len(keys) - len(wanted), expected + head
-        places = [
-            at
-            for at in range(first, last + 1)
-            if not wanted or (keys[at] == wanted[0] and keys[at : at + len(wanted)] == wanted)
+        last, target = len(keys) - len(old_keys), expected + head
+        starts = [
+            start
+            for start in range(first, last + 1)
+            if not old_keys
+            or (keys[start] == old_keys[0] and keys[start : start + len(old_keys)] == old_keys)
         ]
         # Context on one side only means that the hunk touches that end of the file.
         if not fuzz and before and not after:
-            places = [at for at in places if at == last]
+            starts = [start for start in starts if start == last]
         elif not fuzz and after and not before and hunk.old_start == 0:
-            places = [at for at in places if at == 0]
-        for _, at in sorted((abs(at - target), at) for at in places):
-            yield at, at - target, body
+            starts = [start for start in starts if start == 0]
+        for _, start in sorted((abs(start - target), start) for start in starts):
+            yield start, start - target, body
 
 
 def _other_ending(expected: list[bytes], found: list[bytes]) -> bytes:

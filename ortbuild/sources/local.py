@@ -24,7 +24,7 @@ def hash_folder(folder: Path, skip: Sequence[str]) -> str:
 
 
 def copy_folder(folder: Path, skip: Sequence[str], into: Path, pin: str) -> None:
-    """Copy what `hash_folder` saw. The bytes that are hashed here are the ones that are written."""
+    """Copy a folder, and check that the bytes that were written still hash to `pin`."""
     contents: list[object] = []
     write_members(_members(folder, skip, contents), into, label=str(folder))
     if f"tree:{hash_value(contents)}" != pin:
@@ -61,7 +61,7 @@ def _checkout_files(folder: Path) -> Iterable[str]:
         raise InputError(
             "bad-source-dir",
             f"git cannot list the files of {folder}: {error}",
-            "Mend the checkout until `git status` works there.",
+            "Fix the checkout until `git status` works there.",
         ) from error
     return os.fsdecode(listing).split("\0")[:-1]
 

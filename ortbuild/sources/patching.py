@@ -1,4 +1,4 @@
-"""Judging a patch against a folder, and applying all of it or none."""
+"""Applying a patch to a folder: all of it or none."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Literal
 
 from ortbuild.sources.diff import FileChange, parse_patch, split_lines
-from ortbuild.sources.hunks import Fuzz, Misfit, apply_hunks
+from ortbuild.sources.hunks import HunkMismatch, Tolerance, apply_hunks
 from ortbuild.util.errors import InputError, Problem
 from ortbuild.util.unpack import is_below
 
-_STRICT = (Fuzz(),)
+_STRICT = (Tolerance(),)
 # Upstream's CMake runs `patch --ignore-whitespace`, whose default fuzz is 2.
-_UPSTREAM = (Fuzz(any_white_space=True), Fuzz(fuzz=2, any_white_space=True))
+_UPSTREAM = (Tolerance(ignore_white_space=True), Tolerance(fuzz=2, ignore_white_space=True))
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class PatchResult:
         return Problem(
             "patch-drifted",
             f"The patch {self.name} does not apply to {self.source}: {self.detail}.",
-            f"Pin a version of {self.source} that ONNX Runtime's patch fits."
+            f"Pin a version of {self.source} that ONNX Runtime's patch applies to."
             if self.upstream
             else f"Make the patch again against this version of {self.source}, or limit its versions in the "
             "recipe. `ortbuild patch check` tries every patch.",
@@ -55,11 +55,11 @@ class _Drift(Exception):
 
 
 @dataclass
-class _Trial:
+class _DryRun:
     """A folder as it would be after some changes, in memory."""
 
     folder: Path
-    tolerance: Fuzz
+    tolerance: Tolerance
     files: dict[str, _PatchedFile | None] = field(default_factory=dict)
     distance: int = 0
 
@@ -67,26 +67,23 @@ class _Trial:
         if path in self.files:
             return self.files[path]
         file = self.folder / path
-        return (
-            _PatchedFile(file.read_bytes(), bool(file.stat().st_mode & stat.S_IXUSR))
-            if file.is_file()
-            else None
-        )
+        if not file.is_file():
+            return None
+        return _PatchedFile(file.read_bytes(), bool(file.stat().st_mode & stat.S_IXUSR))
 
-    def make(self, change: FileChange) -> None:
+    def apply(self, change: FileChange) -> None:
         path = change.paths[0]
         before = self.read(change.old) if change.old else _PatchedFile(b"", False)
         if before is None:
             if not change.hunks or any(mark != b"+" for hunk in change.hunks for mark, _ in hunk.lines):
                 raise _Drift(path, f"there is no file {path}")
             before = _PatchedFile(b"", False)  # Some tools name a new file on both sides.
-        taken = change.new and change.new != change.old and not change.copy and self.read(change.new)
-        if taken:
+        if change.new and change.new != change.old and not change.copy and self.read(change.new):
             raise _Drift(change.paths[-1], f"it creates {change.new}, which exists with other contents")
         try:
             data, distance = apply_hunks(before.data, change.hunks, self.tolerance)
-        except Misfit as misfit:
-            raise self._drift(path, before.data, change, misfit.number) from None
+        except HunkMismatch as mismatch:
+            raise self._drift(path, before.data, change, mismatch.number) from None
         if data and not change.new:
             raise _Drift(path, f"it deletes {path}, which has more in it than the patch expects")
         self.distance += distance
@@ -99,15 +96,17 @@ class _Trial:
     def _drift(self, path: str, data: bytes, change: FileChange, number: int) -> _Drift:
         hunk = change.hunks[number - 1]
         present = {self.tolerance.key(line) for line in split_lines(data)}
-        gone = [text for mark, text in hunk.lines if mark != b"+" and self.tolerance.key(text) not in present]
+        missing = [
+            text for mark, text in hunk.lines if mark != b"+" and self.tolerance.key(text) not in present
+        ]
         try:
             apply_hunks(data, [hunk.reversed()], self.tolerance)
-            why = "is already there, though the whole patch is not"
-        except Misfit:
-            why = "does not fit"
-            if gone:
-                why += f", as the file has no line `{gone[0].strip().decode(errors='replace')[:100]}`"
-        return _Drift(path, f"hunk {number} of {path} ({hunk.header}) {why}", number)
+            reason = "is already there, though the whole patch is not"
+        except HunkMismatch:
+            reason = "does not match"
+            if missing:
+                reason += f", as the file has no line `{missing[0].strip().decode(errors='replace')[:100]}`"
+        return _Drift(path, f"hunk {number} of {path} ({hunk.header}) {reason}", number)
 
     def write(self) -> None:
         # Deletions first, since a folder may take a deleted file's name.
@@ -123,7 +122,7 @@ class _Trial:
 def apply_patch(
     data: bytes, folder: Path, *, name: str, source: str, upstream: bool = False, skip: Sequence[str] = ()
 ) -> PatchResult:
-    """The folder changes only if the verdict is `applies`. Changes to skipped paths are left out."""
+    """The folder changes only if the status is `applies`. Changes to skipped paths are left out."""
     changes = [c for c in parse_patch(data, name) if not all(is_below(path, skip) for path in c.paths)]
     for path in (path for change in changes for path in change.paths):
         if not Path(os.path.realpath(folder / path)).is_relative_to(folder.resolve()):
@@ -133,37 +132,37 @@ def apply_patch(
                 "Take that file out of the patch.",
             )
     for tolerance in _UPSTREAM if upstream else _STRICT:
-        forward = _attempt(changes, folder, tolerance)
-        undone = _undo(changes, folder, tolerance)
-        # Where code repeats, a patch that is in already can fit once more, somewhere further off.
-        if undone and (isinstance(forward, _Drift) or undone.distance < forward.distance):
+        forward = _try_forward(changes, folder, tolerance)
+        reverse = _try_reverse(changes, folder, tolerance)
+        # Where code repeats, a patch that is already applied can match again, at a larger offset.
+        if reverse and (isinstance(forward, _Drift) or reverse.distance < forward.distance):
             return PatchResult(name, source, upstream, "already-upstream")
-        if isinstance(forward, _Trial):
+        if isinstance(forward, _DryRun):
             forward.write()
             return PatchResult(name, source, upstream, "applies")
     assert isinstance(forward, _Drift)
     return PatchResult(name, source, upstream, "drifted", forward.file, forward.hunk, forward.detail)
 
 
-def _attempt(changes: Sequence[FileChange], folder: Path, tolerance: Fuzz) -> _Trial | _Drift:
-    trial = _Trial(folder, tolerance)
+def _try_forward(changes: Sequence[FileChange], folder: Path, tolerance: Tolerance) -> _DryRun | _Drift:
+    dry_run = _DryRun(folder, tolerance)
     try:
         for change in changes:
-            trial.make(change)
+            dry_run.apply(change)
     except _Drift as drift:
         return drift
-    return trial
+    return dry_run
 
 
-def _undo(changes: Sequence[FileChange], folder: Path, tolerance: Fuzz) -> _Trial | None:
-    """The patch in reverse, if that shows it to be in the folder already."""
+def _try_reverse(changes: Sequence[FileChange], folder: Path, tolerance: Tolerance) -> _DryRun | None:
+    """Try the patch in reverse. Success means that it is already applied."""
     backwards = [change.reversed() for change in reversed(changes)]
-    # Putting lines back with no context around them fits any file, and so shows nothing.
+    # Putting lines back with no context around them matches any file, and so proves nothing.
     if any(
         change.old and all(mark == b"+" for mark, _ in hunk.lines)
         for change in backwards
         for hunk in change.hunks
     ):
         return None
-    trial = _attempt(backwards, folder, tolerance)
-    return trial if isinstance(trial, _Trial) else None
+    dry_run = _try_forward(backwards, folder, tolerance)
+    return dry_run if isinstance(dry_run, _DryRun) else None

@@ -1,4 +1,4 @@
-"""What identifies each source's bytes."""
+"""Pins: the hashes that identify each source's bytes."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ortbuild.archive.record import SourceRecord
 from ortbuild.recipe.plan import DebianFile, GitCommit, LocalFolder, Plan, Source, WebFile, WheelFile
+from ortbuild.sources.local import hash_folder
 from ortbuild.util.files import hash_value
 from ortbuild.util.urls import is_remote, redact
 
@@ -15,15 +16,13 @@ _EMPTY_FOLDER = f"tree:{hash_value([])}"
 
 def pin_sources(plan: Plan) -> tuple[SourceRecord, ...]:
     return tuple(
-        SourceRecord(name=source.name, version=source.version, pin=pin_of(source), origin=_public(source))
+        SourceRecord(name=source.name, version=source.version, pin=pin_of(source), origin=_redacted(source))
         for source in plan.sources
     )
 
 
 def pin_of(source: Source) -> str:
     if isinstance(source.origin, LocalFolder):
-        from ortbuild.sources.local import hash_folder
-
         return hash_folder(source.origin.path, source.skip)
     return remote_pin(source.origin) if source.origin else _EMPTY_FOLDER
 
@@ -37,7 +36,7 @@ def entry_name(origin: Remote) -> str:
     return remote_pin(origin).replace(":", "-")
 
 
-def _public(source: Source) -> Remote | None:
+def _redacted(source: Source) -> Remote | None:
     origin = source.origin
     if isinstance(origin, GitCommit | WebFile):
         return replace(origin, urls=tuple(redact(url) for url in origin.urls if is_remote(url)))

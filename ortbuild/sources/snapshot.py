@@ -27,8 +27,8 @@ _KIND, _TREE, _LINK, _SUBMODULE = 0o170000, 0o040000, 0o120000, 0o160000
 
 
 def snapshot_members(snapshot: Path, commit: str) -> Iterator[Member]:
-    with snapshot.open("rb") as packed:
-        stream = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(packed), 1 << 20)
+    with snapshot.open("rb") as compressed:
+        stream = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(compressed), 1 << 20)
         try:
             tree = _read_object(stream, commit.lower()).removeprefix(b"tree ")[:40]
             yield from _walk(stream, tree.decode(errors="replace"), "")
@@ -56,27 +56,27 @@ def _walk(stream: IO[bytes], tree: str, folder: str) -> Iterator[Member]:
             f"The commit is over the limit of {MAX_DEPTH} nested folders.",
             "Check that this is the right repository.",
         )
-    for digits, name, identity in _TREE_ENTRY.findall(_read_object(stream, tree)):
+    for digits, name, object_id in _TREE_ENTRY.findall(_read_object(stream, tree)):
         path, mode = folder + os.fsdecode(name), int(digits, 8)
         if mode & _KIND == _TREE:
-            yield from _walk(stream, identity.hex(), f"{path}/")
+            yield from _walk(stream, object_id.hex(), f"{path}/")
         elif mode & _KIND == _SUBMODULE:
             yield Member(path, "folder")
         elif mode & _KIND == _LINK:
-            yield Member(path, "link", target=os.fsdecode(_read_object(stream, identity.hex())))
+            yield Member(path, "link", target=os.fsdecode(_read_object(stream, object_id.hex())))
         else:
-            data = _read_object(stream, identity.hex())
+            data = _read_object(stream, object_id.hex())
             yield Member(path, "file", len(data), bool(mode & 0o100), open=partial(io.BytesIO, data))
 
 
-def _read_object(stream: IO[bytes], identity: str) -> bytes:
+def _read_object(stream: IO[bytes], object_id: str) -> bytes:
     header = _HEADER.fullmatch(stream.readline(80))
     if not header or int(header[2]) > _MAX_OBJECT_BYTES:
-        raise ValueError(f"object {identity} is missing, or over {_MAX_OBJECT_BYTES:,} bytes")
+        raise ValueError(f"object {object_id} is missing, or over {_MAX_OBJECT_BYTES:,} bytes")
     data = stream.read(int(header[2]))
     stream.read(1)
     digest = hashlib.sha1(b"%s %s\0" % (header[1], header[2]))
     digest.update(data)
-    if digest.hexdigest() != identity:
-        raise ValueError(f"object {identity} has the hash {digest.hexdigest()}")
+    if digest.hexdigest() != object_id:
+        raise ValueError(f"object {object_id} has the hash {digest.hexdigest()}")
     return data

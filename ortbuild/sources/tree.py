@@ -12,11 +12,11 @@ from ortbuild.recipe.plan import RUNTIME, Plan, Source
 from ortbuild.sources.contents import extract
 from ortbuild.sources.diff import read_patch
 from ortbuild.sources.fetch import fetch
-from ortbuild.sources.parallel import each_finished
+from ortbuild.sources.parallel import run_parallel
 from ortbuild.sources.patching import PatchResult, apply_patch
 from ortbuild.sources.pins import pin_sources
 from ortbuild.util.cache import Cache
-from ortbuild.util.errors import BuildError, InputError
+from ortbuild.util.errors import BuildError, InputError, source_changed
 from ortbuild.util.files import hash_file, hash_value, remove, replacing, write_text
 from ortbuild.util.reporter import Reporter
 
@@ -40,40 +40,40 @@ def prepare_tree(
     for leftover in into.glob(".*.tmp"):
         remove(leftover)
     keys = {source.name: _key(plan, source, pin) for source in plan.sources}
-    stale = [source for source in plan.sources if not _is_finished(into, source.name, keys[source.name])]
+    stale = [source for source in plan.sources if not _is_up_to_date(into, source.name, keys[source.name])]
     if stale:
         with reporter.step("Unpack and patch sources"):
             for source in stale:
                 remove(_stamp(into, source.name))
-            for source in _unpacked(stale, fetched, pin, into, reporter):
+            for source in _unpack_all(stale, fetched, pin, into, reporter):
                 scratch = _scratch(into, source.name)
-                for verdict in _patch(plan, source, scratch, into / RUNTIME):
-                    if verdict.status == "drifted":
-                        raise BuildError.of([verdict.problem()])
-                    if verdict.status == "already-upstream":
-                        reporter.note(f"Skipping the patch {verdict.name}: {source.name} has it already")
+                for result in _patch(plan, source, scratch, into / RUNTIME):
+                    if result.status == "drifted":
+                        raise BuildError.of([result.problem()])
+                    if result.status == "already-upstream":
+                        reporter.note(f"Skipping the patch {result.name}: {source.name} has it already")
                 remove(into / source.name)
                 scratch.rename(into / source.name)
-                write_text(_stamp(into, source.name), _state(into / source.name, keys[source.name]))
+                write_text(_stamp(into, source.name), _fingerprint(into / source.name, keys[source.name]))
     return {source.name: into / source.name for source in plan.sources}
 
 
 def check_patches(plan: Plan, fetched: Mapping[str, Path], reporter: Reporter) -> tuple[PatchResult, ...]:
-    """Try every patch in order on a scratch copy, going on past the ones that have drifted."""
+    """Try every patch in order on a scratch copy, continuing past the ones that have drifted."""
     sources = patched_sources(plan)
     with reporter.step("Try patches"), tempfile.TemporaryDirectory() as name:
         into = Path(name)
-        verdicts = {
+        results = {
             source.name: list(_patch(plan, source, _scratch(into, source.name), _scratch(into, RUNTIME)))
-            for source in list(_unpacked(sources, fetched, {}, into, reporter))
+            for source in list(_unpack_all(sources, fetched, {}, into, reporter))
         }
-    return tuple(verdict for source in sources for verdict in verdicts[source.name])
+    return tuple(result for source in sources for result in results[source.name])
 
 
 def patched_sources(plan: Plan) -> list[Source]:
     """What `check_patches` needs to have fetched."""
-    named = {RUNTIME, *(patch.source for patch in plan.patches)}
-    return [source for source in plan.sources if source.name in named or source.upstream_patches]
+    names = {RUNTIME, *(patch.source for patch in plan.patches)}
+    return [source for source in plan.sources if source.name in names or source.upstream_patches]
 
 
 def open_source(
@@ -93,14 +93,14 @@ def open_source(
     return into
 
 
-def _unpacked(
+def _unpack_all(
     sources: Sequence[Source],
     fetched: Mapping[str, Path],
     pins: Mapping[str, str],
     into: Path,
     reporter: Reporter,
 ) -> Iterator[Source]:
-    """Each source once its scratch folder is ready, and none with upstream's patches before the runtime."""
+    """Yield each source once it is unpacked. One that upstream patches waits for the runtime."""
 
     def unpack(source: Source) -> None:
         scratch = _scratch(into, source.name)
@@ -110,22 +110,22 @@ def _unpacked(
             error.filename = error.filename or str(into / source.name)  # A failed write() names no file.
             raise
 
-    def weight(source: Source) -> int:
+    def size(source: Source) -> int:
         return fetched[source.name].stat().st_size if source.origin else 0
 
-    ordered = sorted(sources, key=lambda source: (source.name != RUNTIME, -weight(source)))
+    ordered = sorted(sources, key=lambda source: (source.name != RUNTIME, -size(source)))
     has_runtime = all(source.name != RUNTIME for source in sources)
-    held: list[Source] = []
-    done, total = 0, sum(map(weight, sources))
-    for source in each_finished(unpack, ordered, _THREADS):
-        done += weight(source)
+    deferred: list[Source] = []
+    done, total = 0, sum(map(size, sources))
+    for source in run_parallel(unpack, ordered, _THREADS):
+        done += size(source)
         reporter.progress(done, total, source.name)
         has_runtime |= source.name == RUNTIME
         if source.upstream_patches and not has_runtime:
-            held.append(source)
+            deferred.append(source)
         else:
             yield source
-    yield from held
+    yield from deferred
 
 
 def _patch(plan: Plan, source: Source, folder: Path, runtime: Path) -> Iterator[PatchResult]:
@@ -137,9 +137,7 @@ def _patch(plan: Plan, source: Source, folder: Path, runtime: Path) -> Iterator[
     for patch in plan.patches:
         if patch.source == source.name:
             if hash_file(patch.path) != patch.sha256:
-                raise InputError(
-                    "source-changed", f"{patch.path} changed during this run.", "Run the same command again."
-                )
+                raise source_changed(patch.path)
             data = read_patch(patch.path)
             yield apply_patch(data, folder, name=patch.name, source=source.name, skip=source.skip)
 
@@ -153,28 +151,28 @@ def _stamp(into: Path, name: str) -> Path:
 
 
 def _key(plan: Plan, source: Source, pins: Mapping[str, str]) -> str:
-    """Everything that decides a source's finished folder."""
+    """A hash of everything that determines a source's patched folder."""
     patches = [patch.sha256 for patch in plan.patches if patch.source == source.name]
     upstream = [source.upstream_patches, _key(plan, plan.sources[0], pins)] if source.upstream_patches else []
     return hash_value([pins[source.name], dict(source.take), source.skip, upstream, patches])
 
 
-def _state(folder: Path, key: str) -> str:
-    """Changes when a file is edited, added or lost. Python run by the build may leave bytecode."""
+def _fingerprint(folder: Path, key: str) -> str:
+    """A hash that changes when a file is edited, added or deleted. It ignores Python's bytecode."""
     files, pending = [], [str(folder)]
     while pending:
         with os.scandir(pending.pop()) as entries:
             for entry in entries:
                 if not entry.is_dir(follow_symlinks=False):
-                    facts = entry.stat(follow_symlinks=False)
-                    files.append((entry.path[len(str(folder)) :], facts.st_size, facts.st_mtime_ns))
+                    status = entry.stat(follow_symlinks=False)
+                    files.append((entry.path[len(str(folder)) :], status.st_size, status.st_mtime_ns))
                 elif entry.name != "__pycache__":
                     pending.append(entry.path)
     return hash_value([key, sorted(files)])
 
 
-def _is_finished(into: Path, name: str, key: str) -> bool:
+def _is_up_to_date(into: Path, name: str, key: str) -> bool:
     try:
-        return _stamp(into, name).read_bytes() == _state(into / name, key).encode()
+        return _stamp(into, name).read_bytes() == _fingerprint(into / name, key).encode()
     except OSError:
         return False

@@ -1,4 +1,4 @@
-"""Take out of upstream's tables what a reduced build does not need, so that the linker drops its code.
+"""Remove from upstream's tables what a reduced build does not need, so that the linker drops its code.
 
 Only the files with those tables change. Every other object is that of the full build, from the cache.
 """
@@ -29,56 +29,59 @@ _SCHEMA_LISTS = (
     (RUNTIME, "onnxruntime/core/graph/contrib_ops/internal_nhwc_onnx_schemas.cc"),
 )
 _CHANNELS_LAST = "com.ms.internal.nhwc"
-_PROCESSOR_TABLE = "onnxruntime/core/mlas/lib/platform.cpp"
-# MLAS has these for each kind of processor. It takes one that is not set to mean that this kind has none.
+_MLAS_DISPATCH = "onnxruntime/core/mlas/lib/platform.cpp"
+# MLAS has these for each kind of processor. It treats an unset one as unsupported on that processor.
 _MATRIX_KERNELS = {"QNBitGemm": "MatMulNBits", "FpQ4Gemm": "MatMulFpQ4", "Q8Q4Gemm": "MatMulFpQ4"}
 _MATRIX_KERNEL = re.compile(rf"this->({'|'.join(_MATRIX_KERNELS)})Dispatch = &\w+(?=;)")
 _TYPE_LIMITS = "onnxruntime/core/providers/op_kernel_type_control_overrides.inc"
-_TYPES_GO_HERE = re.compile(r"// @@insertion_point_begin\(allowed_types\)@@\n")
+_TYPE_LIMITS_MARKER = re.compile(r"// @@insertion_point_begin\(allowed_types\)@@\n")
 _PLAIN_TYPES = {name for name, cxx in CXX_TYPES.items() if cxx.islower()}
 
 
 def trim(plan: Plan, tree: Mapping[str, Path]) -> None:
     if not plan.reduction:
         return
-    wanted: dict[str, list[RequiredOperator]] = defaultdict(list)
+    required: dict[str, list[RequiredOperator]] = defaultdict(list)
     for each in plan.reduction.kernels:
-        wanted[each.operator].append(each)
+        required[each.operator].append(each)
 
     for ep in plan.eps:
         files = registry_files(ep, tree[RUNTIME])
-        if tables().eps[ep].reducible and not sum(_trim_kernels(file, wanted, ep) for file in files):
+        if tables().eps[ep].reducible and not sum(_trim_kernels(file, required, ep) for file in files):
             raise BuildError(
                 "cannot-reduce",
                 f"This source has no table of {ep.upper()} kernels in a place and form that ortbuild knows.",
                 "Build it without --model and --ops-config.",
             )
-    _edit(
-        tree[RUNTIME] / _PROCESSOR_TABLE, _MATRIX_KERNEL, lambda m: m[0] * bool(wanted[_MATRIX_KERNELS[m[1]]])
-    )
+    _keep(tree[RUNTIME] / _MLAS_DISPATCH, _MATRIX_KERNEL, lambda row: _MATRIX_KERNELS[row[1]] in required)
     if plan.reduction.schemas is not None:
         for source, name in _SCHEMA_LISTS:
             if source in tree:
                 _trim_schemas(tree[source] / name, dict(plan.reduction.schemas))
     # Most kernels read this file. A minimal build shares no objects with the full one anyway.
     if "minimal" in plan.features:
-        limits = "".join(_type_limits(wanted))
-        _edit(tree[RUNTIME] / _TYPE_LIMITS, _TYPES_GO_HERE, lambda mark: mark[0] + limits)
+        limits = "".join(_type_limits(required))
+        _edit(tree[RUNTIME] / _TYPE_LIMITS, _TYPE_LIMITS_MARKER, lambda mark: mark[0] + limits)
 
 
-def _trim_kernels(file: Path, wanted: Mapping[str, Iterable[RequiredOperator]], ep: str) -> int:
+def _trim_kernels(file: Path, required: Mapping[str, Iterable[RequiredOperator]], ep: str) -> int:
     read = row_reader(_read(file))
 
     def is_needed(kernel: Kernel | None) -> bool:
         if not kernel or kernel.domain == ANY_DOMAIN or kernel.operator in COPIES:
             return True
         # An application can ask a GPU for channels-last layouts, which the CPU's optimizer never shows.
-        twin = (
+        nchw = (
             kernel._replace(domain="ai.onnx") if ep != "cpu" and kernel.domain == _CHANNELS_LAST else kernel
         )
-        return any(each.takes(kernel) or each.takes(twin) for each in wanted.get(kernel.operator, ()))
+        return any(each.takes(kernel) or each.takes(nchw) for each in required.get(kernel.operator, ()))
 
-    return _edit(file, ROW, lambda row: row[0] * is_needed(read(row[0])))
+    return _keep(file, ROW, lambda row: is_needed(read(row[0])))
+
+
+def _keep(file: Path, pattern: re.Pattern[str], is_needed: Callable[[re.Match[str]], bool]) -> int:
+    """Delete the matches that are not needed, and return how many matches there were."""
+    return _edit(file, pattern, lambda match: match[0] if is_needed(match) else "")
 
 
 def _edit(file: Path, pattern: re.Pattern[str], replace: Callable[[re.Match[str]], str]) -> int:
@@ -98,13 +101,13 @@ def _trim_schemas(file: Path, oldest: Mapping[str, int]) -> None:
     for schema in _SCHEMA.finditer(_read(file)):
         if schema["set"] == "Onnx" and int(schema["since"]) <= oldest.get(schema["name"], 0):
             first[schema["name"]] = max(first[schema["name"]], int(schema["since"]))
-    _edit(file, _SCHEMA, lambda s: s[0] * (s["name"] in oldest and int(s["since"]) >= first[s["name"]]))
-    _edit(file, _CHANNELS_LAST_SCHEMA, lambda schema: schema[0] * (schema["name"] in oldest))
+    _keep(file, _SCHEMA, lambda row: row["name"] in oldest and int(row["since"]) >= first[row["name"]])
+    _keep(file, _CHANNELS_LAST_SCHEMA, lambda row: row["name"] in oldest)
 
 
-def _type_limits(wanted: Mapping[str, Iterable[RequiredOperator]]) -> Iterable[str]:
+def _type_limits(required: Mapping[str, Iterable[RequiredOperator]]) -> Iterable[str]:
     """Some kernels, such as Cast, are registered once and hold code for every type."""
-    for operator, uses in sorted(wanted.items()):
+    for operator, uses in sorted(required.items()):
         lists = [use.types for use in uses if use.domain == "ai.onnx"]
         types = {name for each in lists for name in each or ("any",)}
         if types and types <= _PLAIN_TYPES and operator.isidentifier() and operator.isascii():

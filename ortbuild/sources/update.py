@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import webencodings
+
 from ortbuild.recipe import checkout, edit
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.deps import parse_deps
@@ -15,7 +17,7 @@ from ortbuild.recipe.load import Recipe, load_recipe, recipe_from_text
 from ortbuild.recipe.model import Pin
 from ortbuild.recipe.plan import RUNTIME, GitCommit, Plan, Selection, Source
 from ortbuild.recipe.resolve import resolve_recipe
-from ortbuild.sources.contents import some_files
+from ortbuild.sources.contents import extracted_paths
 from ortbuild.sources.fetch import fetch
 from ortbuild.sources.git import resolve_ref
 from ortbuild.sources.patching import PatchResult
@@ -44,7 +46,7 @@ class Update:
     new: Recipe
     dependencies: tuple[Difference, ...] | None
     options: tuple[Difference, ...] | None
-    """CMake options and their defaults. None, like `dependencies`, if the old commit cannot be had."""
+    """CMake options and their defaults. None, like `dependencies`, if the old commit cannot be fetched."""
     lost_options: tuple[str, ...]
     """Removed options that the build still sets."""
     patches: tuple[PatchResult, ...]
@@ -53,7 +55,7 @@ class Update:
 
 
 @dataclass(frozen=True)
-class _Facts:
+class _CommitInfo:
     version: str
     api_version: int
     deps_text: str
@@ -74,14 +76,14 @@ def update_recipe(
     old, host = load_recipe(selection.recipe), BuildHost.current()
     selection = replace(selection, source="git")
     path = old.path if dry_run and not out else edit.destination(old, out)
-    resolve_recipe(old, selection, host)  # For its mistakes, before any download.
+    resolve_recipe(old, selection, host)  # Report errors in the recipe before any download.
 
     commit = resolve_ref(old.git.urls, ref)
-    after = _facts(GitCommit(old.git.urls, commit), cache, reporter)
+    after = _read_commit(GitCommit(old.git.urls, commit), cache, reporter)
     try:
-        before = after if commit == old.git.commit else _facts(old.git, cache, reporter)
+        before = after if commit == old.git.commit else _read_commit(old.git, cache, reporter)
     except DownloadError as error:
-        reporter.note(f"The old commit is not there to compare with. {error}")
+        reporter.note(f"Cannot fetch the old commit to compare with. {error}")
         before = None
     if snapshot is None:
         snapshot = old.snapshot if commit == old.git.commit else not _is_release(old, commit, after.version)
@@ -94,24 +96,24 @@ def update_recipe(
         "deps_text": after.deps_text,
     }
     new = recipe_from_text(edit.moved_text(old, path, **move), path)
-    plan = _with_our_patches_only(resolve_recipe(new, selection, host))
-    verdicts = (
+    plan = _with_recipe_patches_only(resolve_recipe(new, selection, host))
+    results = (
         check_patches(plan, fetch(patched_sources(plan), cache, reporter), reporter) if plan.patches else ()
     )
     if not dry_run:
         edit.write_moved_recipe(old, out, **move)
 
     old_pins = parse_deps(before.deps_text) if before else old.lock.files if old.lock else None
-    new_pins = _described(parse_deps(after.deps_text))
+    new_pins = _describe_pins(parse_deps(after.deps_text))
     options = differences(before.options, after.options) if before else None
     tried = {patch.path for patch in plan.patches}
     return Update(
         old,
         new,
-        dependencies=None if old_pins is None else differences(_described(old_pins), new_pins),
+        dependencies=None if old_pins is None else differences(_describe_pins(old_pins), new_pins),
         options=options,
         lost_options=tuple(row.name for row in options or () if row.new is None and row.name in plan.cmake),
-        patches=verdicts,
+        patches=results,
         untried_patches=tuple(
             Path(entry.file).name for entry in new.patches if Path(entry.file) not in tried
         ),
@@ -128,12 +130,12 @@ def cmake_options(text: str) -> dict[str, str]:
     return {name: default or "OFF" for name, default in _OPTION.findall(text)}
 
 
-def _facts(origin: GitCommit, cache: Cache, reporter: Reporter) -> _Facts:
+def _read_commit(origin: GitCommit, cache: Cache, reporter: Reporter) -> _CommitInfo:
     source = Source(RUNTIME, origin.commit[:12], origin)
     paths = (checkout.VERSION_FILE, checkout.API_HEADER, checkout.DEPS_FILE, _OPTIONS_FILE)
-    with some_files(source, fetch([source], cache, reporter)[RUNTIME], paths) as folder:
-        options = cmake_options((folder / _OPTIONS_FILE).read_text("utf-8-sig", "replace"))
-        return _Facts(*checkout.read_versions(folder), checkout.read_deps(folder), options)
+    with extracted_paths(source, fetch([source], cache, reporter)[RUNTIME], paths) as folder:
+        text, _ = webencodings.decode((folder / _OPTIONS_FILE).read_bytes(), "utf-8", errors="replace")
+        return _CommitInfo(*checkout.read_versions(folder), checkout.read_deps(folder), cmake_options(text))
 
 
 def _is_release(recipe: Recipe, commit: str, version: str) -> bool:
@@ -144,11 +146,11 @@ def _is_release(recipe: Recipe, commit: str, version: str) -> bool:
         return False
 
 
-def _with_our_patches_only(plan: Plan) -> Plan:
-    """Spares downloading a dependency only to see upstream's patch fit upstream's own pin."""
-    ours = {patch.source for patch in plan.patches}
-    return replace(plan, sources=tuple(s for s in plan.sources if s.name == RUNTIME or s.name in ours))
+def _with_recipe_patches_only(plan: Plan) -> Plan:
+    """Drop the dependencies that only upstream patches, since its patches apply to its own pins."""
+    patched = {patch.source for patch in plan.patches}
+    return replace(plan, sources=tuple(s for s in plan.sources if s.name == RUNTIME or s.name in patched))
 
 
-def _described(pins: Mapping[str, Pin]) -> dict[str, str]:
+def _describe_pins(pins: Mapping[str, Pin]) -> dict[str, str]:
     return {name: f"{redact(pin.url)} {pin.digest}" for name, pin in pins.items()}

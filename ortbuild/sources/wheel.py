@@ -13,26 +13,26 @@ from ortbuild.util.urls import redact
 
 
 def fetch_wheel(name: str, origin: WheelFile, partial: Path) -> None:
-    """Wheels alone are asked for, so none of the package's code runs."""
+    """Only wheels are accepted, so none of the package's code runs."""
     project, version, python, abi, platforms = origin.parts
-    # The file is the same whichever Python and platform do the asking.
+    # The file is the same whichever Python and platform run pip.
     tags = [f"--platform={platform}" for platform in platforms.split(".")]
     if python.startswith("cp"):
         tags += ["--implementation=cp", f"--python-version={python[2:]}", f"--abi={abi}"]
     with tempfile.TemporaryDirectory(prefix=f".{project}.", suffix=".tmp", dir=partial.parent) as folder:
-        listed = Path(folder, "wanted.txt")
-        listed.write_text(f"{project}=={version} --hash={origin.digest}\n", encoding="utf-8")
+        requirements = Path(folder, "requirements.txt")
+        requirements.write_text(f"{project}=={version} --hash={origin.digest}\n", encoding="utf-8")
         options = ["--no-deps", "--only-binary=:all:", "--no-cache-dir", "--no-input", "--quiet", *tags]
         finished = process.run(
-            [sys.executable, "-m", "pip", "download", *options, "--dest", folder, "-r", str(listed)],
+            [sys.executable, "-m", "pip", "download", *options, "--dest", folder, "-r", str(requirements)],
             env=process.clean_environment(network=True, prefixes=("PIP_", "XDG_CONFIG")),
         )
         if finished.ok and (file := next(Path(folder).glob("*.whl"), None)):
             file.replace(partial)
             return
-    said = redact("\n".join(finished.output.strip().splitlines()[-6:]))
+    output = redact("\n".join(finished.output.strip().splitlines()[-6:]))
     raise DownloadError(
         "hash-mismatch" if "DO NOT MATCH THE HASHES" in finished.output else "download-failed",
-        f"pip cannot download {origin.file} for {name}:\n{said}",
+        f"pip cannot download {origin.file} for {name}:\n{output}",
         "Check the network and the index that pip is set to use, then run the same command again.",
     )

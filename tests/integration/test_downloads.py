@@ -1,4 +1,3 @@
-import lzma
 import os
 import random
 import shutil
@@ -69,7 +68,7 @@ def test_cut_connections_resume_beyond_the_retries(cache, server, monkeypatch):
 
 
 @pytest.mark.parametrize("faults", [["cut", "no ranges"], [503, 429, 500]])
-def test_passing_faults_are_retried(cache, server, faults):
+def test_transient_faults_are_retried(cache, server, faults):
     server.faults["/f"] = list(faults)
     assert fetched(cache, web(server.add("/f", DATA))) == DATA
     assert len(server.requests) == len(faults) + (faults[-1] != "no ranges")
@@ -79,6 +78,14 @@ def test_retries_end(cache, server):
     server.faults["/f"] = [503] * 10
     assert "HTTP 503" in str(failure(cache, web(server.add("/f", DATA))))
     assert len(server.requests) == 4
+
+
+def test_pauses_grow_and_an_attempt_that_gets_further_has_none(cache, server, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(download.time, "sleep", pauses.append)
+    server.faults["/f"] = [503, "cut", 503, 503]
+    assert fetched(cache, web(server.add("/f", DATA))) == DATA
+    assert pauses == [0.5, 1.5, 4.5]
 
 
 @pytest.mark.parametrize("size", [100, 2 << 20])
@@ -176,13 +183,13 @@ def test_a_debian_file_with_other_bytes(cache, mirror):
     assert problem.code == "hash-mismatch" and digest(b"other") in problem.message
 
 
-@pytest.mark.parametrize(("listed", "code"), [("2.0-1", "version-left-index"), ("1.0-1", "download-failed")])
-def test_a_version_that_has_left_the_index(cache, mirror, listed, code):
-    index = f"Package: dep-extra\nVersion: 1.0-1\n\nPackage: dep\nVersion: {listed}\n"
-    mirror.add("/debian/dists/trixie/main/source/Sources.xz", lzma.compress(index.encode()))
+@pytest.mark.parametrize(("suite", "code"), [("trixie", "version-left-index"), ("other", "download-failed")])
+def test_a_version_that_has_left_the_index(cache, mirror, suite, code):
+    mirror.add(f"/debian/dists/{suite}/Release", b"Origin: Debian\n")
     (problem,) = failure(cache, DEBIAN).problems
     assert problem.code == code and "ORTBUILD_DEBIAN_MIRROR" in problem.next
-    assert ("now has 2.0-1" in problem.message) == (code == "version-left-index")
+    assert ("dep 1.0-1 seems to have left" in problem.message) == (code == "version-left-index")
+    assert all("/pool/" in path or path.endswith("/Release") for path, _ in mirror.requests)
 
 
 @needs_apt

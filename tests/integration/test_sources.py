@@ -30,11 +30,11 @@ BUILD = """
 import os, signal, sys
 from pathlib import Path
 from ortbuild.util.cache import Cache
-from ortbuild.recipe.build_host import Host
+from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.util.reporter import Reporter
-from ortbuild.sources.fetch import complete, fetch
+from ortbuild.sources.fetch import fetch, lock_plan
 from ortbuild.sources.tree import prepare_tree
 
 recipe, into, fatal_mode, fatal_path = sys.argv[1:]
@@ -44,7 +44,7 @@ def die(event, details):
         os.kill(os.getpid(), signal.SIGKILL)
 
 sys.addaudithook(die)
-plan = complete(resolve(Selection(recipe), Host.current()), Cache.default(), Reporter())
+plan = lock_plan(resolve(Selection(recipe), BuildHost.current()), Cache.default(), Reporter())
 prepare_tree(plan, fetch(plan.sources, Cache.default(), Reporter()), Path(into), Reporter())
 """
 
@@ -333,7 +333,7 @@ def test_a_killed_download_resumes(fork, stalling, cache, tmp_path):
     child.kill()
     child.wait()
     assert (tree_of(plan_of(fork), cache, tmp_path / "tree")["re2"] / "big").stat().st_size == 1 << 20
-    assert [bool(asked) for asked in stalling.ranges()] == [False, True]
+    assert [bool(byte_range) for byte_range in stalling.ranges()] == [False, True]
 
 
 def test_two_runs_share_one_download(fork, stalling, cache, tmp_path):
@@ -422,7 +422,7 @@ def test_recipe_update_to_a_branch_when_the_old_commit_is_gone(fork, release, or
 
 
 @pytest.mark.parametrize(
-    ("arguments", "status", "said"),
+    ("arguments", "status", "expected"),
     [
         (["--to", "v1.22.0", "--dry-run"], 0, "21 -> 22"),
         (["--to", "1.22"], 2, "Did you mean 'v1.22.0'"),
@@ -430,8 +430,8 @@ def test_recipe_update_to_a_branch_when_the_old_commit_is_gone(fork, release, or
         (["--to", "2" * 40], 4, "no such commit"),
     ],
 )
-def test_recipe_update_that_writes_nothing(fork, release, ortbuild, arguments, status, said):
+def test_recipe_update_that_writes_nothing(fork, release, ortbuild, arguments, status, expected):
     before = fork.recipe.read_text()
     outcome = ortbuild("recipe", "update", "--recipe", fork.recipe, *arguments)
-    assert outcome.status == status and said in outcome.stdout + outcome.stderr
+    assert outcome.status == status and expected in outcome.stdout + outcome.stderr
     assert fork.recipe.read_text() == before

@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from ortbuild.sources.diff import parse_patch, read_patch
-from ortbuild.sources.hunks import Fuzz, apply_hunks
+from ortbuild.sources.hunks import Tolerance, apply_hunks
 from ortbuild.sources.patching import apply_patch
 from ortbuild.util.errors import InputError
 from tests.fork import git
@@ -35,8 +35,8 @@ def patched(folder):
     def run(patch, text=OLD, **options):
         (folder / "f.c").write_bytes(text.encode())
         (folder.parent / "p").write_bytes(patch if isinstance(patch, bytes) else patch.encode())
-        verdict = apply_patch(read_patch(folder.parent / "p"), folder, name="p", source="s", **options)
-        return verdict, (folder / "f.c").read_bytes().decode()
+        result = apply_patch(read_patch(folder.parent / "p"), folder, name="p", source="s", **options)
+        return result, (folder / "f.c").read_bytes().decode()
 
     return run
 
@@ -58,8 +58,21 @@ def patched(folder):
     ],
 )
 def test_patches_as_people_save_them(patched, patch):
-    verdict, text = patched(patch)
-    assert (verdict.status, text) == ("applies", NEW)
+    result, text = patched(patch)
+    assert (result.status, text) == ("applies", NEW)
+
+
+def test_a_patch_that_is_not_utf_8_keeps_its_bytes(tmp_path):
+    data = diff(OLD, NEW + "é\r\n").encode("latin-1")
+    (tmp_path / "p").write_bytes(data)
+    assert read_patch(tmp_path / "p") == data
+
+
+@pytest.mark.parametrize("damage", [b"x", b"\x80\xdc"])
+def test_a_damaged_utf_16_patch_is_refused(patched, damage):
+    with pytest.raises(InputError) as caught:
+        patched(("\ufeff" + PATCH).encode("utf-16-le") + damage)
+    assert caught.value.problems[0].code == "bad-encoding"
 
 
 def test_added_lines_take_the_files_line_ends(patched):
@@ -70,7 +83,7 @@ def test_offsets_are_fine(patched):
     assert patched(PATCH, "x\n" * 40 + OLD)[1] == "x\n" * 40 + NEW
 
 
-def test_only_upstreams_patches_get_fuzz_and_loose_white_space(patched):
+def test_only_upstreams_patches_get_fuzz_and_ignore_white_space(patched):
     def drift(text):
         return text.replace("line 2\n", "two\n").replace("line 24", "\tline   24")
 
@@ -81,14 +94,14 @@ def test_only_upstreams_patches_get_fuzz_and_loose_white_space(patched):
 
 @pytest.mark.parametrize("upstream", [False, True])
 def test_already_upstream(patched, upstream):
-    verdict, text = patched(PATCH, "x\n" + NEW, upstream=upstream)
-    assert (verdict.status, text) == ("already-upstream", "x\n" + NEW)
+    result, text = patched(PATCH, "x\n" + NEW, upstream=upstream)
+    assert (result.status, text) == ("already-upstream", "x\n" + NEW)
 
 
 @pytest.mark.parametrize(
     ("old", "new"), [(OLD, OLD + "end\n"), (OLD, "start\n" + OLD), (OLD + OLD, NEW + OLD)], ids=range(3)
 )
-def test_a_patch_that_could_fit_twice_is_not_applied_twice(patched, old, new):
+def test_a_patch_that_could_match_twice_is_not_applied_twice(patched, old, new):
     assert patched(diff(old, new), old)[1] == new
     assert patched(diff(old, new), new)[0].status == "already-upstream"
 
@@ -99,16 +112,16 @@ def test_a_deletion_without_context_is_not_taken_for_upstream(patched):
 
 def test_drift_names_the_hunk_and_changes_nothing(patched, folder):
     drifted = OLD.replace("line 26", "changed")
-    verdict, _ = patched("--- /dev/null\n+++ b/new\n@@ -0,0 +1 @@\n+x\n" + PATCH, drifted)
-    assert (verdict.status, verdict.file, verdict.hunk) == ("drifted", "f.c", 2)
-    assert "@@ -23,6 +23,7 @@" in verdict.detail and "`line 26`" in verdict.detail
+    result, _ = patched("--- /dev/null\n+++ b/new\n@@ -0,0 +1 @@\n+x\n" + PATCH, drifted)
+    assert (result.status, result.file, result.hunk) == ("drifted", "f.c", 2)
+    assert "@@ -23,6 +23,7 @@" in result.detail and "`line 26`" in result.detail
     assert files_in(folder) == {"f.c": drifted.encode()}
 
 
 def test_half_upstream_is_drift(patched):
-    verdict, _ = patched(PATCH, OLD.replace("line 5\n", "five\n"))
-    assert (verdict.status, verdict.hunk) == ("drifted", 1)
-    assert "already there" in verdict.detail
+    result, _ = patched(PATCH, OLD.replace("line 5\n", "five\n"))
+    assert (result.status, result.hunk) == ("drifted", 1)
+    assert "already there" in result.detail
 
 
 def test_a_missing_file_is_drift_unless_it_was_skipped(patched):
@@ -187,5 +200,5 @@ texts = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- c\n", "++ d\n", "@@\n"
 def test_any_diff_turns_the_old_text_into_the_new(old, new, context):
     assume(old != new)
     (change,) = parse_patch(diff(old, new, context=context).encode(), "p")
-    assert apply_hunks(old.encode(), change.hunks, Fuzz()) == (new.encode(), 0)
-    assert apply_hunks(new.encode(), change.reversed().hunks, Fuzz()) == (old.encode(), 0)
+    assert apply_hunks(old.encode(), change.hunks, Tolerance()) == (new.encode(), 0)
+    assert apply_hunks(new.encode(), change.reversed().hunks, Tolerance()) == (old.encode(), 0)
