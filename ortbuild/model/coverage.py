@@ -1,4 +1,4 @@
-"""Which provider would take each node of a model, going by operator, version and type."""
+"""Which provider would run each node of a model, by operator, version and type."""
 
 from __future__ import annotations
 
@@ -20,19 +20,21 @@ class NodePlacement:
     operator: str
     opset: int
     providers: tuple[str, ...]
-    """Those that can take it, best first."""
+    """The providers that can run it, best first."""
     why_not: str | None = None
 
 
 @dataclass(frozen=True)
 class Crossing:
+    """A value that is copied between devices."""
+
     value: str
     type: str
     bytes: int | None
     source: str
     target: str
     node: str
-    """The first that reads it on the other side."""
+    """The first node that reads it on the target."""
 
 
 @dataclass
@@ -50,76 +52,60 @@ class _KernelIndex:
         for kernel in kernels:
             self._kernels[kernel.operator].append(kernel)
 
-    def refusal(self, domain: str, operator: str, opset: int, types: frozenset[str] | None) -> str | None:
-        # The runtime turns a node's layout for a provider that wants its channels last.
+    def why_not(self, domain: str, operator: str, opset: int, types: frozenset[str] | None) -> str | None:
+        """Why no kernel matches, or None if one does."""
+        # The runtime transposes a node's layout for a provider that needs channels last.
         domains = (domain,) if self._is_cpu else (domain, ANY_DOMAIN, _CHANNELS_LAST)
-        named = [kernel for kernel in self._kernels.get(operator, ()) if kernel.domain in domains]
-        timely = [kernel for kernel in named if kernel.has_version(opset)]
-        if not timely:
-            return f"no kernel for opset {opset}" if named else "no kernel"
+        candidates = [kernel for kernel in self._kernels.get(operator, ()) if kernel.domain in domains]
+        in_opset = [kernel for kernel in candidates if kernel.has_version(opset)]
+        if not in_opset:
+            return f"no kernel for opset {opset}" if candidates else "no kernel"
         if types and self._is_cpu and "float16" in types:
             types |= {"float"}  # The runtime casts around a kernel for floats.
-        if types is None or any(kernel.type is None or kernel.type in types for kernel in timely):
+        if types is None or any(kernel.type is None or kernel.type in types for kernel in in_opset):
             return None
         return f"no kernel for {' or '.join(sorted(types))}"
 
 
 def cover(model: Model, kernels: Mapping[str, Sequence[Kernel]]) -> Coverage:
     """`kernels` is by provider, in order of preference. `model` has been resolved."""
-    by_ep = {ep: _KernelIndex(ep, own) for ep, own in kernels.items()}
-    coverage = Coverage()
+    by_ep = {ep: _KernelIndex(ep, ep_kernels) for ep, ep_kernels in kernels.items()}
+    coverage, is_onnx = Coverage(), model.format == "onnx"
+    skipped = {(ONNX, "Constant"), *model.functions}
     crossed: set[tuple[int, str, str]] = set()
 
     def place(graph: Graph, node: Node) -> NodePlacement:
-        types = _deciding_types(graph, node)
-        refusals = {
-            ep: table.refusal(node.domain, node.operator, node.opset, types) for ep, table in by_ep.items()
+        types = _kernel_types(graph, node)
+        reasons = {
+            ep: index.why_not(node.domain, node.operator, node.opset, types) for ep, index in by_ep.items()
         }
-        takers = tuple(ep for ep, refusal in refusals.items() if not refusal)
-        if (
-            not takers
-            and model.format == "onnx"
-            and _expands(node.domain, node.operator, node.opset, by_ep[_CPU])
-        ):
-            takers = (_CPU,)
-        return NodePlacement(
-            node.name or "".join(node.outputs[:1]),
-            node.title,
-            node.opset,
-            takers,
-            None if takers else refusals[_CPU],
-        )
+        providers = tuple(ep for ep, reason in reasons.items() if not reason)
+        if not providers and is_onnx and _expands(node.domain, node.operator, node.opset, by_ep[_CPU]):
+            providers = (_CPU,)
+        name = node.name or "".join(node.outputs[:1])
+        return NodePlacement(name, node.title, node.opset, providers, None if providers else reasons[_CPU])
 
-    def walk(graph: Graph, homes: MutableMapping[str, str]) -> None:
-        """`homes` has the provider that makes each value. Constants are copied only once, and have none."""
+    def walk(graph: Graph, producers: MutableMapping[str, str]) -> None:
+        """`producers` has the provider of each value. Constants have none, as they are copied once."""
         for node in graph.nodes:
-            if (node.domain, node.operator) == (ONNX, "Constant") or (
-                node.domain,
-                node.operator,
-            ) in model.functions:
+            if (node.domain, node.operator) in skipped:
                 continue
             placement = place(graph, node)
             coverage.placements.append(placement)
-            here = placement.providers[0] if placement.providers else _CPU
+            target = placement.providers[0] if placement.providers else _CPU
             for name in node.inputs:
-                there = homes.get(name)
-                if (
-                    there
-                    and there != "input"
-                    and _device(there) != _device(here)
-                    and (id(graph), name, here) not in crossed
-                ):
-                    crossed.add((id(graph), name, here))
-                    type = graph.types.get(name)
-                    coverage.crossings.append(
-                        Crossing(
-                            name, str(type or "?"), type.bytes if type else None, there, here, placement.node
-                        )
-                    )
+                source, key = producers.get(name, "input"), (id(graph), name, target)
+                if source == "input" or _device(source) == _device(target) or key in crossed:
+                    continue
+                crossed.add(key)
+                type = graph.types.get(name)
+                size = type.bytes if type else None
+                crossing = Crossing(name, str(type or "?"), size, source, target, placement.node)
+                coverage.crossings.append(crossing)
             for subgraph in node.subgraphs.values():
-                walk(subgraph, ChainMap(dict.fromkeys(subgraph.inputs, "input"), homes))
-            if node.subgraphs or not node.inputs or any(name in homes for name in node.inputs):
-                homes.update(dict.fromkeys(filter(None, node.outputs), here))
+                walk(subgraph, ChainMap(dict.fromkeys(subgraph.inputs, "input"), producers))
+            if node.subgraphs or not node.inputs or any(name in producers for name in node.inputs):
+                producers.update(dict.fromkeys(filter(None, node.outputs), target))
 
     for graph in (model.graph, *model.functions.values()):
         walk(graph, dict.fromkeys(graph.inputs, "input"))
@@ -130,8 +116,8 @@ def _device(ep: str) -> str:
     return _CPU if tables().eps[ep].on_cpu else ep
 
 
-def _deciding_types(graph: Graph, node: Node) -> frozenset[str] | None:
-    """An operator whose other inputs are axes or shapes must not pass for one on integers."""
+def _kernel_types(graph: Graph, node: Node) -> frozenset[str] | None:
+    """The types that select a node's kernel. Inputs that are axes or shapes do not count."""
     first = graph.types.get(node.inputs[0]) if node.inputs else None
     types = graph.element_types(node)
     if types and first and first.name not in ("int64", "bool") and node.domain == ONNX:
@@ -139,25 +125,22 @@ def _deciding_types(graph: Graph, node: Node) -> frozenset[str] | None:
     return types
 
 
-def _expands(domain: str, operator: str, opset: int, table: _KernelIndex, depth: int = 0) -> bool:
+def _expands(domain: str, operator: str, opset: int, index: _KernelIndex, depth: int = 0) -> bool:
     """Whether ONNX defines it as a function of operators that can run, which the runtime then uses."""
-    body = list(_body(domain, operator, opset))
+    body = list(_function_operators(domain, operator, opset))
     return bool(body and depth < DEPTH_LIMIT) and all(
         name == "Constant"
-        or not table.refusal(ONNX, name, opset, None)
-        or _expands(ONNX, name, opset, table, depth + 1)
+        or not index.why_not(ONNX, name, opset, None)
+        or _expands(ONNX, name, opset, index, depth + 1)
         for name in body
     )
 
 
-def _body(domain: str, operator: str, opset: int) -> Iterator[str]:
+def _function_operators(domain: str, operator: str, opset: int) -> Iterator[str]:
     import onnx
 
-    if (
-        domain != ONNX
-        or not 0 < opset <= onnx.defs.onnx_opset_version()
-        or not onnx.defs.has(operator, opset)
-    ):
+    newest = onnx.defs.onnx_opset_version()
+    if not (domain == ONNX and 0 < opset <= newest and onnx.defs.has(operator, opset)):
         return
     schema = onnx.defs.get_schema(operator, opset)
     data = b""
@@ -167,9 +150,8 @@ def _body(domain: str, operator: str, opset: int) -> Iterator[str]:
         # The body for floats and default attributes stands for all.
         inputs = [each.name for each in schema.inputs]
         node = onnx.helper.make_node(operator, inputs, [each.name for each in schema.outputs])
-        types = [
-            onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [1, 1]).SerializeToString()
-        ] * len(inputs)
+        float_type = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [1, 1])
+        types = [float_type.SerializeToString()] * len(inputs)
         try:
             data = schema.get_context_dependent_function(node.SerializeToString(), types)  # type: ignore[attr-defined]
         except (RuntimeError, ValueError):

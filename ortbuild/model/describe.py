@@ -1,4 +1,4 @@
-"""The facts of a model that decide which build it needs."""
+"""A summary of a model: what determines the build that it needs."""
 
 from __future__ import annotations
 
@@ -68,14 +68,14 @@ def describe(model: Model) -> Description:
         for name in (*node.inputs, *node.outputs)
         if (type := each.types.get(name))
     }
-    free = (size for type in types.values() for size in type.shape or () if isinstance(size, str))
+    dynamic = (size for type in types.values() for size in type.shape or () if isinstance(size, str))
     return Description(
         file=str(model.path),
         format=model.format,
         producer=model.producer,
         inputs=inputs,
         outputs=outputs,
-        dynamic_dimensions=[size for size in dict.fromkeys(free) if size != "?"],
+        dynamic_dimensions=[size for size in dict.fromkeys(dynamic) if size != "?"],
         opsets=dict(sorted(model.opsets.items())),
         nodes=counts.total(),
         subgraphs=sum(len(node.subgraphs) for _, node in model.nodes()),
@@ -97,5 +97,6 @@ def quantization(model: Model) -> dict[str, int]:
         for scheme, prefixes in _SCHEMES.items():
             if node.operator.startswith(prefixes):
                 bits, block = node.integers.get("bits"), node.integers.get("block_size")
-                schemes[scheme + f", {bits} bits" * bool(bits) + f", blocks of {block}" * bool(block)] += 1
+                details = (f", {bits} bits" if bits else "") + (f", blocks of {block}" if block else "")
+                schemes[scheme + details] += 1
     return dict(schemes.most_common())

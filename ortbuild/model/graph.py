@@ -16,19 +16,11 @@ NODE_LIMIT = 2_000_000
 DEPTH_LIMIT = 30
 # In the order of ONNX's numbers for them.
 ELEMENT_BITS = {
-    **{
-        "undefined": 0,
-        "float": 32,
-        "uint8": 8,
-        "int8": 8,
-        "uint16": 16,
-        "int16": 16,
-        "int32": 32,
-        "int64": 64,
-    },
-    **{"string": 0, "bool": 8, "float16": 16, "double": 64, "uint32": 32, "uint64": 64, "complex64": 64},
-    **{"complex128": 128, "bfloat16": 16, "float8e4m3fn": 8, "float8e4m3fnuz": 8, "float8e5m2": 8},
-    **{"float8e5m2fnuz": 8, "uint4": 4, "int4": 4, "float4e2m1": 4, "float8e8m0": 8, "uint2": 2, "int2": 2},
+    **{"undefined": 0, "float": 32, "uint8": 8, "int8": 8, "uint16": 16, "int16": 16, "int32": 32},
+    **{"int64": 64, "string": 0, "bool": 8, "float16": 16, "double": 64, "uint32": 32, "uint64": 64},
+    **{"complex64": 64, "complex128": 128, "bfloat16": 16, "float8e4m3fn": 8, "float8e4m3fnuz": 8},
+    **{"float8e5m2": 8, "float8e5m2fnuz": 8, "uint4": 4, "int4": 4, "float4e2m1": 4, "float8e8m0": 8},
+    **{"uint2": 2, "int2": 2},
 }
 _ELEMENTS = dict(enumerate(ELEMENT_BITS))
 
@@ -63,7 +55,7 @@ class Weight:
     file: str | None = None
     """The file beside the model that holds it, if any."""
     end: int = 0
-    """How long that file must be."""
+    """The minimum size of that file."""
     is_sparse: bool = False
 
 
@@ -73,7 +65,7 @@ class Node:
     domain: str
     operator: str
     opset: int
-    """Its domain's, or in an .ort file that of the operator's last change."""
+    """The opset of its domain. In an .ort file, the opset in which the operator last changed."""
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     integers: Mapping[str, int] = field(default_factory=dict)
@@ -91,7 +83,7 @@ class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     types: Mapping[str, Type]
-    """Of the values whose type is known. It includes those of the graphs around it."""
+    """The types that are known, by value name, including those of the enclosing graphs."""
     weights: tuple[Weight, ...] = ()
     """Initializers, and the values of Constant nodes."""
 
@@ -102,10 +94,10 @@ class Graph:
                 yield from subgraph.with_subgraphs()
 
     def element_types(self, node: Node) -> frozenset[str] | None:
-        """Of all its inputs and outputs. None if any is not known, or is no tensor."""
+        """The types of a node's inputs and outputs. None if any is unknown or not a tensor."""
         types = [self.types.get(name) for name in (*node.inputs, *node.outputs) if name]
-        known = [each.name for each in types if each and each.is_tensor]
-        return frozenset(known) if len(known) == len(types) else None
+        tensors = [each.name for each in types if each and each.is_tensor]
+        return frozenset(tensors) if len(tensors) == len(types) else None
 
 
 @dataclass(frozen=True)
@@ -134,5 +126,5 @@ def operator_title(domain: str, operator: str) -> str:
     return operator if domain == ONNX else f"{domain}.{operator}"
 
 
-def bad_model(path: Path, why: str, next: str) -> InputError:
-    return InputError("bad-model", f"The model {path} {why}.", next)
+def bad_model(path: Path, reason: str, next: str) -> InputError:
+    return InputError("bad-model", f"The model {path} {reason}.", next)

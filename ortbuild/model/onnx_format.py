@@ -10,13 +10,14 @@ from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
+from onnx import inliner
 
 from ortbuild.model.graph import ONNX, Graph, Model, Node, Type, Weight, bad_model, element_name
 
 MODEL_LIMIT = 2**31 - 1
 """Protobuf's own limit. Larger models keep their weights in other files."""
 # Inference reads the values of shapes and axes, which are small.
-_LARGEST_READ = 1024
+_MAX_KEPT_ELEMENTS = 1024
 
 
 def parse_onnx(path: Path) -> onnx.ModelProto:
@@ -32,8 +33,8 @@ def parse_onnx(path: Path) -> onnx.ModelProto:
         return proto
     # A model starts with its IR version.
     if data[:1] in (b"", b"\x08"):
-        why = "is cut short or damaged, or its graphs nest more than 30 deep"
-        raise bad_model(path, why if data else "is empty", "Download or export it again.")
+        reason = "is cut short or damaged, or its graphs nest more than 30 deep"
+        raise bad_model(path, reason if data else "is empty", "Download or export it again.")
     raise bad_model(path, "is not an ONNX model", "Name an .onnx or .ort file.")
 
 
@@ -50,20 +51,18 @@ def from_proto(proto: onnx.ModelProto, path: Path) -> Model:
     return Model(path, "onnx", producer, opsets, _graph(proto.graph, opsets, {}), functions)
 
 
-def resolved(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """With its functions in place, and the types that ONNX can infer. It takes the weights out of `proto`."""
-    from onnx import inliner
-
+def inline_and_infer(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Inline functions and infer types. This removes the large weights from `proto`."""
     for tensor in proto.graph.initializer:
-        if len(tensor.dims) > 1 or (tensor.dims and tensor.dims[0] > _LARGEST_READ):
-            shell = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
-            shell.data_location = onnx.TensorProto.EXTERNAL
-            tensor.CopyFrom(shell)
-    # Either refuses some models that ONNX Runtime takes. Less is then known of them.
-    refusals = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError)
-    with suppress(*refusals):
+        if len(tensor.dims) > 1 or (tensor.dims and tensor.dims[0] > _MAX_KEPT_ELEMENTS):
+            stub = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+            stub.data_location = onnx.TensorProto.EXTERNAL
+            tensor.CopyFrom(stub)
+    # Both steps reject some models that ONNX Runtime accepts. Fewer types are then known.
+    errors = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError)
+    with suppress(*errors):
         proto = inliner.inline_local_functions(proto) if proto.functions else proto
-    with suppress(*refusals):
+    with suppress(*errors):
         proto = onnx.shape_inference.infer_shapes(proto)
     return proto
 
@@ -88,10 +87,10 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 def _graph(graph: onnx.GraphProto, opsets: Mapping[str, int], outer: Mapping[str, Type]) -> Graph:
     weights = [_weight(tensor.name, tensor) for tensor in graph.initializer]
     weights += [replace(_weight(s.values.name, s.values), is_sparse=True) for s in graph.sparse_initializer]
-    own = {_text(v.name): _type(v.type) for v in (*graph.input, *graph.value_info, *graph.output)}
-    own |= {weight.name: weight.type for weight in weights}
-    given = {weight.name for weight in weights}
-    types = ChainMap(own, outer)  # type: ignore[arg-type]
+    local_types = {_text(v.name): _type(v.type) for v in (*graph.input, *graph.value_info, *graph.output)}
+    local_types |= {weight.name: weight.type for weight in weights}
+    initializers = {weight.name for weight in weights}
+    types = ChainMap(local_types, outer)  # type: ignore[arg-type]
     nodes = []
     for node in graph.node:
         integers, subgraphs = {}, {}
@@ -110,7 +109,7 @@ def _graph(graph: onnx.GraphProto, opsets: Mapping[str, int], outer: Mapping[str
         nodes.append(
             Node(*names, opsets.get(domain, 1), _texts(node.input), _texts(node.output), integers, subgraphs)
         )
-    inputs = tuple(name for value in graph.input if (name := _text(value.name)) not in given)
+    inputs = tuple(name for value in graph.input if (name := _text(value.name)) not in initializers)
     return Graph(tuple(nodes), inputs, _texts(value.name for value in graph.output), types, tuple(weights))
 
 
@@ -129,14 +128,9 @@ def _type(proto: onnx.TypeProto) -> Type:
 def _weight(name: str, tensor: onnx.TensorProto) -> Weight:
     type = Type(element_name(tensor.data_type), tuple(tensor.dims))
     size = max(0, type.bytes or sum(map(len, tensor.string_data)))
-    place = {_text(entry.key): _text(entry.value) for entry in tensor.external_data}
-    if tensor.data_location != onnx.TensorProto.EXTERNAL or "location" not in place:
+    external = {_text(entry.key): _text(entry.value) for entry in tensor.external_data}
+    if tensor.data_location != onnx.TensorProto.EXTERNAL or "location" not in external:
         return Weight(_text(name), type, size)
-    offset = place.get("offset", "")
-    return Weight(
-        _text(name),
-        type,
-        size,
-        place["location"],
-        size + (int(offset) if offset.isdecimal() and len(offset) < 20 else 0),
-    )
+    offset = external.get("offset", "")
+    end = size + (int(offset) if offset.isdecimal() and len(offset) < 20 else 0)
+    return Weight(_text(name), type, size, external["location"], end)

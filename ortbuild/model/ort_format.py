@@ -14,68 +14,72 @@ _INTEGER, _GRAPH = 2, 5
 _KINDS = {2: "sequence", 3: "map"}
 
 
-class _File:
+class _Buffer:
+    """Bounds-checked reads. The `flatbuffers` package checks neither lengths nor the amount of work."""
+
     def __init__(self, data: mmap) -> None:
         self.data = data
-        # Tables can be shared, so a small file could otherwise spell out a model of any size.
+        # Tables can be shared, so a small file could otherwise describe a model of any size.
         self.reads_left = 2 * len(data)
 
-    def number(self, kind: str, at: int) -> int:
+    def scalar(self, kind: str, at: int) -> int:
         self.reads_left -= 1
         if at < 0 or self.reads_left < 0:
             raise ValueError(at)
         return int(struct.unpack_from(f"<{kind}", self.data, at)[0])
 
     def follow(self, at: int) -> int:
-        return at + self.number("I", at)
+        return at + self.scalar("I", at)
 
-    def items(self, at: int, width: int) -> range:
-        end = at + 4 + width * self.number("I", at)
+    def vector(self, at: int, width: int) -> range:
+        end = at + 4 + width * self.scalar("I", at)
         if end > len(self.data):
             raise ValueError(at)
         return range(at + 4, end, width)
 
-    def text(self, at: int) -> str:
-        places = self.items(at, 1)
-        self.reads_left -= len(places) // 64
-        return self.data[places.start : places.stop].decode(errors="replace")
+    def string(self, at: int) -> str:
+        span = self.vector(at, 1)
+        self.reads_left -= len(span) // 64
+        return self.data[span.start : span.stop].decode(errors="replace")
 
 
 class _Table:
-    def __init__(self, file: _File, at: int) -> None:
-        self._file, self._at = file, at
-        self._fields = at - file.number("i", at)
+    """A FlatBuffers table, read by field number."""
 
-    def number(self, field: int, kind: str) -> int:
-        at = self._place(field)
-        return self._file.number(kind, at) if at else 0
+    def __init__(self, buffer: _Buffer, at: int) -> None:
+        self._buffer, self._start = buffer, at
+        self._vtable = at - buffer.scalar("i", at)
+
+    def scalar(self, field: int, kind: str) -> int:
+        at = self._position(field)
+        return self._buffer.scalar(kind, at) if at else 0
 
     def table(self, field: int) -> _Table | None:
-        at = self._place(field)
-        return _Table(self._file, self._file.follow(at)) if at else None
+        at = self._position(field)
+        return _Table(self._buffer, self._buffer.follow(at)) if at else None
 
-    def text(self, field: int) -> str:
-        at = self._place(field)
-        return self._file.text(self._file.follow(at)) if at else ""
+    def string(self, field: int) -> str:
+        at = self._position(field)
+        return self._buffer.string(self._buffer.follow(at)) if at else ""
 
-    def items(self, field: int, width: int) -> range:
-        at = self._place(field)
-        return self._file.items(self._file.follow(at), width) if at else range(0)
+    def vector(self, field: int, width: int) -> range:
+        at = self._position(field)
+        return self._buffer.vector(self._buffer.follow(at), width) if at else range(0)
 
     def integers(self, field: int) -> tuple[int, ...]:
-        return tuple(self._file.number("q", at) for at in self.items(field, 8))
+        return tuple(self._buffer.scalar("q", at) for at in self.vector(field, 8))
 
     def tables(self, field: int) -> Iterator[_Table]:
-        return (_Table(self._file, self._file.follow(at)) for at in self.items(field, 4))
+        return (_Table(self._buffer, self._buffer.follow(at)) for at in self.vector(field, 4))
 
-    def texts(self, field: int) -> tuple[str, ...]:
-        return tuple(self._file.text(self._file.follow(at)) for at in self.items(field, 4))
+    def strings(self, field: int) -> tuple[str, ...]:
+        return tuple(self._buffer.string(self._buffer.follow(at)) for at in self.vector(field, 4))
 
-    def _place(self, field: int) -> int:
+    def _position(self, field: int) -> int:
         entry = 4 + 2 * field
-        known = entry < self._file.number("H", self._fields)
-        offset = self._file.number("H", self._fields + entry) if known else 0
-        return offset and self._at + offset
+        in_vtable = entry < self._buffer.scalar("H", self._vtable)
+        offset = self._buffer.scalar("H", self._vtable + entry) if in_vtable else 0
+        return offset and self._start + offset
 
 
 def is_ort_format(path: Path) -> bool:
@@ -86,14 +90,13 @@ def is_ort_format(path: Path) -> bool:
 def read_ort(path: Path) -> Model:
     with path.open("rb") as stream, mmap(stream.fileno(), 0, access=ACCESS_READ) as data:
         try:
-            file = _File(data)
-            model = _Table(file, file.follow(0)).table(1)
+            buffer = _Buffer(data)
+            model = _Table(buffer, buffer.follow(0)).table(1)
             if not model or not (graph := model.table(7)):
                 raise ValueError("no graph")
-            opsets = {each.text(0) or ONNX: each.number(1, "q") for each in model.tables(1)}
-            return Model(
-                path, "ort", f"{model.text(2)} {model.text(3)}".strip(), opsets, _graph(graph, {}, 0)
-            )
+            opsets = {each.string(0) or ONNX: each.scalar(1, "q") for each in model.tables(1)}
+            producer = f"{model.string(2)} {model.string(3)}".strip()
+            return Model(path, "ort", producer, opsets, _graph(graph, {}, 0))
         except (struct.error, ValueError) as error:
             raise bad_model(path, "is damaged or cut short", "Download or convert it again.") from error
 
@@ -101,20 +104,20 @@ def read_ort(path: Path) -> Model:
 def _graph(table: _Table, outer: Mapping[str, Type], depth: int) -> Graph:
     if depth > DEPTH_LIMIT:
         raise ValueError("too deep")
-    own = {value.text(0): _type(info) for value in table.tables(1) if (info := value.table(2))}
-    types = ChainMap(own, outer)  # type: ignore[arg-type]
+    local_types = {value.string(0): _type(info) for value in table.tables(1) if (info := value.table(2))}
+    types = ChainMap(local_types, outer)  # type: ignore[arg-type]
     nodes = []
     for node in table.tables(2):
-        attributes = [(each.text(0), each.number(2, "i"), each) for each in node.tables(10)]
+        attributes = [(each.string(0), each.scalar(2, "i"), each) for each in node.tables(10)]
         nodes.append(
             Node(
-                name=node.text(0),
-                domain=node.text(2) or ONNX,
-                operator=node.text(5),
-                opset=node.number(3, "i"),
-                inputs=node.texts(8),
-                outputs=node.texts(9),
-                integers={name: each.number(4, "q") for name, kind, each in attributes if kind == _INTEGER},
+                name=node.string(0),
+                domain=node.string(2) or ONNX,
+                operator=node.string(5),
+                opset=node.scalar(3, "i"),
+                inputs=node.strings(8),
+                outputs=node.strings(9),
+                integers={name: each.scalar(4, "q") for name, kind, each in attributes if kind == _INTEGER},
                 subgraphs={
                     name: _graph(body, types, depth + 1)
                     for name, kind, each in attributes
@@ -124,28 +127,28 @@ def _graph(table: _Table, outer: Mapping[str, Type], depth: int) -> Graph:
         )
     weights = tuple(_weight(tensor, is_sparse=False) for tensor in table.tables(0))
     weights += tuple(_weight(values, is_sparse=True) for each in table.tables(7) if (values := each.table(0)))
-    given = {weight.name for weight in weights}
-    return Graph(
-        tuple(nodes), tuple(n for n in table.texts(5) if n not in given), table.texts(6), types, weights
-    )
+    initializers = {weight.name for weight in weights}
+    inputs = tuple(name for name in table.strings(5) if name not in initializers)
+    return Graph(tuple(nodes), inputs, table.strings(6), types, weights)
 
 
 def _weight(tensor: _Table, *, is_sparse: bool) -> Weight:
-    type = Type(element_name(tensor.number(3, "i")), tensor.integers(2))
-    size = len(tensor.items(4, 1)) + sum(len(text.encode()) for text in tensor.texts(5))
-    return Weight(tensor.text(0), type, size, is_sparse=is_sparse)
+    type = Type(element_name(tensor.scalar(3, "i")), tensor.integers(2))
+    size = len(tensor.vector(4, 1)) + sum(len(text.encode()) for text in tensor.strings(5))
+    return Weight(tensor.string(0), type, size, is_sparse=is_sparse)
 
 
 def _type(info: _Table) -> Type:
-    kind, value = info.number(1, "B"), info.table(2)
+    kind, value = info.scalar(1, "B"), info.table(2)
     if kind != 1 or not value:
         return Type(_KINDS.get(kind, "undefined"))
     shape = value.table(1)
-    return Type(element_name(value.number(0, "i")), tuple(map(_size, shape.tables(0))) if shape else None)
+    sizes = tuple(map(_dimension, shape.tables(0))) if shape else None
+    return Type(element_name(value.scalar(0, "i")), sizes)
 
 
-def _size(dimension: _Table) -> int | str:
+def _dimension(dimension: _Table) -> int | str:
     value = dimension.table(0)
-    if value and value.number(0, "b") == 1:
-        return value.number(1, "q")
-    return (value.text(2) if value else "") or "?"
+    if value and value.scalar(0, "b") == 1:
+        return value.scalar(1, "q")
+    return (value.string(2) if value else "") or "?"

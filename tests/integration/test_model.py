@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ortbuild.archive.write import write_archive
 from ortbuild.model.coverage import cover
 from ortbuild.model.describe import describe
 from ortbuild.model.dot import VIEWS, to_dot
@@ -20,6 +21,7 @@ from ortbuild.model.read import read_model
 from ortbuild.recipe.kernels import Kernel
 from ortbuild.util.errors import InputError
 from tests import models
+from tests.archives import make_folder, make_record
 from tests.models import MS, from_text, save
 from tests.references.networks import resnet
 
@@ -34,8 +36,8 @@ def as_ort(model, path):
     return path
 
 
-def counts(facts):
-    return {(each["domain"], each["name"]): each["count"] for each in facts["operators"]}
+def counts(summary):
+    return {(each["domain"], each["name"]): each["count"] for each in summary["operators"]}
 
 
 @pytest.mark.parametrize("kind", ["onnx", "external", "ort"])
@@ -46,9 +48,9 @@ def test_the_decoder_reads_alike_in_every_format(ortbuild, tmp_path, kind):
         path = as_ort(model, tmp_path / "decoder.ort")
     else:
         save(model, path, format="protobuf", save_as_external_data=kind == "external", location="a b.data")
-    facts = ortbuild("model", "inspect", path, "--json").json
+    summary = ortbuild("model", "inspect", path, "--json").json
     assert (
-        counts(facts).items()
+        counts(summary).items()
         >= {
             (MS, "MatMulNBits"): 13,
             (MS, "RotaryEmbedding"): 4,
@@ -56,18 +58,18 @@ def test_the_decoder_reads_alike_in_every_format(ortbuild, tmp_path, kind):
             ("ai.onnx", "SimplifiedLayerNormalization"): 5,
         }.items()
     )
-    assert facts["inputs"][0] == {"name": "input_ids", "type": "int64", "shape": ["batch", "sequence"]}
-    assert facts["dynamic_dimensions"][:3] == ["batch", "sequence", "past"]
-    assert (facts["opsets"]["ai.onnx"], facts["parameter_bytes"]) == (17, weights)
-    assert facts["parameter_bytes_by_type"]["uint8"] == (2 * (64 * 64 * 3 + 64 * 128 * 2) + 64 * 96) // 2
-    assert facts["quantization"] == {"weights only, 4 bits, blocks of 32": 13}
-    assert facts["external_files"] == ["a b.data"] * (kind == "external")
+    assert summary["inputs"][0] == {"name": "input_ids", "type": "int64", "shape": ["batch", "sequence"]}
+    assert summary["dynamic_dimensions"][:3] == ["batch", "sequence", "past"]
+    assert (summary["opsets"]["ai.onnx"], summary["parameter_bytes"]) == (17, weights)
+    assert summary["parameter_bytes_by_type"]["uint8"] == (2 * (64 * 64 * 3 + 64 * 128 * 2) + 64 * 96) // 2
+    assert summary["quantization"] == {"weights only, 4 bits, blocks of 32": 13}
+    assert summary["external_files"] == (["a b.data"] if kind == "external" else [])
 
 
 def test_subgraphs_and_functions_count(ortbuild, tmp_path):
-    facts = ortbuild("model", "inspect", save(models.branching(), tmp_path / "m.onnx"), "--json").json
+    summary = ortbuild("model", "inspect", save(models.branching(), tmp_path / "m.onnx"), "--json").json
     expected = {"If": 3, "Tanh": 1, "Twice": 2, "Add": 2, "HardSwish": 2, "Neg": 2}
-    assert {name: count for (_, name), count in counts(facts).items()} == expected
+    assert {name: count for (_, name), count in counts(summary).items()} == expected
     converted = ortbuild("model", "inspect", as_ort(models.branching(), tmp_path / "m.ort"), "--json").json
     assert (converted["subgraphs"], counts(converted)["ai.onnx", "Neg"]) == (6, 2)
 
@@ -77,24 +79,24 @@ def test_bad_files_are_named_as_what_they_are(ortbuild, tmp_path):
     converted = as_ort(models.decoder(), tmp_path / "whole.ort").read_bytes()
     pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"
 
-    def complaint(data):
+    def error_message(data):
         (tmp_path / "m").write_bytes(data)
         failed = ortbuild("model", "inspect", "m", "--json")
         assert (failed.status, failed.error["code"]) == (2, "bad-model")
         return failed.error["message"]
 
-    assert "Git LFS pointer" in complaint(pointer)
-    assert "is empty" in complaint(b"")
-    assert "not an ONNX model" in complaint(b"<html>Not found</html>")
+    assert "Git LFS pointer" in error_message(pointer)
+    assert "is empty" in error_message(b"")
+    assert "not an ONNX model" in error_message(b"<html>Not found</html>")
     for data in (whole.read_bytes()[:900], converted[:-2000], converted[:8]):
-        assert "cut short" in complaint(data)
+        assert "cut short" in error_message(data)
     (tmp_path / "w.data").write_bytes(bytes(500))
-    assert "'w.data', which is cut short: it has 500 of" in complaint(whole.read_bytes())
+    assert "'w.data', which is cut short: it has 500 of" in error_message(whole.read_bytes())
     (tmp_path / "w.data").write_bytes(pointer)
-    assert "'w.data', which is a Git LFS pointer" in complaint(whole.read_bytes())
+    assert "'w.data', which is a Git LFS pointer" in error_message(whole.read_bytes())
     (tmp_path / "w.data").unlink()
-    assert "'w.data', which is missing" in complaint(whole.read_bytes())
-    assert "outside its folder" in complaint(whole.read_bytes().replace(b"w.data", b"../w.d"))
+    assert "'w.data', which is missing" in error_message(whole.read_bytes())
+    assert "outside its folder" in error_message(whole.read_bytes().replace(b"w.data", b"../w.d"))
 
 
 @pytest.mark.parametrize(("callee", "why"), [(0, "call themselves"), (1, "over 2,000,000 nodes")])
@@ -198,10 +200,7 @@ def test_what_a_node_needs(tmp_path, type, body, table, why_not):
     ]
 
 
-def test_check_names_what_an_archive_lacks(ortbuild, tmp_path):
-    from ortbuild.archive.write import write_archive
-    from tests.archives import make_folder, make_record
-
+def test_check_names_the_missing_kernels(ortbuild, tmp_path):
     path = save(models.branching(), tmp_path / "m.onnx")
 
     def check(*names):
@@ -212,7 +211,11 @@ def test_check_names_what_an_archive_lacks(ortbuild, tmp_path):
             "model", "check", path, "--against", write_archive(folder, make_record(), tmp_path), "--json"
         )
 
-    lacking = check("If", "Add", "HardSwish")
-    assert (lacking.status, lacking.error["code"], lacking.json["runs"]) == (1, "model-cannot-run", False)
-    assert {each["operator"]: each["count"] for each in lacking.json["missing"]} == {"Tanh": 1, "Neg": 2}
+    incomplete = check("If", "Add", "HardSwish")
+    assert (incomplete.status, incomplete.error["code"], incomplete.json["runs"]) == (
+        1,
+        "model-cannot-run",
+        False,
+    )
+    assert {each["operator"]: each["count"] for each in incomplete.json["missing"]} == {"Tanh": 1, "Neg": 2}
     assert check("If", "Add", "HardSwish", "Tanh", "Neg").status == 0
