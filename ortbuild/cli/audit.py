@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,10 @@ import click
 
 from ortbuild.audit.run import audit
 from ortbuild.cli.checks import report_checks
-from ortbuild.cli.options import comma_separated, json_option
+from ortbuild.cli.options import (
+    json_option,
+    list_option,
+)
 from ortbuild.recipe.names import canonical
 
 
@@ -20,12 +22,6 @@ def _version(_context: click.Context, _option: click.Parameter, text: str | None
     if not found:
         raise click.BadParameter(f"{text!r} is not a version such as 2.28.")
     return text and found[1]
-
-
-def _list(
-    flag: str, name: str, metavar: str, help: str
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return click.option(flag, name, multiple=True, metavar=metavar, callback=comma_separated, help=help)
 
 
 @click.command("audit")
@@ -50,10 +46,14 @@ def _list(
 )
 @click.option("--hardened", is_flag=True, help="Also require the hardening that has a cost.")
 @click.option("--signed", is_flag=True, help="Require a signature of Mach-O and PE files.")
-@_list("--allow-library", "allow_libraries", "PATTERN,...", "It may also need these. `*` matches any text.")
-@_list("--allow-export", "allow_exports", "PATTERN,...", "It may also export these.")
-@_list("--skip", "skip", "NAME,...", "Report these checks as unverified, not failed.")
-@_list("--require", "required", "NAME,...", "Fail if this check is unverified. `all` names every check.")
+@list_option(
+    "--allow-library", "allow_libraries", "PATTERN,...", "It may also need these. `*` matches any text."
+)
+@list_option("--allow-export", "allow_exports", "PATTERN,...", "It may also export these.")
+@list_option("--skip", "skip", "NAME,...", "Report these checks as unverified, not failed.")
+@list_option(
+    "--require", "required", "NAME,...", "Fail if this check is unverified. `all` names every check."
+)
 @json_option
 def command(file: Path, required: tuple[str, ...], as_json: bool, **promise: Any) -> None:
     """Read a library, or an archive or folder of them, for what would keep it from loading.

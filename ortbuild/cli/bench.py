@@ -9,9 +9,9 @@ import click
 
 from ortbuild.cli.options import (
     FILE,
-    comma_separated,
     json_option,
     library_path_option,
+    list_option,
     print_json,
     web_package_option,
 )
@@ -26,33 +26,17 @@ from ortbuild.verify.options import RunOptions
 @click.command("bench")
 @click.argument("files", type=FILE, nargs=-1, required=True, metavar="ARCHIVE|LIBRARY|GLUE...")
 @click.option("--model", type=FILE, required=True, help="An .onnx or .ort model.")
-@click.option(
+@list_option(
     "--engine",
     "engines",
-    multiple=True,
-    metavar="NAME,...",
-    callback=comma_separated,
-    help="For wasm: node (the default), chromium or firefox. Each build runs in each.",
+    "NAME,...",
+    "For wasm: node (the default), chromium or firefox. Each build runs in each.",
 )
-@click.option(
-    "--ep",
-    "eps",
-    multiple=True,
-    metavar="NAME,...",
-    callback=comma_separated,
-    help="Also time each build that has this provider on it.",
-)
+@list_option("--ep", "eps", "NAME,...", "Also time each build that has this provider on it.")
 @web_package_option
 @library_path_option
 @click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", help="The size of a free dimension.")
-@click.option(
-    "--batch",
-    "batches",
-    multiple=True,
-    metavar="SIZE,...",
-    callback=comma_separated,
-    help="Time each of these sizes of the inputs' first dimension.",
-)
+@list_option("--batch", "batches", "SIZE,...", "Time each of these sizes of the inputs' first dimension.")
 @click.option("--threads", type=click.IntRange(1, 256), default=1, show_default=True)
 @click.option(
     "--seconds", type=click.IntRange(0, 86_400), default=10, show_default=True, help="Of timed runs."

@@ -11,9 +11,11 @@ import click
 from ortbuild.cli.build_output import print_build, print_variants
 from ortbuild.cli.options import (
     FILE,
+    OUTPUT_FILE,
     against_option,
     budget_option,
     json_option,
+    out_option,
     sdk_option,
     selection_options,
     toolchain_option,
@@ -30,20 +32,14 @@ from ortbuild.recipe.variants import is_pattern
 @click.option("--all", "everything", is_flag=True, help="Every variant of the recipe, as --variant '*' does.")
 @toolchain_option
 @sdk_option
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="dist",
-    show_default=True,
-    help="Where the archives go.",
-)
+@out_option
 @click.option("--jobs", "-j", type=click.IntRange(1, 4096), help="Default: by cores and free memory.")
 @click.option(
     "--unity/--no-unity", default=True, help="Without it, each file is compiled alone, as upstream does."
 )
 @click.option(
     "--bundle",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=FILE,
     help="Take the sources from this file, which `fetch --bundle` wrote.",
 )
 @click.option(
@@ -67,9 +63,7 @@ from ortbuild.recipe.variants import is_pattern
 @against_option
 @click.option("--sign/--no-sign", default=True, help="Whether to run the recipe's signing command.")
 @click.option("--keep-work", is_flag=True, help="Keep the work folder in the cache after a success.")
-@click.option(
-    "--manifest", type=click.Path(dir_okay=False, path_type=Path), help="Add the build to this manifest."
-)
+@click.option("--manifest", type=OUTPUT_FILE, help="Add the build to this manifest.")
 @click.option("--host", "application", metavar="NAME", help="With --manifest: the application that loads it.")
 @click.option("--versions", metavar="RANGE", help="With --manifest: its releases, such as '>=140,<143'.")
 @click.option("--api", type=click.IntRange(1), help="With --manifest: the API version that they ask for.")

@@ -48,13 +48,10 @@ def print_variants(outcomes: Sequence[VariantOutcome], *, as_json: bool) -> None
         worst = max(
             failures.values(), key=lambda error: (not isinstance(error, MissingTool), error.exit_code)
         )
-        failure = type(worst).of(
-            replace(problem, message=f"{name}: {problem.message}")
-            for name, error in failures.items()
-            for problem in error.problems
+        named = (
+            replace(p, message=f"{name}: {p.message}") for name, e in failures.items() for p in e.problems
         )
-        failure.document = {"builds": rows}
-        raise failure
+        raise type(worst).of(named, {"builds": rows})
     if as_json:
         print_json({"builds": rows})
 

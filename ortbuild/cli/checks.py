@@ -29,8 +29,6 @@ def report_checks(
     if not as_json:
         print_checks(checks)
     if found := problems(checks, required):
-        failure = CheckFailed.of(found)
-        failure.document = document
-        raise failure
+        raise CheckFailed.of(found, document)
     if as_json:
         print_json(document)

@@ -13,7 +13,14 @@ from ortbuild.ci.starter import RECIPE_FILE
 from ortbuild.cli.build_output import print_build
 from ortbuild.cli.checks import report_checks
 from ortbuild.cli.manifest import print_addition
-from ortbuild.cli.options import FILE, finish_with_json, json_option, print_json
+from ortbuild.cli.options import (
+    FILE,
+    OUTPUT_FILE,
+    OUTPUT_FOLDER,
+    finish_with_json,
+    json_option,
+    print_json,
+)
 from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.publish import print_published
 from ortbuild.cli.tables import Rows, format_blocks, text_table
@@ -27,7 +34,6 @@ from ortbuild.util.errors import CheckFailed
 from ortbuild.util.files import write_text
 
 _NAMED_CHANGES = 3
-_FILE = click.Path(dir_okay=False, path_type=Path)
 
 _recipe = click.option(
     "--recipe",
@@ -39,13 +45,15 @@ _recipe = click.option(
 )
 _artifacts = click.option(
     "--artifacts",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=OUTPUT_FOLDER,
     default="artifacts",
     show_default=True,
     callback=lambda _context, _option, folder: Artifacts(folder),
     help="The folder that the steps share.",
 )
-_zip = click.option("--zip", "zipped", type=_FILE, help="Also pack what this step wrote into this file.")
+_zip = click.option(
+    "--zip", "zipped", type=OUTPUT_FILE, help="Also pack what this step wrote into this file."
+)
 _secret = click.option("--secret", metavar="NAME", help="Take variables from this secret of Taskcluster's.")
 
 
@@ -100,9 +108,7 @@ def matrix(patterns: tuple[str, ...], recipe: Recipe, as_json: bool) -> None:
 @click.option("--trusted", is_flag=True, help="Write to the shared cache, and sign libraries.")
 @_secret
 @_zip
-@click.option(
-    "--firefox", type=click.Path(file_okay=False, path_type=Path), help="Also `export firefox` to here."
-)
+@click.option("--firefox", type=OUTPUT_FOLDER, help="Also `export firefox` to here.")
 @json_option
 def build(name: str, recipe: Recipe, artifacts: Artifacts, as_json: bool, **flags: Any) -> None:
     """Build one variant, with its sources and toolchain pinned."""
@@ -132,7 +138,7 @@ def verify(
 @command.command()
 @_recipe
 @_artifacts
-@click.option("--out", type=_FILE, help="Also write the report to this file.")
+@click.option("--out", type=OUTPUT_FILE, help="Also write the report to this file.")
 @json_option
 def sizes(recipe: Recipe, artifacts: Artifacts, out: Path | None, as_json: bool) -> None:
     """Compare sizes with the last release and with budgets.

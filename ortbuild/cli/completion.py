@@ -5,7 +5,10 @@ from __future__ import annotations
 import click
 from click.shell_completion import get_completion_class
 
-from ortbuild.cli.options import json_option, print_json
+from ortbuild.cli.options import (
+    json_option,
+    print_result,
+)
 
 
 @click.command("completion")
@@ -20,7 +23,4 @@ def command(context: click.Context, shell: str, as_json: bool) -> None:
     completer = get_completion_class(shell)
     assert completer is not None
     script = completer(context.find_root().command, {}, "ortbuild", "_ORTBUILD_COMPLETE").source()
-    if as_json:
-        print_json({"shell": shell, "script": script})
-    else:
-        click.echo(script)
+    print_result({"shell": shell, "script": script}, script, as_json=as_json)

@@ -7,7 +7,13 @@ from pathlib import Path
 
 import click
 
-from ortbuild.cli.options import FILE, json_option, print_json
+from ortbuild.cli.options import (
+    FILE,
+    OUTPUT_FOLDER,
+    json_option,
+    print_json,
+    print_result,
+)
 from ortbuild.exports.conan import export_conan
 from ortbuild.exports.firefox import export_firefox
 from ortbuild.exports.npm import export_npm
@@ -16,13 +22,7 @@ from ortbuild.exports.wheel import export_wheel
 
 _archives = click.argument("archives", metavar="ARCHIVE...", type=FILE, nargs=-1, required=True)
 _out = click.option(
-    "--out",
-    "--into",
-    "out",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="dist",
-    show_default=True,
-    help="Where it goes.",
+    "--out", "--into", "out", type=OUTPUT_FOLDER, default="dist", show_default=True, help="Where it goes."
 )
 _version = click.option("--version", metavar="VERSION", help="The package's. Default: ONNX Runtime's.")
 
@@ -34,20 +34,14 @@ def command() -> None:
 
 @command.command("web")
 @_archives
-@click.option(
-    "--into", type=click.Path(file_okay=False, path_type=Path), required=True, help="The folder to serve."
-)
+@click.option("--into", type=OUTPUT_FOLDER, required=True, help="The folder to serve.")
 @json_option
 def web(archives: tuple[Path, ...], into: Path, as_json: bool) -> None:
     """Put WebAssembly modules and their loader into one folder."""
 
     builds = export_web(archives, into)
-    if as_json:
-        print_json({"folder": into, "builds": builds})
-    else:
-        click.echo(
-            f"{into / 'loader.mjs'} chooses among {', '.join(str(build['variant']) for build in builds)}"
-        )
+    text = f"{into / 'loader.mjs'} chooses among {', '.join(str(build['variant']) for build in builds)}"
+    print_result({"folder": into, "builds": builds}, text, as_json=as_json)
 
 
 @command.command("npm")
@@ -60,10 +54,7 @@ def npm(archives: tuple[Path, ...], out: Path, name: str, version: str | None, a
     """Pack WebAssembly modules and the loader into a tarball for npm."""
 
     tarball, builds = export_npm(archives, out, name, version)
-    if as_json:
-        print_json({"file": tarball, "builds": builds})
-    else:
-        click.echo(tarball)
+    print_result({"file": tarball, "builds": builds}, tarball, as_json=as_json)
 
 
 @command.command("wheel")
@@ -76,10 +67,7 @@ def wheel(archive: Path, out: Path, name: str, version: str | None, as_json: boo
     """Write a platform wheel of library, headers and CMake files."""
 
     file = export_wheel(archive, out, name, version)
-    if as_json:
-        print_json({"file": file, "tag": file.stem.split("-", 2)[2]})
-    else:
-        click.echo(file)
+    print_result({"file": file, "tag": file.stem.split("-", 2)[2]}, file, as_json=as_json)
 
 
 @command.command("conan")
@@ -109,7 +97,4 @@ def firefox(archive: Path, out: Path, as_json: bool) -> None:
     """Write onnxruntime-TRIPLE.tar.zst, as Firefox's build takes it."""
 
     file = export_firefox(archive, out)
-    if as_json:
-        print_json({"file": file})
-    else:
-        click.echo(file)
+    print_result({"file": file}, file, as_json=as_json)

@@ -6,7 +6,12 @@ from pathlib import Path
 
 import click
 
-from ortbuild.cli.options import json_option, print_json, selection_options
+from ortbuild.cli.options import (
+    OUTPUT_FILE,
+    json_option,
+    print_json,
+    selection_options,
+)
 from ortbuild.cli.progress import make_reporter
 from ortbuild.pipeline.fetch import fetch_sources
 from ortbuild.recipe.plan import Selection
@@ -19,7 +24,7 @@ from ortbuild.util.files import hash_file
 @selection_options
 @click.option(
     "--bundle",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=OUTPUT_FILE,
     metavar="FILE",
     help="Also write them to one file, for `build --bundle` on a machine with no network.",
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -32,19 +33,9 @@ from ortbuild.recipe.load import DEFAULT_RECIPE
 )
 @click.option("--force", is_flag=True, help="Replace CI files that differ. A recipe is never replaced.")
 @json_option
-def command(
-    folder: Path,
-    system: str | None,
-    extends: str,
-    fork: str | None,
-    host: str | None,
-    trust_domain: str | None,
-    requirement: str | None,
-    force: bool,
-    as_json: bool,
-) -> None:
+def command(folder: Path, fork: str | None, as_json: bool, **flags: Any) -> None:
     """Write a starting recipe, and a CI set-up, into a repository."""
-    files = init_project(folder, system, extends, fork, host, trust_domain, requirement, force=force)
+    files = init_project(folder, fork=fork, **flags)
     recipe, is_new = folder / RECIPE_FILE, RECIPE_FILE in files
     if as_json:
         print_json({"folder": folder, "recipe": recipe, "written": files})

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from pathlib import Path
+from typing import Any
 
 import click
 
-from ortbuild.cli.options import json_option, print_json
+from ortbuild.cli.options import (
+    OUTPUT_FOLDER,
+    json_option,
+    print_result,
+)
 from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.release_options import key_option, query_options
 from ortbuild.client import install
@@ -19,7 +23,7 @@ from ortbuild.util.units import format_size
 @click.argument("manifest", metavar="MANIFEST|URL")
 @click.option(
     "--into",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=OUTPUT_FOLDER,
     required=True,
     help="The runtime's own folder.",
 )
@@ -28,33 +32,11 @@ from ortbuild.util.units import format_size
 @click.option("--name", metavar="NAME", help="The manifest's name. Default: the one that the folder follows.")
 @query_options
 @json_option
-def command(
-    manifest: str,
-    into: Path,
-    keys: tuple[str, ...],
-    allow_unsigned: bool,
-    name: str | None,
-    host: str,
-    version: str,
-    query_flags: QueryOptions,
-    as_json: bool,
-) -> None:
+def command(query_flags: QueryOptions, as_json: bool, **flags: Any) -> None:
     """Install the best build for one release of an application into a folder."""
-
-    done = install(
-        manifest,
-        into,
-        host=host,
-        version=version,
-        keys=keys,
-        allow_unsigned=allow_unsigned,
-        name=name,
-        reporter=make_reporter(),
-        **query_flags,
-    )
-    if as_json:
-        print_json(asdict(done))
-        return
+    done = install(reporter=make_reporter(), **flags, **query_flags)
     source = "from a delta of" if done.delta else "from"
     how = f"{source} {format_size(done.downloaded)}" if done.changed else "was in place"
-    click.echo(f"{done.library}: {done.version} {done.variant} {done.id[:12]}, {how}")
+    print_result(
+        asdict(done), f"{done.library}: {done.version} {done.variant} {done.id[:12]}, {how}", as_json=as_json
+    )

@@ -6,7 +6,10 @@ from typing import Any
 
 import click
 
-from ortbuild.cli.options import json_option, print_json
+from ortbuild.cli.options import (
+    json_option,
+    print_json,
+)
 from ortbuild.recipe.catalog import describe
 from ortbuild.recipe.load import load_recipe
 

@@ -7,13 +7,19 @@ import os
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import click
 
 from ortbuild.cli.checks import report_checks
-from ortbuild.cli.options import FILE, json_option, print_json
+from ortbuild.cli.options import (
+    FILE,
+    OUTPUT_FILE,
+    json_option,
+    print_json,
+    print_result,
+)
 from ortbuild.cli.release_options import (
     api_option,
     commit_option,
@@ -36,8 +42,7 @@ from ortbuild.util.urls import redact
 if TYPE_CHECKING:
     from ortbuild.release.add import Addition
 
-_PATH = click.Path(dir_okay=False, path_type=Path)
-_manifest = click.argument("manifest", type=_PATH)
+_manifest = click.argument("manifest", type=OUTPUT_FILE)
 _anywhere = click.argument("manifest", metavar="MANIFEST|URL")
 _PINNED = {"id", "variant", "version", "api_version", "sha256", "size", "library"}
 
@@ -49,7 +54,7 @@ def command() -> None:
 
 @command.command("add")
 @_manifest
-@click.argument("archives", metavar="ARCHIVE...", nargs=-1, required=True, type=_PATH)
+@click.argument("archives", metavar="ARCHIVE...", nargs=-1, required=True, type=OUTPUT_FILE)
 @host_option
 @click.option("--versions", required=True, metavar="RANGE", help="Its releases, such as '>=140,<143'.")
 @api_option
@@ -64,37 +69,12 @@ def command() -> None:
 @click.option("--base-url", metavar="URL", help="Where the archives are served. Default: a relative URL.")
 @click.option("--name", metavar="NAME", help="The manifest's name. Default: that of its first host.")
 @json_option
-def add(
-    manifest: Path,
-    archives: tuple[Path, ...],
-    host: str,
-    versions: str,
-    api: int | None,
-    commit: str | None,
-    companions: dict[str, str],
-    supersede: bool,
-    delta_from: tuple[Path, ...],
-    base_url: str | None,
-    name: str | None,
-    as_json: bool,
-) -> None:
+def add(manifest: Path, archives: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     """Offer archives to a range of a host's releases. Creates the manifest if need be."""
     from ortbuild.archive.read import without_symbols
     from ortbuild.release.add import add_archives
 
-    added = add_archives(
-        manifest,
-        without_symbols(archives),
-        host,
-        versions,
-        api,
-        commit=commit,
-        base_url=base_url,
-        name=name,
-        companions=companions,
-        supersede=supersede,
-        delta_from=delta_from,
-    )
+    added = add_archives(manifest, without_symbols(archives), **flags)
     print_addition(manifest, added, as_json=as_json)
 
 
@@ -115,7 +95,9 @@ def print_addition(manifest: Path, added: Addition, *, as_json: bool) -> None:
 @_anywhere
 @query_options
 @key_option("Require a signature by this public key, or by another that is given.")
-@click.option("--pin", type=_PATH, metavar="FILE", help="Write the best build's URL, hash and size there.")
+@click.option(
+    "--pin", type=OUTPUT_FILE, metavar="FILE", help="Write the best build's URL, hash and size there."
+)
 @json_option
 def resolve_command(
     manifest: str,
@@ -147,9 +129,7 @@ def resolve_command(
         ],
     }
     if not found.artifacts:
-        failure = no_match(query, found)
-        failure.document = document
-        raise failure
+        raise CheckFailed.of(no_match(query, found).problems, document)
     if pin:
         _write_pin(pin, found.artifacts[0], manifest)
     if as_json:
@@ -198,19 +178,10 @@ def sign(manifest: Path, keys: tuple[str, ...], expires: str | None, as_json: bo
     changes = {"expires": trust.parse_expiry(expires, datetime.now(UTC))} if expires else {}
     new = sign_file(manifest, list(map(trust.load_private, keys)), changes)
     signers = [str(each.get("key")) for each in new.signatures]
-    if as_json:
-        print_json(
-            {
-                "manifest": manifest,
-                "serial": new.signed.serial,
-                "expires": new.signed.expires,
-                "keys": signers,
-            }
-        )
-    else:
-        until = f", until {new.signed.expires}" if new.signed.expires else ""
-        names = ", ".join(key[:16] for key in signers)
-        click.echo(f"{manifest}: serial {new.signed.serial}, signed by {names}{until}")
+    serial, expires = new.signed.serial, new.signed.expires
+    text = f"{manifest}: serial {serial}, signed by {', '.join(key[:16] for key in signers)}"
+    document = {"manifest": manifest, "serial": serial, "expires": expires, "keys": signers}
+    print_result(document, f"{text}, until {expires}" if expires else text, as_json=as_json)
 
 
 @command.command("revoke")

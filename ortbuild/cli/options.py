@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,18 @@ from ortbuild.recipe.budget import parse_budget
 from ortbuild.recipe.plan import Selection
 from ortbuild.util.errors import CheckFailed, Problem
 
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+OUTPUT_FOLDER = click.Path(file_okay=False, path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+out_option = click.option(
+    "--out", type=OUTPUT_FOLDER, default="dist", show_default=True, help="The output folder."
+)
 
 toolchain_option = click.option(
     "--toolchain",
@@ -37,7 +46,7 @@ sdk_option = click.option(
 
 library_path_option = click.option(
     "--library-path",
-    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    type=FOLDER,
     multiple=True,
     metavar="DIR",
     help="A folder with the libraries of a provider's vendor.",
@@ -45,7 +54,7 @@ library_path_option = click.option(
 
 web_package_option = click.option(
     "--web-package",
-    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    type=FOLDER,
     metavar="DIR",
     help="Run a module through this npm package onnxruntime-web, and not the loader. WebGPU needs it.",
 )
@@ -68,20 +77,42 @@ def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2, default=str))
 
 
+def print_result(document: object, text: object, *, as_json: bool) -> None:
+    click.echo(json.dumps(document, indent=2, default=str) if as_json else text)
+
+
 def finish_with_json(document: dict[str, object], problems: Sequence[Problem], *, as_json: bool) -> None:
     """For a command with `--format json` too. Under `--json`, a failure prints its own document."""
     if not (problems and as_json):
         print_json(document | ({"errors": list(map(asdict, problems))} if problems else {}))
     if problems:
-        failure = CheckFailed.of(problems)
-        failure.document = document
-        raise failure
+        raise CheckFailed.of(problems, document)
 
 
-def comma_separated(
-    _context: click.Context, _option: click.Parameter, values: tuple[str, ...]
-) -> tuple[str, ...]:
-    return tuple(name.strip() for value in values for name in value.split(",") if name.strip())
+def list_option(flag: str, name: str, metavar: str, help: str, **more: Any) -> Decorator:
+    """An option that can be repeated, and whose values can be joined by commas."""
+
+    def split(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(item.strip() for value in values for item in value.split(",") if item.strip())
+
+    return click.option(flag, name, multiple=True, metavar=metavar, callback=split, help=help, **more)
+
+
+def option_group(parameter: str, kind: Callable[..., object], *options: Decorator) -> Decorator:
+    """Add these options, and pass those that are fields of `kind` to the command as one parameter."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def grouped(**values: Any) -> None:
+            group = kind(**{name: values.pop(name) for name in kind.__annotations__})
+            command(**{parameter: group}, **values)
+
+        decorated: Callable[..., None] = grouped
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
 
 
 def _complete(kind: str) -> Callable[[click.Context, click.Parameter, str], list[CompletionItem]]:
@@ -95,47 +126,33 @@ def _complete(kind: str) -> Callable[[click.Context, click.Parameter, str], list
     return complete
 
 
-def _names(
-    flag: str, name: str, kind: str, help: str
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return click.option(
-        flag,
-        name,
-        multiple=True,
-        metavar="NAME,...",
-        callback=comma_separated,
-        shell_complete=_complete(kind),
-        help=help,
-    )
+def _name(kind: str, metavar: str, help: str) -> Decorator:
+    return click.option(f"--{kind}", metavar=metavar, shell_complete=_complete(kind), help=help)
 
 
-_SELECTION = (
-    click.option(
-        "--recipe",
-        metavar="NAME|FILE",
-        shell_complete=_complete("recipe"),
-        help="A shipped recipe, or yours.",
+def _names(flag: str, name: str, kind: str, help: str) -> Decorator:
+    return list_option(flag, name, "NAME,...", help, shell_complete=_complete(kind))
+
+
+selection_options = option_group(
+    "selection",
+    Selection,
+    _name("recipe", "NAME|FILE", "A shipped recipe, or yours."),
+    _name(
+        "variant",
+        "NAME",
+        "A selection named in the recipe. `build` also takes patterns, such as 'web*,static'.",
     ),
-    click.option(
-        "--variant",
-        metavar="NAME",
-        shell_complete=_complete("variant"),
-        help="A selection named in the recipe. `build` also takes patterns, such as 'web*,static'.",
-    ),
-    click.option(
-        "--platform", metavar="NAME", shell_complete=_complete("platform"), help="Default: this host."
-    ),
-    click.option("--arch", metavar="NAME", shell_complete=_complete("arch"), help="Default: this host's."),
+    _name("platform", "NAME", "Default: this host."),
+    _name("arch", "NAME", "Default: this host's."),
     _names("--ep", "eps", "ep", "Execution providers besides the CPU."),
     _names("--feature", "features", "feature", "Features to add."),
     _names("--no-feature", "no_features", "feature", "Features to take away from the recipe or variant."),
-    click.option(
+    list_option(
         "--cuda-arch",
         "cuda_arches",
-        multiple=True,
-        metavar="NUMBER[+ptx],...",
-        callback=comma_separated,
-        help="With --ep cuda: the compute capabilities to compile for. Default: 75,80,90+ptx.",
+        "NUMBER[+ptx],...",
+        "With --ep cuda: the compute capabilities to compile for. Default: 75,80,90+ptx.",
     ),
     click.option(
         "--model",
@@ -151,26 +168,10 @@ _SELECTION = (
         multiple=True,
         help="Keep only the kernels in this operator config file of upstream's, and those of --model.",
     ),
-    click.option(
-        "--source", metavar="git|debian", shell_complete=_complete("source"), help="The source set."
-    ),
+    _name("source", "git|debian", "The source set."),
     click.option(
         "--source-dir",
-        type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+        type=FOLDER,
         help="A local checkout of ONNX Runtime, in place of the pinned one. It is only read.",
     ),
 )
-
-
-def selection_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the selection flags, and pass them to the command as one `selection`."""
-
-    @functools.wraps(command)
-    def with_selection(**values: Any) -> None:
-        selection = Selection(**{field.name: values.pop(field.name) for field in fields(Selection)})
-        command(selection=selection, **values)
-
-    decorated: Callable[..., None] = with_selection
-    for option in reversed(_SELECTION):
-        decorated = option(decorated)
-    return decorated

@@ -32,9 +32,7 @@ def check(selection: Selection, as_json: bool) -> None:
     if not as_json:
         click.echo("\n".join(map(result_line, results)) or "This build has no patches.")
     if drifted := [result.problem() for result in results if result.status == "drifted"]:
-        error = BuildError.of(drifted)
-        error.document = document
-        raise error
+        raise BuildError.of(drifted, document)
     if as_json:
         print_json(document)
 

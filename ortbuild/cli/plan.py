@@ -9,7 +9,11 @@ from typing import Any
 
 import click
 
-from ortbuild.cli.options import json_option, print_json, selection_options
+from ortbuild.cli.options import (
+    json_option,
+    print_result,
+    selection_options,
+)
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import (
     DebianFile,
@@ -32,10 +36,7 @@ def command(selection: Selection, as_json: bool) -> None:
     """Show what a build would do. Works on any host, with no network."""
 
     plan = resolve(selection, BuildHost.current())
-    if as_json:
-        print_json(_document(plan))
-    else:
-        click.echo("\n".join(_lines(plan)))
+    print_result(_document(plan), "\n".join(_lines(plan)), as_json=as_json)
 
 
 def _origin(source: Source) -> tuple[str, str | None, list[str]]:

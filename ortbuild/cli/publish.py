@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
-from ortbuild.cli.options import FILE, comma_separated, json_option, print_json
+from ortbuild.cli.options import (
+    FILE,
+    json_option,
+    list_option,
+    print_json,
+)
 from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.release_options import expires_option, key_option
 from ortbuild.release.commit import load_authority
@@ -37,14 +43,7 @@ from ortbuild.stores.locations import open_store
     metavar="FILE|DIR",
     help="Receipts from other machines. Those beside the archives are always read.",
 )
-@click.option(
-    "--allow",
-    "allowed",
-    multiple=True,
-    metavar="CHECK,...",
-    callback=comma_separated,
-    help="Publish although this check failed or is unverified.",
-)
+@list_option("--allow", "allowed", "CHECK,...", "Publish although this check failed or is unverified.")
 @click.option(
     "--deltas", type=click.IntRange(0, 20), default=2, show_default=True, help="From how many earlier builds."
 )
@@ -58,16 +57,12 @@ def command(
     trusted: tuple[str, ...],
     adopt: bool,
     expires: str | None,
-    receipts: tuple[Path, ...],
-    allowed: tuple[str, ...],
-    deltas: int,
-    symbols: bool,
-    dry_run: bool,
     as_json: bool,
+    **flags: Any,
 ) -> None:
     """Upload a manifest's archives, and then merge it into the published one."""
     authority = load_authority(keys, trusted, adopt=adopt, expires=expires)
-    options = PublishOptions(authority, receipts, allowed, deltas, symbols, dry_run)
+    options = PublishOptions(authority, **flags)
     print_published(publish(manifest, open_store(to), options, make_reporter()), as_json=as_json)
 
 

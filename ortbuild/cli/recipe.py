@@ -8,7 +8,12 @@ from pathlib import Path
 
 import click
 
-from ortbuild.cli.options import json_option, print_json, selection_options
+from ortbuild.cli.options import (
+    OUTPUT_FILE,
+    json_option,
+    print_json,
+    selection_options,
+)
 from ortbuild.cli.patch import result_line
 from ortbuild.cli.progress import make_reporter
 from ortbuild.recipe.load import Recipe
@@ -26,7 +31,7 @@ def command() -> None:
 @click.option("--to", "ref", required=True, metavar="REF", help="A tag, a branch or a full commit hash.")
 @click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=OUTPUT_FILE,
     help="Leave the recipe as it is, and write a new one that extends it.",
 )
 @click.option(

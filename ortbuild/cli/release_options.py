@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import re
-from collections.abc import Callable
-from typing import Any
 
 import click
 
-from ortbuild.cli.options import comma_separated
+from ortbuild.cli.options import (
+    Decorator,
+    list_option,
+    option_group,
+)
 from ortbuild.release.query import QueryOptions
 
 host_option = click.option(
@@ -26,11 +27,11 @@ expires_option = click.option(
 )
 
 
-def key_option(help: str, *, required: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def key_option(help: str, *, required: bool = False) -> Decorator:
     return click.option("--key", "keys", multiple=True, required=required, metavar="FILE|env:NAME", help=help)
 
 
-def companion_option(metavar: str, help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def companion_option(metavar: str, help: str) -> Decorator:
     def pairs(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
         found = [
             re.fullmatch(r"\s*([\w@./-]{1,100}?)\s*(?:[=@ ](?![=<>])|=(?=[<>])|(?=[=<>]))(.+)", v)
@@ -45,17 +46,20 @@ def companion_option(metavar: str, help: str) -> Callable[[Callable[..., None]],
     )
 
 
-def _list(flag: str, name: str, help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return click.option(flag, name, multiple=True, metavar="NAME,...", callback=comma_separated, help=help)
-
-
-_QUERY = (
+query_options = option_group(
+    "query_flags",
+    QueryOptions,
     host_option,
     click.option("--version", required=True, metavar="VERSION", help="Its release, such as 141.0b3."),
     click.option("--platform", metavar="NAME", help="Default: this machine's."),
     click.option("--arch", metavar="NAME", help="Default: this machine's."),
-    _list("--ep", "eps", "Providers, best first."),
-    _list("--feature", "features", "Features that the host asks for, such as static, minimal or simd."),
+    list_option("--ep", "eps", "NAME,...", "Providers, best first."),
+    list_option(
+        "--feature",
+        "features",
+        "NAME,...",
+        "Features that the host asks for, such as static, minimal or simd.",
+    ),
     click.option(
         "--glibc", metavar="VERSION", help="Default: this machine's, if no platform or arch is named."
     ),
@@ -64,22 +68,13 @@ _QUERY = (
     ),
     click.option("--driver", metavar="VERSION", help="NVIDIA's. Likewise."),
     click.option("--cuda-arch", metavar="NUMBER", help="The card's compute capability. Likewise."),
-    _list("--library", "libraries", "The vendor's libraries that the machine has. Default: not checked."),
+    list_option(
+        "--library",
+        "libraries",
+        "NAME,...",
+        "The vendor's libraries that the machine has. Default: not checked.",
+    ),
     companion_option("NAME=VERSION", "A library that the host uses with the runtime."),
     api_option,
     commit_option,
 )
-
-
-def query_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Passes the command `host`, `version`, and the rest as `query_flags`."""
-
-    @functools.wraps(command)
-    def with_flags(**values: Any) -> None:
-        query_flags = {name: values.pop(name) for name in QueryOptions.__annotations__}
-        command(query_flags=query_flags, **values)
-
-    decorated: Callable[..., None] = with_flags
-    for option in reversed(_QUERY):
-        decorated = option(decorated)
-    return decorated

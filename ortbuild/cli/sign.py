@@ -7,22 +7,20 @@ from pathlib import Path
 import click
 
 from ortbuild.cli.checks import report_checks
-from ortbuild.cli.options import json_option
+from ortbuild.cli.options import (
+    FILE,
+    json_option,
+    out_option,
+)
 from ortbuild.cli.progress import make_reporter
 from ortbuild.pipeline.sign import sign_archive
 from ortbuild.util.cache import Cache
 
 
 @click.command("sign")
-@click.argument("archive", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("archive", type=FILE)
 @click.option("--recipe", metavar="NAME|FILE", required=True, help="The recipe with the signing command.")
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="dist",
-    show_default=True,
-    help="Where the signed archive goes.",
-)
+@out_option
 @json_option
 def command(archive: Path, recipe: str, out: Path, as_json: bool) -> None:
     """Sign the libraries of an archive with a recipe's command, then repack and verify it."""

@@ -12,9 +12,10 @@ from ortbuild.checks.receipt import add_to_receipt
 from ortbuild.checks.result import RUNTIME_CHECKS
 from ortbuild.cli.checks import report_checks
 from ortbuild.cli.options import (
-    comma_separated,
+    FILE,
     json_option,
     library_path_option,
+    list_option,
     web_package_option,
 )
 from ortbuild.cli.progress import make_reporter
@@ -26,7 +27,6 @@ from ortbuild.verify.options import BROWSERS, DEFAULT_SECONDS, RunOptions
 from ortbuild.verify.suite import verify_archive
 from ortbuild.verify.values import Tolerance
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _REQUIRABLE = (
     "contents",
     *AUDIT_CHECKS,
@@ -41,18 +41,16 @@ _REQUIRABLE = (
 
 
 @click.command("verify")
-@click.argument("archive", type=_FILE)
-@click.option("--model", "models", type=_FILE, multiple=True, help="Also run this .onnx or .ort model.")
+@click.argument("archive", type=FILE)
+@click.option("--model", "models", type=FILE, multiple=True, help="Also run this .onnx or .ort model.")
 @click.option("--conformance", is_flag=True, help="Also run ONNX's test cases for every operator.")
-@click.option("--reference", type=_FILE, metavar="LIBRARY|GLUE|ARCHIVE", help="The runtime to compare with.")
-@click.option(
+@click.option("--reference", type=FILE, metavar="LIBRARY|GLUE|ARCHIVE", help="The runtime to compare with.")
+@list_option(
     "--require",
     "required",
-    multiple=True,
-    metavar="NAME,...",
-    callback=comma_separated,
+    "NAME,...",
+    "Fail if this check is unverified. `all` names every check.",
     shell_complete=lambda _context, _option, typed: [name for name in _REQUIRABLE if name.startswith(typed)],
-    help="Fail if this check is unverified. `all` names every check.",
 )
 @click.option("--rtol", type=click.FloatRange(0, 1), help="Relative, for --model.")
 @click.option("--atol", type=click.FloatRange(0, 1e9), help="Absolute, for --model.")

@@ -26,7 +26,5 @@ class BudgetCheck:
         checks = [check_budget(budget, report, self._earlier, change) for budget in self._budgets]
         result = replace(result, checks=(*result.checks, *checks))
         if problems := over_budget(checks):
-            failure = CheckFailed.of(problems)
-            failure.document = asdict(result)
-            raise failure
+            raise CheckFailed.of(problems, asdict(result))
         return result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -127,10 +127,8 @@ class _Run:
         unity = self.options.unity and takes_batches(tools.toolchain, self.host.platform)
         return identify(plan, pin_sources(plan), tools, unity=unity)
 
-    @contextmanager
-    def compiled(self, plan: Plan, record: Record, tools: Tools) -> Iterator[BuildResult]:
-        with self._cached(record, tools, lambda maker: maker.compile(plan, record, tools)) as result:
-            yield result
+    def compiled(self, plan: Plan, record: Record, tools: Tools) -> AbstractContextManager[BuildResult]:
+        return self._cached(record, tools, lambda maker: maker.compile(plan, record, tools))
 
     @contextmanager
     def joined(self, record: Record, slices: Sequence[BuildResult], tools: Tools) -> Iterator[BuildResult]:
@@ -205,7 +203,6 @@ class _Run:
         if failures := problems(checks):
             advice = f"The archive was not delivered. Look into {archive}"
             advice += f" and the work folder {work}" if work else ""
-            error = CheckFailed.of(replace(failure, next=advice) for failure in failures)
-            error.document = {"id": record.id, "variant": record.variant, "checks": list(map(asdict, checks))}
-            raise error
+            document = {"id": record.id, "variant": record.variant, "checks": list(map(asdict, checks))}
+            raise CheckFailed.of((replace(failure, next=advice) for failure in failures), document)
         return checks

@@ -60,13 +60,8 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
 def validate(document: dict[str, Any], path: Path) -> tuple[RecipeFile, list[Problem]]:
     """The keys that are sound, so that later checks can run too, and the mistakes in the others."""
     if isinstance(version := document.get("format"), int) and version > 1:
-        raise InputError.of(
-            [
-                recipe_problem(
-                    path, ["format"], f"This ortbuild reads format 1, not {version}.", "Upgrade ortbuild."
-                )
-            ]
-        )
+        message = f"This ortbuild reads format 1, not {version}."
+        raise InputError.of([recipe_problem(path, ["format"], message, "Upgrade ortbuild.")])
     context = Context(path.parent, canonical)
     try:
         return RecipeFile.model_validate(document, context=context), []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import ClassVar, Self
@@ -29,11 +29,12 @@ class OrtbuildError(Exception):
         """What the command found before it failed; `--json` prints it beside `errors`."""
 
     @classmethod
-    def of(cls, problems: Iterable[Problem]) -> Self:
+    def of(cls, problems: Iterable[Problem], document: Mapping[str, object] = {}) -> Self:
         """One error that reports several problems at once."""
         first, *rest = problems
         error = cls(first.code, first.message, first.next)
         error.problems += tuple(rest)
+        error.document = dict(document)
         return error
 
     def __str__(self) -> str:
