@@ -16,7 +16,7 @@ from ortbuild.checks.result import Check
 from ortbuild.size.names import readable, scope_of
 from ortbuild.size.report import SizeReport
 
-_FILES = Path(__file__).with_name("page")
+_FILES = Path(__file__).parent
 # Tens of thousands of names would make a page of 10 MB.
 _SMALLEST_SYMBOL, _NAME_LENGTH = 400, 200
 _OUTER_NAMESPACE = re.compile(
