@@ -1,1 +1,1 @@
-"""Read compiled files into facts."""
+"""One reader for each format of library, program and object file."""

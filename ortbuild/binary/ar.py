@@ -1,11 +1,11 @@
-"""Static libraries, read into their members."""
+"""Static libraries."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
 
-from ortbuild.binary.elf_tables import damaged_library
+from ortbuild.binary.info import damaged_library
 
 AR_MAGIC = b"!<arch>\n"
 _HEADER = re.compile(rb"(.{16}).{32}(?=.{10}`\n)(\d+) *`\n", re.DOTALL)
@@ -17,7 +17,7 @@ class ArMember:
     name: str
     data: bytes
     offset: int
-    """Of its data in the archive."""
+    """Where its data starts in the archive."""
 
 
 def parse_ar(data: bytes, label: str) -> tuple[ArMember, ...]:

@@ -1,22 +1,23 @@
-"""ELF libraries and objects, read into facts."""
+"""ELF libraries and objects."""
 
 from __future__ import annotations
 
 import io
 import struct
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ortbuild.binary.elf_tables import ElfTables, damaged_library, parse_tables
-from ortbuild.binary.info import BinaryInfo
+from ortbuild.binary.elf_tables import ElfTables, parse_tables
+from ortbuild.binary.info import BinaryInfo, damaged_library
 from ortbuild.util.units import numbers
 
 if TYPE_CHECKING:
     import lief
 
 _MACHINES = {3: "x86", 40: "arm", 62: "x86_64", 183: "aarch64"}
-# This is no version, but glibc's loader has known it only since 2.36.
+# This is not a version number, but glibc's loader has supported it only since 2.36.
 _MARKERS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
 _ANDROID_NOTE = ".note.android.ident"
 _ANDROID_LIBRARIES = {"libc.so", "liblog.so"}
@@ -29,9 +30,9 @@ def read_elf(path: Path) -> BinaryInfo:
 
 def parse_elf(data: bytes, label: str) -> BinaryInfo:
     tables = parse_tables(data, label)
-    (number,) = struct.unpack_from("<H" if data[5] == 1 else ">H", data, 18)
-    machine = _MACHINES.get(number, f"ELF machine {number}")
-    return _object(tables, machine) if tables.is_object else _linked(data, label, tables, machine)
+    info = _object(tables) if tables.is_object else _linked(data, label, tables)
+    boundaries = tuple(section.offset for section in tables.sections if section.size)
+    return replace(info, sections=tables.sections, boundaries=boundaries)
 
 
 def newest_version(symbol_versions: Iterable[str], family: str = "GLIBC") -> str | None:
@@ -44,23 +45,22 @@ def newest_version(symbol_versions: Iterable[str], family: str = "GLIBC") -> str
     )
 
 
-def _object(tables: ElfTables, machine: str) -> BinaryInfo:
+def _object(tables: ElfTables) -> BinaryInfo:
     visible = [symbol for symbol in tables.symbols if not symbol.local]
     imports = tuple(sorted({symbol.name for symbol in visible if not symbol.defined}))
     stacks = [section.executable for section in tables.sections if section.name == ".note.GNU-stack"]
     return BinaryInfo(
         "ELF",
         "object",
-        machine,
+        tables.machine,
         exports=tuple(sorted({symbol.name for symbol in visible if symbol.defined})),
         imports=imports,
         unversioned=tuple(sorted({s.name for s in visible if not s.defined and not s.weak})),
         executable_stack=not stacks or any(stacks),
-        sections=tables.sections,
     )
 
 
-def _linked(data: bytes, label: str, tables: ElfTables, machine: str) -> BinaryInfo:
+def _linked(data: bytes, label: str, tables: ElfTables) -> BinaryInfo:
     import lief
 
     elf = lief.ELF
@@ -87,15 +87,15 @@ def _linked(data: bytes, label: str, tables: ElfTables, machine: str) -> BinaryI
     ]
     stacks = [s.has(elf.Segment.FLAGS.X) for s in binary.segments if s.type == elf.Segment.TYPE.GNU_STACK]
     entries = list(binary.dynamic_entries)
-    searched = [e.runpath for e in entries if isinstance(e, elf.DynamicEntryRunPath)]
-    searched += [e.rpath for e in entries if isinstance(e, elf.DynamicEntryRpath)]
+    search_paths = [e.runpath for e in entries if isinstance(e, elf.DynamicEntryRunPath)]
+    search_paths += [e.rpath for e in entries if isinstance(e, elf.DynamicEntryRpath)]
     needed = tuple(str(e.name) for e in entries if isinstance(e, elf.DynamicEntryLibrary))
     soname = next((str(e.name) for e in entries if isinstance(e, elf.DynamicSharedObject)), None)
     level = _android_level(data, tables)
     return BinaryInfo(
         "ELF",
         "program" if binary.has_interpreter and not soname else "library",
-        machine,
+        tables.machine,
         platform="android" if level or {*needed} >= _ANDROID_LIBRARIES else "linux",
         exports=_names(symbol for symbol in visible if symbol.shndx != 0),
         imports=_names(imports),
@@ -107,12 +107,11 @@ def _linked(data: bytes, label: str, tables: ElfTables, machine: str) -> BinaryI
         ),
         needed=needed,
         soname=soname,
-        run_paths=tuple(folder for value in searched for folder in str(value).split(":")),
+        run_paths=tuple(folder for value in search_paths for folder in str(value).split(":")),
         executable_stack=not stacks or any(stacks),
         oldest=level,
         alignment=min(segment.alignment for segment in loaded),
         protections=_protections(binary, _names(imports)),
-        sections=tables.sections,
     )
 
 
@@ -124,7 +123,7 @@ def _protections(binary: lief.ELF.Binary, imports: tuple[str, ...]) -> dict[str,
     from lief.ELF import DynamicEntry, Segment
 
     tags = {entry.tag: entry.value for entry in binary.dynamic_entries}
-    flags, more_flags = (tags.get(tag, 0) for tag in (DynamicEntry.TAG.FLAGS, DynamicEntry.TAG.FLAGS_1))
+    flags, flags_1 = (tags.get(tag, 0) for tag in (DynamicEntry.TAG.FLAGS, DynamicEntry.TAG.FLAGS_1))
     loaded = [segment for segment in binary.segments if segment.type == Segment.TYPE.LOAD]
     writable_code = any(each.has(Segment.FLAGS.W) and each.has(Segment.FLAGS.X) for each in loaded)
     return {
@@ -132,14 +131,12 @@ def _protections(binary: lief.ELF.Binary, imports: tuple[str, ...]) -> dict[str,
             writable_code or flags & _TEXT_RELOCATIONS or DynamicEntry.TAG.TEXTREL in tags
         ),
         "read-only relocations": binary.has(Segment.TYPE.GNU_RELRO),
-        "immediate binding": bool(
-            flags & _BIND_NOW or more_flags & _NOW or DynamicEntry.TAG.BIND_NOW in tags
-        ),
+        "immediate binding": bool(flags & _BIND_NOW or flags_1 & _NOW or DynamicEntry.TAG.BIND_NOW in tags),
         "stack protection": "__stack_chk_fail" in imports,
     }
 
 
 def _android_level(data: bytes, tables: ElfTables) -> str | None:
-    """After the note's three sizes and its name, `Android`."""
+    """The API level follows the note's 12-byte header and its name, `Android`."""
     notes = [each for each in tables.sections if each.name == _ANDROID_NOTE and each.size >= 24]
     return str(struct.unpack_from("<I", data, notes[0].offset + 20)[0]) if notes else None

@@ -6,30 +6,18 @@ LIEF finds no sections at all in a file with more than 65,279, as a merged stati
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ortbuild.binary.info import Section, damaged_library
 from ortbuild.util.errors import InputError
 
 ELF_MAGIC = b"\x7fELF"
+_MACHINES = {3: "x86", 40: "arm", 62: "x86_64", 183: "aarch64"}
 _OBJECT_FILE = 1
-_NULL, _SYMTAB, _NOBITS, _SYMTAB_SHNDX = 0, 2, 8, 18
+_NULL, SYMTAB, RELA, _NOBITS, REL, SYMTAB_SHNDX, RELR = 0, 2, 4, 8, 9, 18, 19
 _ALLOC, _EXECINSTR = 2, 4
 _FIRST_RESERVED, _EXTENDED = 0xFF00, 0xFFFF
-
-
-@dataclass(frozen=True)
-class Section:
-    name: str
-    offset: int
-    size: int
-    """Bytes in the file, so 0 for `.bss`."""
-    address: int
-    executable: bool
-    loaded: bool
-    kind: int
-    link: int
-    info: int
 
 
 @dataclass(frozen=True)
@@ -47,10 +35,14 @@ class Symbol:
 
 @dataclass(frozen=True)
 class ElfTables:
+    machine: str
     is_object: bool
-    sections: tuple[Section, ...]
-    symbols: tuple[Symbol, ...]
+    word_size: int
+    little_endian: bool
+    sections: tuple[Section, ...] = ()
+    symbols: tuple[Symbol, ...] = ()
     """From the full symbol table, which a stripped file lacks."""
+    section_table_offset: int = 0
     names_index: int = 0
     """The section that holds the names of sections."""
 
@@ -66,10 +58,6 @@ class _Header(NamedTuple):
     info: int
 
 
-def damaged_library(label: str) -> InputError:
-    return InputError("damaged-library", f"{label} is damaged or cut short.", "Download or build it again.")
-
-
 def parse_tables(data: bytes, label: str) -> ElfTables:
     if not data.startswith(ELF_MAGIC):
         raise InputError("not-elf", f"{label} is not an ELF file.", "Name a library for Linux or Android.")
@@ -81,15 +69,16 @@ def parse_tables(data: bytes, label: str) -> ElfTables:
 
 def _parse(data: bytes) -> ElfTables:
     word, order = {1: "I", 2: "Q"}[data[4]], {1: "<", 2: ">"}[data[5]]
-    kind, _, _, table, count, names_index = struct.unpack_from(f"{order}16xH6x{word * 3}12xHH", data)
+    kind, cpu, _, _, table, count, names_index = struct.unpack_from(f"{order}16xHH4x{word * 3}12xHH", data)
+    elf = ElfTables(_MACHINES.get(cpu, f"ELF machine {cpu}"), kind == _OBJECT_FILE, 4 * data[4], order == "<")
     if not table:
-        return ElfTables(kind == _OBJECT_FILE, (), ())
+        return elf
     row = struct.Struct(f"{order}II{word * 4}II{word * 2}")
 
     def header(index: int) -> _Header:
         return _Header(*row.unpack_from(data, table + index * row.size)[:8])
 
-    # Numbers that do not fit the file's header stand in the first row.
+    # Numbers that are too large for the file header are in the first section header.
     headers = [header(index) for index in range(count or header(0).size)]
     names_index = headers[0].link if names_index == _EXTENDED else names_index
     names = _contents(data, headers[names_index])
@@ -109,17 +98,18 @@ def _parse(data: bytes) -> ElfTables:
     )
     if any(section.size and section.offset + section.size > len(data) for section in sections):
         raise ValueError("a section ends after the file")
-    return ElfTables(
-        kind == _OBJECT_FILE, sections, _symbols(data, headers, order, wide=word == "Q"), names_index
+    symbols = _symbols(data, headers, order, wide=word == "Q")
+    return replace(
+        elf, sections=sections, symbols=symbols, section_table_offset=table, names_index=names_index
     )
 
 
 def _symbols(data: bytes, headers: list[_Header], order: str, *, wide: bool) -> tuple[Symbol, ...]:
     by_type = {header.type: header for header in headers}
-    if _SYMTAB not in by_type:
+    if SYMTAB not in by_type:
         return ()
-    table, names = _contents(data, by_type[_SYMTAB]), _contents(data, headers[by_type[_SYMTAB].link])
-    extended = _contents(data, by_type[_SYMTAB_SHNDX]) if _SYMTAB_SHNDX in by_type else b""
+    table, names = _contents(data, by_type[SYMTAB]), _contents(data, headers[by_type[SYMTAB].link])
+    extended = _contents(data, by_type[SYMTAB_SHNDX]) if SYMTAB_SHNDX in by_type else b""
     symbols = []
     for number, row in enumerate(struct.iter_unpack(order + ("IBxHQQ" if wide else "IIIBxH"), table)):
         name, info, index, value, size = row if wide else (row[0], *row[3:], *row[1:3])

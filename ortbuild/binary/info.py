@@ -1,28 +1,48 @@
-"""What is known of one library, program or object, whatever its format."""
+"""What the readers of all formats return."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from ortbuild.binary.elf_tables import Section
+from ortbuild.util.errors import InputError
+
+Format = Literal["ELF", "Mach-O", "PE", "COFF", "wasm", "bitcode"]
+
+
+class Section(NamedTuple):
+    name: str
+    offset: int
+    size: int
+    """Bytes in the file, so 0 for `.bss`."""
+    address: int = 0
+    executable: bool = False
+    loaded: bool = False
+    """Whether it is the program's code or data, and not a table for the linker or debugger."""
+    elf_type: int = 0
+    elf_link: int = 0
+    elf_info: int = 0
+
+    @property
+    def is_code(self) -> bool:
+        return self.loaded and self.executable
 
 
 @dataclass(frozen=True)
 class BinaryInfo:
-    format: Literal["ELF", "Mach-O", "PE", "COFF", "wasm", "bitcode"]
+    format: Format
     kind: Literal["library", "program", "object"]
     machine: str
     """`x86_64`, `aarch64`, `x86`, `arm`, `wasm32`, or the format's own name for another, in lower case."""
     platform: str | None = None
-    """As in a Plan, if the file tells."""
+    """As a Plan names it, if the file records one."""
     simulator: bool = False
     exports: tuple[str, ...] = ()
     """What a library exports, or an object defines as global. Sorted, as C names them."""
     imports: tuple[str, ...] = ()
     unversioned: tuple[str, ...] = ()
-    """The ELF imports that must be found, and that ask for no symbol version."""
+    """The ELF imports that are not weak, and have no symbol version."""
     versions: tuple[str, ...] = ()
     """The ELF symbol versions that it requires, such as `GLIBC_2.28`."""
     needed: tuple[str, ...] = ()
@@ -30,15 +50,20 @@ class BinaryInfo:
     """Or a Mach-O library's install name, or the name in a DLL's export table."""
     run_paths: tuple[str, ...] = ()
     executable_stack: bool = False
-    """For ELF, also true if the file does not say, as loaders and linkers then assume so."""
+    """For ELF, also true if the file has no stack marking, as loaders and linkers then assume so."""
     oldest: str | None = None
-    """The oldest version of its system, or Android API level, that it says it loads on."""
+    """The minimum OS version or Android API level that it declares."""
     alignment: int | None = None
-    """The least of its ELF segments'."""
+    """The smallest alignment of its loadable ELF segments."""
     protections: Mapping[str, bool] = field(default_factory=dict)
-    """The hardening that its format has, and whether it is on."""
+    """Each hardening feature of its format, and whether it is on."""
     signature: Literal["ad hoc", "whole", "broken"] | None = None
-    """`whole` has a certificate, and matches the file. Whether anyone trusts it is not known."""
+    """`whole` has a certificate, and matches the file. Trust in the certificate is not checked."""
     sections: tuple[Section, ...] = ()
+    """Only for ELF."""
     boundaries: tuple[int, ...] = ()
     """Where in the whole file its sections and data segments start. No string runs across one."""
+
+
+def damaged_library(label: str) -> InputError:
+    return InputError("damaged-library", f"{label} is damaged or cut short.", "Download or build it again.")

@@ -1,12 +1,13 @@
-"""WebAssembly modules and objects, read into facts."""
+"""WebAssembly modules and objects."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ortbuild.binary.elf_tables import damaged_library
+from ortbuild.binary.info import damaged_library
 
 WASM_MAGIC = b"\0asm\1\0\0\0"
 _SECTIONS = "custom type import function table memory global export start element code data data-count tag"
@@ -14,6 +15,10 @@ FUNCTION, _TABLE, _MEMORY, _GLOBAL, _TAG = range(5)
 _HAS_MAXIMUM, _SHARED = 1, 2
 _PASSIVE, _NAMES_MEMORY = 1, 2
 I32_CONST = 0x41
+_FUNCTION_NAMES, _SYMBOL_TABLE = 1, 8
+_DATA_SYMBOL, _SECTION_SYMBOL = 1, 3
+_UNDEFINED, _EXPLICIT_NAME = 0x10, 0x40
+_ESCAPE = re.compile(r"\\([0-9a-f]{2})")
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Segment(NamedTuple):
 
 
 class Reader:
-    """Reading past its end raises `IndexError`."""
+    """A cursor over LEB128 numbers and length-prefixed blocks. Reading past its end raises `IndexError`."""
 
     def __init__(self, data: bytes, position: int = 0, end: int | None = None) -> None:
         self._data = data
@@ -78,7 +83,7 @@ def sections(data: bytes) -> Iterator[tuple[str, Reader]]:
 
 
 def imports(reader: Reader) -> Iterator[tuple[int, int]]:
-    """The kind of each, and for a memory its flags."""
+    """The kind of each import, and for a memory its flags."""
     for _ in range(reader.number()):
         for _ in ("module", "name"):
             reader.block()
@@ -121,3 +126,48 @@ def parse_wasm(data: bytes, label: str) -> WasmInfo:
     except IndexError as error:
         raise damaged_library(label) from error
     return WasmInfo(tuple(names), any(flags & _SHARED for flags in memories), tuple(boundaries))
+
+
+def function_names(reader: Reader) -> dict[int, str]:
+    """By function index, from a module's name section."""
+    parts = _subsections(reader, _FUNCTION_NAMES)
+    return {part.number(): _unescaped(part.text()) for part in parts for _ in range(part.number())}
+
+
+def linking_names(reader: Reader) -> dict[int, str]:
+    """By function index, from an object's linking section."""
+    reader.number()
+    names = {}
+    for table in _subsections(reader, _SYMBOL_TABLE):
+        for _ in range(table.number()):
+            kind, flags = table.number(), table.number()
+            if kind == _DATA_SYMBOL:
+                table.text()
+                for _ in range(0 if flags & _UNDEFINED else 3):
+                    table.number()
+                continue
+            index = table.number()
+            if kind != _SECTION_SYMBOL and (flags & _EXPLICIT_NAME or not flags & _UNDEFINED):
+                name = table.text()
+                if kind == FUNCTION:
+                    names[index] = name
+    return names
+
+
+def parse_symbol_map(data: bytes) -> dict[int, str]:
+    """Names by function index, from the file that Emscripten's `--emit-symbol-map` writes."""
+    lines = (line.partition(":") for line in data.decode(errors="replace").splitlines())
+    return {int(index): _unescaped(name) for index, _, name in lines}
+
+
+def _subsections(reader: Reader, subsection_type: int) -> Iterator[Reader]:
+    while reader.position < reader.end:
+        kind, part = reader.number(), reader.block()
+        if kind == subsection_type:
+            yield part
+
+
+def _unescaped(name: str) -> str:
+    for code, character in (("\\20", " "), ("\\2c", ","), ("\\28", "("), ("\\29", ")")):
+        name = name.replace(code, character)
+    return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), name)

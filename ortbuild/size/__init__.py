@@ -1,1 +1,1 @@
-"""Where the bytes of a library are, and whether they are too many."""
+"""Size reports for libraries, and size budgets."""

@@ -1,4 +1,4 @@
-"""Hold a report against budgets."""
+"""Check a size report against budgets."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from ortbuild.size.compress import LEVELS
 from ortbuild.size.report import Part, SizeChange, SizeReport
 from ortbuild.util.errors import InputError, Problem
 
-_NAMED = 3
+_PARTS_LISTED = 3
 
 
 def require_known(budgets: Iterable[Budget]) -> None:
     """A mistyped component would have no bytes, and so be within any budget."""
-    known = {
+    valid = {
         name.lower(): name for name in (*LEVELS, *COMPONENTS, *tables().eps.keys() - {"cpu"}, UNATTRIBUTED)
     }
     problems = [
-        Problem("usage", f"The budget {each.text!r} names no codec or component.", advice(each.of, known))
+        Problem("usage", f"The budget {each.text!r} names no codec or component.", advice(each.of, valid))
         for each in budgets
-        if each.of and each.of not in known
+        if each.of and each.of not in valid
     ]
     if problems:
         raise InputError.of(problems)
@@ -47,7 +47,7 @@ def check_budget(
     if size <= limit:
         return Check(name, "passed", detail)
     if change is None:
-        largest = [f"{part.name} {part.bytes:,}" for part in report.parts("component")[:_NAMED]]
+        largest = [f"{part.name} {part.bytes:,}" for part in report.parts("component")[:_PARTS_LISTED]]
         return Check(
             name, "failed", detail + (f". Largest: {', '.join(largest)}" if report.is_attributed else "")
         )
@@ -63,7 +63,7 @@ def over_budget(checks: Iterable[Check]) -> list[Problem]:
     return [
         Problem(
             "over-budget",
-            f"The budget {check.name.partition(':')[2]} does not hold: {check.detail}.",
+            f"The budget {check.name.partition(':')[2]} is exceeded: {check.detail}.",
             "Leave out a provider or feature, build for your models with --model, or raise the budget.",
         )
         for check in checks
@@ -81,4 +81,6 @@ def _size(budget: Budget, report: SizeReport) -> int | None:
 
 
 def _grown(parts: Iterable[Part] | None) -> str:
-    return ", ".join([f"{part.name} {part.bytes:+,}" for part in parts or () if part.bytes > 0][:_NAMED])
+    return ", ".join(
+        [f"{part.name} {part.bytes:+,}" for part in parts or () if part.bytes > 0][:_PARTS_LISTED]
+    )

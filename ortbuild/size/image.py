@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ortbuild.binary.info import Section
 from ortbuild.util.errors import InputError
 
 Numbers = NDArray[np.int64]
@@ -21,28 +22,22 @@ class Span(NamedTuple):
     size: int
 
 
-class Region(NamedTuple):
-    """A section."""
-
-    name: str
-    start: int
-    size: int
-    kind: Literal["code", "data", "other"] = "other"
-    address: int = 0
-
-
 @dataclass
 class Image:
     size: int
-    regions: list[Region]
+    sections: list[Section]
     symbols: list[Span] = field(default_factory=list)
-    """One with no size reaches to whatever comes next."""
+    """A symbol with no size extends to the next one."""
     functions: list[Numbers] = field(default_factory=list)
     """Where functions are known to start, named or not."""
     references: list[Numbers] = field(default_factory=list)
     """Two rows: a place, and the place that it calls or points to."""
     attachments: list[Numbers] = field(default_factory=list)
     """Three rows: the start and end of a table's entry, and the place that it describes."""
+
+    def __post_init__(self) -> None:
+        if any(section.size and section.offset + section.size > self.size for section in self.sections):
+            raise ValueError("a section ends after the file")
 
     def refer(self, sources: ArrayLike, targets: ArrayLike) -> None:
         self.references.append(self._inside(sources, targets))
@@ -52,8 +47,8 @@ class Image:
 
     def offsets(self, addresses: ArrayLike) -> Numbers:
         """`NOWHERE` for an address that has no bytes in the file."""
-        loaded = (region for region in self.regions if region.kind != "other")
-        return translate(addresses, ((each.address, each.size, each.start) for each in loaded))
+        loaded = (section for section in self.sections if section.loaded)
+        return translate(addresses, ((each.address, each.size, each.offset) for each in loaded))
 
     def _inside(self, *rows: ArrayLike) -> Numbers:
         table = np.array(np.broadcast_arrays(*rows), np.int64).reshape(len(rows), -1)
@@ -62,17 +57,17 @@ class Image:
 
 
 def translate(places: ArrayLike, ranges: Iterable[tuple[int, int, int]]) -> Numbers:
-    """Each range is a start, a size, and what that start becomes."""
+    """Map positions through ranges of (start, size, new start). Any other position becomes `NOWHERE`."""
     table = np.array(sorted([(NOWHERE, 0, 0), *(row for row in ranges if row[1])]), np.int64)
-    wanted = np.asarray(places).astype(np.int64)
-    start, size, moved = table[np.searchsorted(table[:, 0], wanted, "right") - 1].T
-    return np.where((wanted >= start) & (wanted - start < size), wanted - start + moved, NOWHERE)
+    positions = np.asarray(places).astype(np.int64)
+    start, size, new_start = table[np.searchsorted(table[:, 0], positions, "right") - 1].T
+    return np.where((positions >= start) & (positions - start < size), positions - start + new_start, NOWHERE)
 
 
-def rows(data: bytes, region: Region, kind: str, width: int) -> Numbers:
+def rows(data: bytes, section: Section, kind: str, width: int) -> Numbers:
     """A section as a table of numbers, such as `<i8`."""
-    count = region.size // (np.dtype(kind).itemsize * width)
-    return np.frombuffer(data, kind, count * width, region.start).reshape(count, width).astype(np.int64)
+    count = section.size // (np.dtype(kind).itemsize * width)
+    return np.frombuffer(data, kind, count * width, section.offset).reshape(count, width).astype(np.int64)
 
 
 def read_at(data: bytes, offsets: Numbers, kind: str) -> Numbers:
@@ -85,6 +80,6 @@ def read_at(data: bytes, offsets: Numbers, kind: str) -> Numbers:
 def wrong_symbols(label: str) -> InputError:
     return InputError(
         "wrong-symbols",
-        f"The symbols beside {label} are those of another library.",
+        f"The symbols beside {label} belong to another library.",
         "Get the ones that belong to this build, or move them away.",
     )

@@ -13,7 +13,7 @@ from ortbuild.util.errors import InputError
 
 FILE_LIMIT = 2_000_000_000
 SUMMARY = "share/size.json"
-"""In an archive, what is known of it without its symbols."""
+"""The archive member with the sizes of components and operators, for use without symbols."""
 
 
 @dataclass(frozen=True)
@@ -31,31 +31,35 @@ class SizeInput:
     summary: bytes | None = None
 
 
-def read_subject(file: Path) -> SizeInput:
+def read_input(file: Path) -> SizeInput:
     data = _read(file)
     if not data.startswith(ZSTD_MAGIC):
-        near = [*file.parent.iterdir(), *file.parent.glob("*.dSYM/Contents/Resources/DWARF/*")]
-        found = [path for path in near if _holds_symbols(path.as_posix(), file.name) and path.is_file()]
-        return SizeInput((SizedLibrary(str(file), data, tuple(map(_read, found))),), next(iter(found), None))
+        nearby = [*file.parent.iterdir(), *file.parent.glob("*.dSYM/Contents/Resources/DWARF/*")]
+        symbol_files = [
+            path for path in nearby if _is_symbol_file(path.as_posix(), file.name) and path.is_file()
+        ]
+        return SizeInput(
+            (SizedLibrary(str(file), data, tuple(map(_read, symbol_files))),), next(iter(symbol_files), None)
+        )
     record = read_record(file)
-    wanted = {f"{record.stem}/{name}" for name in (*record.binaries, SUMMARY)}
-    members = {name.partition("/")[2]: data for name, data in read_members(file, wanted.__contains__).items()}
+    paths = {f"{record.stem}/{name}" for name in (*record.binaries, SUMMARY)}
+    members = {name.partition("/")[2]: data for name, data in read_members(file, paths.__contains__).items()}
     if missing := [name for name in record.binaries if name not in members]:
         raise InputError("missing-member", f"{file} has no {missing[0]}.", "Download or build it again.")
-    symbols, beside = {}, symbols_of(file)
-    if beside.is_file():
+    symbols, symbols_archive = {}, symbols_of(file)
+    if symbols_archive.is_file():
         symbols = read_members(
-            beside, lambda name: any(_holds_symbols(name, each) for each in record.binaries)
+            symbols_archive, lambda name: any(_is_symbol_file(name, each) for each in record.binaries)
         )
     libraries = tuple(
         SizedLibrary(name, members[name], tuple(symbols[each] for each in _symbols_for(symbols, name)))
         for name in record.binaries
     )
-    return SizeInput(libraries, beside if symbols else None, record, members.get(SUMMARY))
+    return SizeInput(libraries, symbols_archive if symbols else None, record, members.get(SUMMARY))
 
 
-def staged_subject(record: Record, archive: Path, symbols: Path) -> SizeInput:
-    """Of the two folders that are about to be packed."""
+def read_staged_input(record: Record, archive: Path, symbols: Path) -> SizeInput:
+    """Read from the two folders that are about to be packed."""
     files = [path.as_posix() for path in symbols.rglob("*") if path.is_file()]
     libraries = tuple(
         SizedLibrary(
@@ -67,10 +71,10 @@ def staged_subject(record: Record, archive: Path, symbols: Path) -> SizeInput:
 
 
 def _symbols_for(paths: Iterable[str], library: str) -> list[str]:
-    return sorted(path for path in paths if _holds_symbols(path, library))
+    return sorted(path for path in paths if _is_symbol_file(path, library))
 
 
-def _holds_symbols(path: str, library: str) -> bool:
+def _is_symbol_file(path: str, library: str) -> bool:
     folder, name = posixpath.split(path)
     library = posixpath.basename(library)
     stem = posixpath.splitext(library)[0]

@@ -1,4 +1,4 @@
-"""What a symbol's name says: Itanium's mangling, MSVC's, or the plain C++ that WebAssembly keeps."""
+"""Demangle symbol names and find their scopes: Itanium's mangling, MSVC's, or WebAssembly's plain C++."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ GENERIC_NAMESPACES = ("std", "__gnu_cxx")
 # A demangled name can be exponentially longer.
 _LONGEST_DEMANGLED = 1500
 
-# A vtable, guard, thunk or local name leads on to the name of what it belongs to.
-_LEAD = re.compile(r"_Z(?:T[VTISCHW]|G[VR]|Tc?(?:h n?\d+_|v n?\d+_n?\d+_)+|GTt|Z|N[rVKRO]*|L)*", re.VERBOSE)
+# A vtable, guard, thunk or local name is a prefix before the name of what it belongs to.
+_PREFIX = re.compile(r"_Z(?:T[VTISCHW]|G[VR]|Tc?(?:h n?\d+_|v n?\d+_n?\d+_)+|GTt|Z|N[rVKRO]*|L)*", re.VERBOSE)
 _STD = re.compile(r"S[tabsiod]")
 _LENGTH = re.compile(r"L?(\d{1,4})")
 _TYPE_ARGUMENT = re.compile(r"N[rVK]*(?=\d)")
@@ -35,13 +35,13 @@ def readable(name: str) -> str:
 
 def scope_of(name: str, namespaces: Container[str]) -> Scope:
     """Its leading names, outermost first. A standard template takes those of an argument in `namespaces`."""
-    lead = _LEAD.match(name)
-    if not lead:
+    prefix = _PREFIX.match(name)
+    if not prefix:
         return _plain_scope(readable(name), namespaces)
-    scope = ("std",) if _STD.match(name, lead.end()) else _identifiers(name, lead.end())
+    scope = ("std",) if _STD.match(name, prefix.end()) else _identifiers(name, prefix.end())
     if scope and scope[0] not in GENERIC_NAMESPACES:
         return scope
-    arguments = (_identifiers(name, match.end()) for match in _TYPE_ARGUMENT.finditer(name, lead.end()))
+    arguments = (_identifiers(name, match.end()) for match in _TYPE_ARGUMENT.finditer(name, prefix.end()))
     return next((each for each in arguments if each and each[0] in namespaces), scope)
 
 

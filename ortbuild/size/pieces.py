@@ -9,7 +9,7 @@ import numpy as np
 
 from ortbuild.size.image import Image, Numbers, translate
 
-_MOST_PADDING = 64
+_MAX_PADDING = 64
 
 
 @dataclass(frozen=True)
@@ -23,29 +23,28 @@ class Pieces:
 def cut(image: Image) -> Pieces:
     symbols = sorted(image.symbols, key=lambda symbol: (symbol.start, -symbol.size, symbol.name))
     starts, sizes = (np.array([symbol[field] for symbol in symbols], np.int64) for field in (1, 2))
-    sources, targets = _joined(image.references, 2)
-    entries, entry_ends, described = _joined(image.attachments, 3)
+    sources, targets = _concatenate(image.references, 2)
+    entries, entry_ends, described = _concatenate(image.attachments, 3)
     functions = np.concatenate([starts, *image.functions])
-    code, data = (
-        [(r.start, r.size, 0) for r in image.regions if r.kind == kind] for kind in ("code", "data")
-    )
+    code = [(each.offset, each.size, 0) for each in image.sections if each.is_code]
+    data = [(each.offset, each.size, 0) for each in image.sections if each.loaded and not each.executable]
 
     # Code is entered only at the start of a function. Data with no symbol starts wherever it is pointed to.
     to_data = translate(targets, data) >= 0
-    real = to_data | np.isin(targets, functions)
-    sources, targets, to_data = sources[real], targets[real], to_data[real]
-    reach = np.maximum.accumulate(np.concatenate([[0], starts + sizes]))
+    valid = to_data | np.isin(targets, functions)
+    sources, targets, to_data = sources[valid], targets[valid], to_data[valid]
+    covered_until = np.maximum.accumulate(np.concatenate([[0], starts + sizes]))
 
     def uncovered(places: Numbers) -> Numbers:
-        """Those that are not in the middle of a symbol."""
-        return places[reach[np.searchsorted(starts, places, "left")] <= places]
+        """The offsets that are not in the middle of a symbol."""
+        return places[covered_until[np.searchsorted(starts, places, "left")] <= places]
 
     ends = starts + sizes
     following = np.append(np.sort(functions), image.size)
-    padded = (following[np.searchsorted(following[:-1], ends)] - ends < _MOST_PADDING) & (
+    padded = (following[np.searchsorted(following[:-1], ends)] - ends < _MAX_PADDING) & (
         translate(ends, code) >= 0
     )
-    borders = np.array([at for r in image.regions for at in (r.start, r.start + r.size)], np.int64)
+    borders = np.array([at for r in image.sections for at in (r.offset, r.offset + r.size)], np.int64)
     inner = uncovered(np.concatenate([functions, ends[~padded], targets[to_data]]))
     bounds = np.unique(
         np.concatenate([[0, image.size], borders, entries, entry_ends, inner]).clip(0, image.size)
@@ -57,23 +56,23 @@ def cut(image: Image) -> Pieces:
         return found
 
     # Names share their endings, so entries can overlap. The one that starts last has those bytes.
-    host = np.arange(count)
+    owner = np.arange(count)
     if len(entries):
         order = np.argsort(entries, kind="stable")
         entry = order[(np.searchsorted(entries[order], bounds[:-1], "right") - 1).clip(0)]
         is_entry = (entries[entry] <= bounds[:-1]) & (bounds[:-1] < entry_ends[entry])
-        host = np.where(is_entry, piece_at(described[entry]), host)
-    kept, host = np.unique(host, return_inverse=True)
-    totals = np.bincount(host, np.diff(bounds)).astype(np.int64)
+        owner = np.where(is_entry, piece_at(described[entry]), owner)
+    kept, owner = np.unique(owner, return_inverse=True)
+    totals = np.bincount(owner, np.diff(bounds)).astype(np.int64)
 
     names: dict[int, str] = {}
-    for piece, symbol in zip(host[piece_at(starts)].tolist(), symbols, strict=True):
+    for piece, symbol in zip(owner[piece_at(starts)].tolist(), symbols, strict=True):
         names.setdefault(piece, symbol.name)
-    edges = np.unique(host[piece_at(sources)] * len(kept) + host[piece_at(targets)])
+    edges = np.unique(owner[piece_at(sources)] * len(kept) + owner[piece_at(targets)])
     referrers, referred = np.divmod(edges[edges // len(kept) != edges % len(kept)], len(kept))
     firsts, flat = np.searchsorted(referrers, np.arange(len(kept) + 1)).tolist(), referred.tolist()
     return Pieces(totals.tolist(), names, [flat[a:b] for a, b in pairwise(firsts)])
 
 
-def _joined(tables: list[Numbers], height: int) -> Numbers:
+def _concatenate(tables: list[Numbers], height: int) -> Numbers:
     return np.concatenate([np.zeros((height, 0), np.int64), *tables], axis=1)

@@ -13,13 +13,13 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from ortbuild.archive.record import Record
-from ortbuild.binary.ar import AR_MAGIC
+from ortbuild.binary.formats import split_binary
 from ortbuild.recipe.tables import tables
 from ortbuild.size.attribute import UNATTRIBUTED, Place, attribute
 from ortbuild.size.compress import LEVELS, compressed_sizes
-from ortbuild.size.formats.any import read_images
+from ortbuild.size.formats.any import image_of
 from ortbuild.size.image import Image
-from ortbuild.size.inputs import SUMMARY, SizedLibrary, SizeInput, read_subject, staged_subject
+from ortbuild.size.inputs import SUMMARY, SizedLibrary, SizeInput, read_input, read_staged_input
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import write_text
 
@@ -43,7 +43,7 @@ class SizeReport:
     sections: tuple[Part, ...]
     places: Mapping[Place, int] = field(repr=False)
     symbols_file: str | None
-    """The file whose symbols gave the places."""
+    """The file that the symbols were read from."""
 
     @property
     def is_attributed(self) -> bool:
@@ -83,40 +83,40 @@ class SizeChange:
 @dataclass(frozen=True)
 class _Summary:
     libraries: list[str]
-    """The sha256 of each. Signing or joining them makes a summary wrong."""
+    """The sha256 of each. Signing or joining them invalidates the summary."""
     places: list[tuple[str, str, int]]
 
 
 def measure(file: Path, levels: Mapping[str, int] = LEVELS) -> SizeReport:
-    subject = read_subject(file)
-    contents = [library.data for library in subject.libraries]
+    inputs = read_input(file)
+    contents = [library.data for library in inputs.libraries]
     with ThreadPoolExecutor() as pool:
         compressed = pool.submit(compressed_sizes, contents, levels)
-        sections, places, is_named = _study(subject, file)
+        sections, places, has_symbols = _analyze(inputs, file)
         return SizeReport(
             file=str(file),
-            record=subject.record,
-            archive_bytes=file.stat().st_size if subject.record else None,
+            record=inputs.record,
+            archive_bytes=file.stat().st_size if inputs.record else None,
             bytes=sum(map(len, contents)),
             levels=levels,
             sections=ranked(sections),
-            places=places if is_named else _summarized(subject) or places,
-            symbols_file=str(subject.symbols_file or file) if is_named else None,
+            places=places if has_symbols else _read_summary(inputs) or places,
+            symbols_file=str(inputs.symbols_file or file) if has_symbols else None,
             compressed=compressed.result(),
         )
 
 
 def write_summary(record: Record, archive: Path, symbols: Path) -> None:
-    """Put components and operators into the folder `archive`, for those who get no symbols with it."""
-    subject = staged_subject(record, archive, symbols)
+    """Write the sizes of components and operators into the folder `archive`, for use without symbols."""
+    inputs = read_staged_input(record, archive, symbols)
     sizes: Counter[tuple[str, str]] = Counter()
     try:
-        places = _study(subject, archive)[1]
+        places = _analyze(inputs, archive)[1]
     except InputError:
-        return  # Whether the library itself is sound is for the audit to say.
+        return  # The audit reports a damaged library.
     for place, size in places.items():
         sizes[place.component, place.operator] += size
-    summary = _Summary(_digests(subject), [(*key, size) for key, size in sorted(sizes.items())])
+    summary = _Summary(_digests(inputs), [(*key, size) for key, size in sorted(sizes.items())])
     write_text(archive / SUMMARY, json.dumps(vars(summary)) + "\n")
 
 
@@ -127,14 +127,18 @@ def compare(new: SizeReport, old: SizeReport) -> SizeChange:
         return ranked(sizes)
 
     attributed = new.is_attributed and old.is_attributed
-    named = bool(new.symbols_file and old.symbols_file)
+    have_symbols = bool(new.symbols_file and old.symbols_file)
     return SizeChange(
         new.bytes - old.bytes,
         {codec: size - old.compressed[codec] for codec, size in new.compressed.items()},
         growth(new.sections, old.sections),
         *(
-            growth(new.parts(kind), old.parts(kind)) if known else None
-            for kind, known in (("component", attributed), ("operator", attributed), ("symbol", named))
+            growth(new.parts(kind), old.parts(kind)) if comparable else None
+            for kind, comparable in (
+                ("component", attributed),
+                ("operator", attributed),
+                ("symbol", have_symbols),
+            )
         ),
     )
 
@@ -144,52 +148,55 @@ def ranked(sizes: Mapping[str, int]) -> tuple[Part, ...]:
     return tuple(Part(name, size) for name, size in ordered if size)
 
 
-def _study(subject: SizeInput, file: Path) -> tuple[Counter[str], Counter[Place], bool]:
+def _analyze(inputs: SizeInput, file: Path) -> tuple[Counter[str], Counter[Place], bool]:
     sections: Counter[str] = Counter()
     places: Counter[Place] = Counter()
-    is_named = False
-    for library in subject.libraries:
-        label = f"{library.name} in {file}" if subject.record else library.name
-        images = read_images(library.data, label, library.symbols)
-        is_named |= any(image.symbols for image in images)
-        found = _sections(images)
-        sections += found + Counter({OUTSIDE_SECTIONS: len(library.data) - found.total()})
-        own = attribute(images, by_member=len(images) > 1 and AR_MAGIC in library.data[:100_000])
-        own[Place()] += len(library.data) - own.total()
-        provider = _provider_of(library) if subject.record else None
-        for place, size in own.items():
+    has_symbols = False
+    for library in inputs.libraries:
+        label = f"{library.name} in {file}" if inputs.record else library.name
+        parts = list(split_binary(library.data, label, allow_empty=True))
+        images = [image_of(part, library.symbols) for part in parts]
+        has_symbols |= any(image.symbols for image in images)
+        library_sections = _section_sizes(images)
+        sections += library_sections + Counter(
+            {OUTSIDE_SECTIONS: len(library.data) - library_sections.total()}
+        )
+        library_places = attribute(images, by_member=len(parts) > 1 and parts[0].is_member)
+        library_places[Place()] += len(library.data) - library_places.total()
+        provider = _provider_of(library) if inputs.record else None
+        for place, size in library_places.items():
             places[place._replace(component=provider) if provider else place] += size
-    return sections, +places, is_named
+    return sections, +places, has_symbols
 
 
 def _provider_of(library: SizedLibrary) -> str | None:
-    """All of a provider's own library is its cost, with the copies of dependencies in it."""
+    """The provider whose shared library this is. All of it counts for that provider, dependencies too."""
     name = Path(library.name).name.removeprefix("lib").partition(".")[0]
     return next(
         (ep for ep, row in tables().eps.items() for each in row.libraries if each.target == name), None
     )
 
 
-def _sections(images: Iterable[Image]) -> Counter[str]:
+def _section_sizes(images: Iterable[Image]) -> Counter[str]:
     sizes: Counter[str] = Counter()
     for image in images:
-        counted = 0
-        for start, size, name in sorted((each.start, each.size, each.name) for each in image.regions):
-            if size and start + size > counted:
-                sizes[name] += start + size - max(start, counted)
-                counted = start + size
+        end = 0
+        for start, size, name in sorted((each.offset, each.size, each.name) for each in image.sections):
+            if size and start + size > end:
+                sizes[name] += start + size - max(start, end)
+                end = start + size
     return sizes
 
 
-def _digests(subject: SizeInput) -> list[str]:
-    return [hashlib.sha256(library.data).hexdigest() for library in subject.libraries]
+def _digests(inputs: SizeInput) -> list[str]:
+    return [hashlib.sha256(library.data).hexdigest() for library in inputs.libraries]
 
 
-def _summarized(subject: SizeInput) -> dict[Place, int] | None:
+def _read_summary(inputs: SizeInput) -> dict[Place, int] | None:
     try:
-        summary = TypeAdapter(_Summary).validate_json(subject.summary or b"")
+        summary = TypeAdapter(_Summary).validate_json(inputs.summary or b"")
     except ValidationError:
         return None
     places = {Place(component, operator): size for component, operator, size in summary.places}
-    fits = sum(places.values()) == sum(len(library.data) for library in subject.libraries)
-    return places if fits and summary.libraries == _digests(subject) else None
+    adds_up = sum(places.values()) == sum(len(library.data) for library in inputs.libraries)
+    return places if adds_up and summary.libraries == _digests(inputs) else None

@@ -232,12 +232,15 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "maker", "stated", "words"), FAULTS)
-def test_a_binary_that_breaks_a_rule_fails_it(make, name, maker, stated, words):
+@pytest.mark.parametrize(("name", "maker", "requirements", "words"), FAULTS)
+def test_a_binary_that_breaks_a_rule_fails_it(make, name, maker, requirements, words):
     file = maker(make)
-    check = next(check for check in audit(file, stated) if check.name == name)
+    check = next(check for check in audit(file, requirements) if check.name == name)
     assert (check.status, words in check.detail) == ("failed", True), check
-    assert next(c.status for c in audit(file, stated | {"skip": (name,)}) if c.name == name) == "unverified"
+    assert (
+        next(c.status for c in audit(file, requirements | {"skip": (name,)}) if c.name == name)
+        == "unverified"
+    )
 
 
 def with_strings(make, target, strings):
@@ -255,7 +258,7 @@ def build_paths(file):
 @pytest.mark.parametrize(
     "target", ["wasm32-unknown-emscripten", "aarch64-linux-gnu", "aarch64-pc-windows-msvc"]
 )
-def test_a_relative_path_of_any_length_is_not_taken_for_the_builders(make, target):
+def test_a_relative_path_of_any_length_is_not_taken_for_a_build_path(make, target):
     paths = [f"onnxruntime/{'x' * length}/a.cc" for length in range(1, 300)]
     assert build_paths(with_strings(make, target, paths)).status == "passed"
 
@@ -271,7 +274,7 @@ def test_every_rule_has_such_a_binary():
 
 
 @pytest.mark.parametrize(
-    ("maker", "stated"),
+    ("maker", "requirements"),
     [
         (
             lambda m: m.elf(GUARDED, "-fstack-protector-all", "-Wl,-z,now"),
@@ -296,33 +299,33 @@ def test_every_rule_has_such_a_binary():
         ),
     ],
 )
-def test_a_sound_binary_passes_every_rule(make, maker, stated):
-    assert [check for check in audit(maker(make), stated) if check.status != "passed"] == []
+def test_a_valid_binary_passes_every_rule(make, maker, requirements):
+    assert [check for check in audit(maker(make), requirements) if check.status != "passed"] == []
 
 
-def test_a_floor_that_is_not_stated_is_reported_and_can_be_required(make, ortbuild):
+def test_a_floor_that_is_not_given_is_reported_and_can_be_required(make, ortbuild):
     library = make.elf(calling("f"), make.versioned("libc.so.6", "GLIBC_2.34", "f"))
     outcome = ortbuild("audit", library, "--json")
     check = next(check for check in outcome.json["checks"] if check["name"] == "glibc")
     assert (outcome.status, check["status"], "2.34" in check["detail"]) == (0, "unverified", True)
-    ways = (
+    flag_sets = (
         ("--require", "GLIBC"),
         ("--glibc", "GLIBC_2.28"),
         ("--glibc", "2.34", "--arch", "AMD64"),
         ("--glibc", "x"),
         ("--skip", "glib"),
     )
-    assert [ortbuild("audit", library, *flags).status for flags in ways] == [1, 1, 0, 2, 2]
+    assert [ortbuild("audit", library, *flags).status for flags in flag_sets] == [1, 1, 0, 2, 2]
 
 
 @pytest.mark.parametrize("suffix", [".tar.gz", ".zip"])
-def test_each_library_of_a_strangers_archive_is_read(make, tmp_path, suffix):
+def test_each_library_of_a_third_party_archive_is_read(make, tmp_path, suffix):
     files = {
         "a/linux/libonnxruntime.so": make.elf(ENTRY, "-Wl,-z,execstack"),
         "a/mac/libonnxruntime.dylib": make.macho(),
     }
     files["a/MZ.txt"] = write(tmp_path / "notes", "MZ is how this text starts")
-    archive = tmp_path / f"theirs{suffix}"
+    archive = tmp_path / f"other{suffix}"
     with zipfile.ZipFile(archive, "w") if suffix == ".zip" else tarfile.open(archive, "w:gz") as packed:
         for name, file in files.items():
             (packed.write if suffix == ".zip" else packed.add)(file, name)
@@ -391,7 +394,7 @@ def read_by_llvm(file):
         oldest = ".".join(re.findall(r"M..orSubsystemVersion: (\d+)", text))
     else:
         # A dynamic symbol table can hold local symbols too, to which nothing outside can bind.
-        which = ["--extern-only", *["--dynamic"] * (file.suffix != ".dylib")]
+        which = ["--extern-only", *(["--dynamic"] if file.suffix != ".dylib" else [])]
         listed = llvm("llvm-nm", "--defined-only", "--just-symbol-name", *which, file).split()
         exports = [
             name.partition("@")[0].removeprefix("_") for name in listed if not name.startswith("VERS_")
@@ -405,14 +408,14 @@ def read_by_llvm(file):
 @pytest.mark.parametrize("cpu", ["x64", "arm64"])
 def test_it_agrees_with_llvm_on_microsofts_libraries(system, cpu):
     file = microsoft_node_library(system, cpu)
-    (facts,) = parse_binary(file.read_bytes(), file.name)
+    (info,) = parse_binary(file.read_bytes(), file.name)
     # llvm-readobj counts a Mach-O library's own name among those that it needs.
-    own = {facts.soname} if system == "darwin" else set()
-    assert (facts.machine, {*facts.needed, *own}, list(facts.exports), facts.oldest) == read_by_llvm(file)
-    assert "OrtGetApiBase" in facts.exports
-    assert {check.name: check.status for check in audit(file, {"arch": facts.machine})}["exports"] == "passed"
+    install_name = {info.soname} if system == "darwin" else set()
+    assert (info.machine, {*info.needed, *install_name}, list(info.exports), info.oldest) == read_by_llvm(
+        file
+    )
+    assert "OrtGetApiBase" in info.exports
+    assert {check.name: check.status for check in audit(file, {"arch": info.machine})}["exports"] == "passed"
     if system == "linux":
         listed = subprocess.check_output([pinned() / "bin/llvm-readobj", "--version-info", file], text=True)
-        assert set(facts.versions) == set(
-            re.findall(r"Name: ((?:GLIBC|GLIBCXX|CXXABI|GCC)_[\d.]+)\n", listed)
-        )
+        assert set(info.versions) == set(re.findall(r"Name: ((?:GLIBC|GLIBCXX|CXXABI|GCC)_[\d.]+)\n", listed))

@@ -49,12 +49,12 @@ def archive_with_symbols(built, folder, debug):
     return make_archive(folder, (built / "stripped.so").read_bytes())
 
 
-def test_facts_of_a_library(built):
-    facts = read_elf(built / "stripped.so")
-    assert (facts.soname, facts.run_paths, facts.needed) == ("libx.so.1", ("$ORIGIN", "/opt"), ("libc.so.6",))
-    assert (newest_version(facts.versions), facts.executable_stack) == ("2.26", False)
-    assert "entry" in facts.exports and "reallocarray" not in facts.exports
-    assert "reallocarray" in facts.imports
+def test_info_of_a_library(built):
+    info = read_elf(built / "stripped.so")
+    assert (info.soname, info.run_paths, info.needed) == ("libx.so.1", ("$ORIGIN", "/opt"), ("libc.so.6",))
+    assert (newest_version(info.versions), info.executable_stack) == ("2.26", False)
+    assert "entry" in info.exports and "reallocarray" not in info.exports
+    assert "reallocarray" in info.imports
     assert read_elf(built / "grown.so").executable_stack
 
 
@@ -73,15 +73,15 @@ def test_an_object_with_more_sections_than_its_header_can_count(tmp_path):
         f".section .rodata.{n}\n.globl Mlas{n}\nMlas{n}: .byte 1\n.size Mlas{n},1\n" for n in range(66_000)
     )
     subprocess.run(["as", "-o", tmp_path / "many.o"], input="".join(lines), text=True, check=True)
-    facts = read_elf(tmp_path / "many.o")
-    assert len(facts.exports) == 66_000
-    assert facts.executable_stack, "it has no .note.GNU-stack"
+    info = read_elf(tmp_path / "many.o")
+    assert len(info.exports) == 66_000
+    assert info.executable_stack, "it has no .note.GNU-stack"
     assert {part.name: part.bytes for part in measure(tmp_path / "many.o").parts("component")}[
         "mlas"
     ] > 66_000 * (1 + 24 + 64)
 
 
-def test_assembly_with_no_size_reaches_to_the_next_symbol(tmp_path):
+def test_assembly_with_no_size_extends_to_the_next_symbol(tmp_path):
     source = ".text\nMlasKernel: .space 64\nstranger: .space 16\nMlasLast: .space 32\n"
     subprocess.run(["as", "-o", tmp_path / "kernel.o"], input=source, text=True, check=True)
     sizes = {part.name: part.bytes for part in measure(tmp_path / "kernel.o").parts("symbol")}
@@ -99,7 +99,7 @@ def test_parts_are_exact_and_add_up(ortbuild, built, tmp_path, kind):
     assert 14_000 <= sections[".rodata"] < 14_100
     components = parts(report["components"])
     assert sum(components.values()) == size
-    tables = 300 * (kind == "static.a")
+    tables = 300 if kind == "static.a" else 0
     assert 5000 <= components["onnx"] <= 5000 + tables and 2000 <= components["mlas"] <= 2000 + tables
     assert report["symbols"][0]["name"] == "stranger::table"
     assert list(report["compressed"]) == ["zstd", "gzip", "brotli"]

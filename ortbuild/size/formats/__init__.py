@@ -1,1 +1,1 @@
-"""Each binary format, read into an `Image`."""
+"""Turn what the readers in `ortbuild.binary` return into an `Image`."""

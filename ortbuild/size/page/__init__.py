@@ -25,7 +25,7 @@ _OUTER_NAMESPACE = re.compile(
 
 
 def render_page(reports: Sequence[SizeReport], earlier: SizeReport | None, checks: Sequence[Check]) -> str:
-    builds = [_build(report) for report in (*reports, *([earlier] if earlier else []))]
+    builds = [_build_data(report) for report in (*reports, *([earlier] if earlier else []))]
     data = {"builds": builds, "baseline": len(reports) if earlier else 0, "checks": list(map(asdict, checks))}
     page, style, script = (
         (_FILES / f"page.{kind}").read_text(encoding="utf-8") for kind in ("html", "css", "js")
@@ -45,7 +45,7 @@ def _family(symbol: str) -> str:
     return next(names, "std")[:_NAME_LENGTH] if symbol else ""
 
 
-def _build(report: SizeReport) -> dict[str, object]:
+def _build_data(report: SizeReport) -> dict[str, object]:
     leaves: Counter[tuple[str, ...]] = Counter()
     for (component, operator, symbol), size in report.places.items():
         name = (

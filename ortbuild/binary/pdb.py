@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 
-PDB_MAGIC = b"Microsoft C/C++ MSF 7.00\r\n\x1aDS\0\0\0"
 _INFO, _DEBUG_INFO = 1, 3
 _PUBLIC = 0x110E
 _ABSENT = 0xFFFFFFFF
