@@ -1,4 +1,8 @@
-"""Mach-O libraries and objects."""
+"""Mach-O libraries and objects.
+
+LIEF reads only what the dynamic loader needs. Reading sections and symbols with it slows a size report by a
+quarter.
+"""
 
 from __future__ import annotations
 
@@ -30,6 +34,7 @@ _PLATFORMS = {
     11: "visionos",
 }
 _SIMULATORS = (7, 8)
+_SEGMENT, _SYMTAB, _SEGMENT_64, _UUID = 0x1, 0x2, 0x19, 0x1B
 _STACK_EXECUTION = 0x20000
 _INSTRUCTIONS = 0x80000400
 _ZERO_FILLS = (0x1, 0xC, 0x12)
@@ -41,47 +46,61 @@ _HASHES = {1: "sha1", 2: "sha256", 3: "sha256", 4: "sha384"}
 
 class MachOSymbol(NamedTuple):
     name: str
-    address: int
-    external: bool
+    bits: int
+    value: int
+
+    @property
+    def in_section(self) -> bool:
+        return self.bits & (_DEBUG | _TYPE) == _IN_SECTION
+
+    @property
+    def external(self) -> bool:
+        return self.bits & (_DEBUG | _EXTERNAL) == _EXTERNAL
 
 
 class MachO:
-    """One slice."""
+    """One slice. Reading a damaged one raises `struct.error` or `ValueError`."""
 
-    def __init__(self, data: bytes, label: str, *, with_exports: bool = False) -> None:
-        import lief
-
-        lief.logging.disable()
-        config = lief.MachO.ParserConfig.quick
-        config.parse_dyld_exports = with_exports
-        parsed = lief.MachO.parse(io.BytesIO(data), config) if len(data) >= 32 else None
-        binary = parsed.at(0) if parsed else None
-        segments = list(binary.segments) if binary else []
-        if binary is None or not segments or any(s.file_offset + s.file_size > len(data) for s in segments):
-            raise damaged_library(label)
-        self.binary = binary
-        # LIEF warns of a value that its enumerations lack.
-        cpu, file_type, self.flags = struct.unpack_from("<4xI4xI8xI", data)
+    def __init__(self, data: bytes) -> None:
+        self._data, self._is_64_bit = data, data[0] == 0xCF
+        cpu, file_type, self._command_count, self.flags = struct.unpack_from("<4xI4xII4xI", data)
         self.machine = _MACHINES.get(cpu, f"Mach-O processor {cpu:#x}")
         self.kind: Literal["library", "program", "object"] = _KINDS.get(file_type, "library")
-        self.uuid = bytes(binary.uuid.uuid) if binary.uuid else None
+        self.uuid = next((data[at + 8 : at + 24] for at in self._commands(_UUID)), None)
 
     def sections(self) -> Iterator[Section]:
         """Those with bytes in the file, and the `__LINKEDIT` segment, which has no sections."""
-        for each in self.binary.sections:
-            if getattr(each.type, "value", each.type) not in _ZERO_FILLS:
-                name = f"{_text(each.segment_name)},{_text(each.name)}"
-                executable = bool(int(each.flags) & _INSTRUCTIONS)
-                yield Section(name, each.offset, each.size, each.virtual_address, executable, loaded=True)
-        if segment := self.binary.get_segment("__LINKEDIT"):
-            yield Section("__LINKEDIT", segment.file_offset, segment.file_size)
+        word, reserved = ("Q", 12) if self._is_64_bit else ("I", 8)
+        segment = struct.Struct(f"<8x16s4{word}8xI4x")
+        section = struct.Struct(f"<16s16s2{word}I12xI{reserved}x")
+        for at in self._commands(_SEGMENT, _SEGMENT_64):
+            name, _, _, offset, size, count = segment.unpack_from(self._data, at)
+            if _text(name) == "__LINKEDIT":
+                yield Section("__LINKEDIT", offset, size)
+            for index in range(count):
+                row = section.unpack_from(self._data, at + segment.size + index * section.size)
+                name, segment_name, address, size, offset, flags = row
+                if flags & 0xFF not in _ZERO_FILLS:
+                    full_name = f"{_text(segment_name)},{_text(name)}"
+                    yield Section(full_name, offset, size, address, bool(flags & _INSTRUCTIONS), loaded=True)
 
-    def defined_symbols(self) -> Iterator[MachOSymbol]:
-        for symbol in self.binary.symbols:
-            bits, name = symbol.raw_type, _text(symbol.name)
-            # Apart from Objective-C methods, only the compiler's labels have no leading underscore.
-            if bits & (_DEBUG | _TYPE) == _IN_SECTION and name.startswith(("_", "-[", "+[")):
-                yield MachOSymbol(name.removeprefix("_"), symbol.value, bool(bits & _EXTERNAL))
+    def symbols(self) -> Iterator[MachOSymbol]:
+        data, row = self._data, struct.Struct("<IB3xQ" if self._is_64_bit else "<IB3xI")
+        for at in self._commands(_SYMTAB):
+            start, count, names = struct.unpack_from("<8xIII", data, at)
+            for name, bits, value in row.iter_unpack(data[start : start + count * row.size]):
+                yield MachOSymbol(_text(data[names + name : data.index(0, names + name)]), bits, value)
+
+    def _commands(self, *types: int) -> Iterator[int]:
+        """The offset of each load command of these types."""
+        at = 32 if self._is_64_bit else 28
+        for _ in range(self._command_count):
+            command, size = struct.unpack_from("<II", self._data, at)
+            if size < 8:
+                raise ValueError("an empty load command")
+            if command in types:
+                yield at
+            at += size
 
 
 def is_fat(start: bytes) -> bool:
@@ -99,12 +118,33 @@ def fat_slices(data: bytes, label: str) -> list[tuple[int, bytes]]:
 
 
 def parse_macho(data: bytes, label: str) -> BinaryInfo:
-    macho = MachO(data, label, with_exports=True)
-    binary, is_object = macho.binary, macho.kind == "object"
+    import lief
+
+    try:
+        macho = MachO(data)
+        boundaries = tuple(section.offset for section in macho.sections() if section.loaded)
+        symbols = [symbol for symbol in macho.symbols() if symbol.external]
+    except (struct.error, ValueError) as error:
+        raise damaged_library(label) from error
+    lief.logging.disable()
+    config = lief.MachO.ParserConfig.quick
+    config.parse_dyld_exports = True
+    parsed = lief.MachO.parse(io.BytesIO(data), config)
+    binary = parsed.at(0) if parsed else None
+    segments = list(binary.segments) if binary else []
+    if binary is None or not segments or any(s.file_offset + s.file_size > len(data) for s in segments):
+        raise damaged_library(label)
+    is_object = macho.kind == "object"
     libraries = [(each.command == each.TYPE.ID_DYLIB, str(each.name)) for each in binary.libraries]
     platform, oldest = _minimum_os(binary)
-    exports, imports = _exports_and_imports(binary, is_object=is_object)
-    writable_code = any(s.init_protection & _WRITE_AND_EXECUTE == _WRITE_AND_EXECUTE for s in binary.segments)
+    exports = {str(symbol.name).removeprefix("_") for symbol in binary.symbols if symbol.has_export_info}
+    imports = set()
+    for name, bits, value in symbols:
+        if not bits & _TYPE and not value:
+            imports.add(name.removeprefix("_"))
+        elif is_object or not bits & _HIDDEN:  # A static link sees an object's hidden symbols.
+            exports.add(name.removeprefix("_"))
+    writable_code = any(s.init_protection & _WRITE_AND_EXECUTE == _WRITE_AND_EXECUTE for s in segments)
     protections = {"read-only code": not writable_code, "stack protection": "__stack_chk_fail" in imports}
     signature = binary.code_signature
     return BinaryInfo(
@@ -113,14 +153,14 @@ def parse_macho(data: bytes, label: str) -> BinaryInfo:
         macho.machine,
         platform=_PLATFORMS.get(platform),
         simulator=platform in _SIMULATORS,
-        exports=exports,
-        imports=imports,
+        exports=tuple(sorted(exports)),
+        imports=tuple(sorted(imports)),
         needed=tuple(name for is_install_name, name in libraries if not is_install_name),
         soname=next((name for is_install_name, name in libraries if is_install_name), None),
         run_paths=tuple(str(each.path) for each in binary.rpaths),
         executable_stack=bool(macho.flags & _STACK_EXECUTION),
         oldest=oldest,
-        boundaries=tuple(section.offset for section in binary.sections),
+        boundaries=boundaries,
         protections={} if is_object else protections,
         signature=_signature(data, signature.data_offset, signature.data_size) if signature else None,
     )
@@ -135,22 +175,6 @@ def _minimum_os(binary: lief.MachO.Binary) -> tuple[int, str | None]:
     else:
         return 0, None
     return platform, ".".join(map(str, version if version[2] else version[:2]))
-
-
-def _exports_and_imports(
-    binary: lief.MachO.Binary, *, is_object: bool
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """An object's hidden symbols count, as a static link sees them."""
-    exports: set[str] = set()
-    imports: set[str] = set()
-    for symbol in binary.symbols:
-        bits, name = symbol.raw_type, str(symbol.name).removeprefix("_")
-        is_global = not bits & _DEBUG and bits & _EXTERNAL
-        if symbol.has_export_info or (is_global and bits & _TYPE and (is_object or not bits & _HIDDEN)):
-            exports.add(name)
-        elif is_global and not bits & _TYPE:
-            (exports if symbol.value else imports).add(name)
-    return tuple(sorted(exports)), tuple(sorted(imports))
 
 
 def _signature(data: bytes, start: int, size: int) -> Literal["ad hoc", "whole", "broken"]:
@@ -172,6 +196,5 @@ def _signature(data: bytes, start: int, size: int) -> Literal["ad hoc", "whole",
     return "ad hoc" if flags & _AD_HOC else "whole"
 
 
-def _text(name: str | bytes) -> str:
-    """LIEF returns bytes for a name that is not UTF-8."""
-    return name if isinstance(name, str) else name.decode(errors="replace")
+def _text(name: bytes) -> str:
+    return name.rstrip(b"\0").decode(errors="replace")

@@ -1,6 +1,6 @@
 """Windows libraries and programs.
 
-Their sections and symbols are read as COFF's, since importing LIEF would slow a size report by a fifth.
+LIEF reads only what the loader needs. Importing it for sections and symbols slows a size report by a fifth.
 """
 
 from __future__ import annotations

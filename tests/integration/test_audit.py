@@ -1,5 +1,6 @@
 """Each rule of the audit, against a real binary that breaks it, and against Microsoft's libraries."""
 
+import contextlib
 import re
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from ortbuild.audit.run import audit
 from ortbuild.binary.formats import parse_binary
 from ortbuild.recipe.plan import AUDIT_CHECKS
+from ortbuild.size.report import measure
 from ortbuild.util.errors import InputError
 from tests.references.microsoft import microsoft_node_library
 from tests.sdks import android_note, apple_sdk, import_library, llvm, needs_llvm, pinned, write
@@ -365,6 +367,8 @@ def test_a_damaged_file_is_read_or_refused_and_nothing_else(samples, tmp_path_fa
         assert audit(file, {})[0].name == "architecture"
     except InputError as error:
         assert "damaged" in str(error)
+    with contextlib.suppress(InputError):
+        assert sum(part.bytes for part in measure(file).sections) == len(data)
 
 
 @pytest.mark.parametrize(

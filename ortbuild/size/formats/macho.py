@@ -13,18 +13,25 @@ from ortbuild.binary.macho import MachO
 from ortbuild.size.image import Image, Span, rows, wrong_symbols
 from ortbuild.size.instructions import find_references
 
+# C and Objective-C names start with these. The compiler's labels do not.
+_PREFIXES = ("_", "-[", "+[")
 # A chained fixup keeps other fields above the address.
 _ADDRESS_BITS = 36
 
 
 def macho_image(data: bytes, label: str, dsyms: Sequence[bytes]) -> Image:
-    macho = MachO(data, label)
+    macho = MachO(data)
     image, is_object = Image(len(data), list(macho.sections())), macho.kind == "object"
-    symbols = list((_matching_dsym(macho, label, dsyms) if dsyms else macho).defined_symbols())
+    with_symbols = _matching_dsym(macho, label, dsyms) if dsyms else macho
+    symbols = [each for each in with_symbols.symbols() if each.in_section and each.name.startswith(_PREFIXES)]
     # A stripped library still names its exports, but nothing that lies between them.
     if is_object or not all(symbol.external for symbol in symbols):
-        offsets = image.offsets([symbol.address for symbol in symbols]).tolist()
-        image.symbols = [Span(each.name, at, 0) for each, at in zip(symbols, offsets, strict=True) if at >= 0]
+        offsets = image.offsets([symbol.value for symbol in symbols]).tolist()
+        image.symbols = [
+            Span(each.name.removeprefix("_"), at, 0)
+            for each, at in zip(symbols, offsets, strict=True)
+            if at >= 0
+        ]
     if image.symbols and not is_object and macho.machine in ("x86_64", "aarch64"):
         find_references(data, image, macho.machine)
         for section in image.sections:
@@ -40,7 +47,7 @@ def macho_image(data: bytes, label: str, dsyms: Sequence[bytes]) -> Image:
 def _matching_dsym(macho: MachO, label: str, dsyms: Sequence[bytes]) -> MachO:
     for dsym in dsyms:
         for part in split_binary(dsym, f"The dSYM of {label}"):
-            if (debug := MachO(part.data, part.label)).uuid == macho.uuid:
+            if (debug := MachO(part.data)).uuid == macho.uuid:
                 return debug
     raise wrong_symbols(label)
 
