@@ -9,7 +9,7 @@ import struct
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ortbuild.binary.info import Section, damaged_library
+from ortbuild.binary.info import Section, parsing
 from ortbuild.util.errors import InputError
 
 ELF_MAGIC = b"\x7fELF"
@@ -42,7 +42,8 @@ class ElfTables:
     sections: tuple[Section, ...] = ()
     symbols: tuple[Symbol, ...] = ()
     """From the full symbol table, which a stripped file lacks."""
-    section_table_offset: int = 0
+    headers_offset: int = 0
+    """Where the section headers start."""
     names_index: int = 0
     """The section that holds the names of sections."""
 
@@ -61,10 +62,8 @@ class _Header(NamedTuple):
 def parse_tables(data: bytes, label: str) -> ElfTables:
     if not data.startswith(ELF_MAGIC):
         raise InputError("not-elf", f"{label} is not an ELF file.", "Name a library for Linux or Android.")
-    try:
+    with parsing(label):
         return _parse(data)
-    except (struct.error, LookupError, ValueError, OverflowError) as error:
-        raise damaged_library(label) from error
 
 
 def _parse(data: bytes) -> ElfTables:
@@ -99,9 +98,7 @@ def _parse(data: bytes) -> ElfTables:
     if any(section.size and section.offset + section.size > len(data) for section in sections):
         raise ValueError("a section ends after the file")
     symbols = _symbols(data, headers, order, wide=word == "Q")
-    return replace(
-        elf, sections=sections, symbols=symbols, section_table_offset=table, names_index=names_index
-    )
+    return replace(elf, sections=sections, symbols=symbols, headers_offset=table, names_index=names_index)
 
 
 def _symbols(data: bytes, headers: list[_Header], order: str, *, wide: bool) -> tuple[Symbol, ...]:

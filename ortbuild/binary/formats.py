@@ -8,12 +8,11 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from ortbuild.binary.ar import AR_MAGIC, parse_ar
-from ortbuild.binary.coff import is_coff, parse_coff
 from ortbuild.binary.elf import parse_elf
 from ortbuild.binary.elf_tables import ELF_MAGIC
 from ortbuild.binary.info import BinaryInfo, Format, damaged_library
 from ortbuild.binary.macho import MACHO_MAGICS, fat_slices, is_fat, parse_macho
-from ortbuild.binary.pe import PE_MAGIC, parse_pe
+from ortbuild.binary.pe import PE_MAGIC, is_coff, parse_coff, parse_pe
 from ortbuild.binary.wasm import WASM_MAGIC, parse_wasm
 from ortbuild.util.errors import InputError
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -67,3 +69,12 @@ class BinaryInfo:
 
 def damaged_library(label: str) -> InputError:
     return InputError("damaged-library", f"{label} is damaged or cut short.", "Download or build it again.")
+
+
+@contextmanager
+def parsing(label: str) -> Iterator[None]:
+    """Report the errors of reading a table that is out of bounds as a damaged library."""
+    try:
+        yield
+    except (struct.error, LookupError, ValueError, ArithmeticError) as error:
+        raise damaged_library(label) from error

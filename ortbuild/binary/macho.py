@@ -1,7 +1,6 @@
 """Mach-O libraries and objects.
 
-LIEF reads only what the dynamic loader needs. Reading sections and symbols with it slows a size report by a
-quarter.
+LIEF reads only what the dynamic loader needs. Using it for the rest slows a size report by a quarter.
 """
 
 from __future__ import annotations
@@ -12,7 +11,7 @@ import struct
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ortbuild.binary.info import BinaryInfo, Section, damaged_library
+from ortbuild.binary.info import BinaryInfo, Section, damaged_library, parsing
 
 if TYPE_CHECKING:
     import lief
@@ -59,7 +58,7 @@ class MachOSymbol(NamedTuple):
 
 
 class MachO:
-    """One slice. Reading a damaged one raises `struct.error` or `ValueError`."""
+    """One slice."""
 
     def __init__(self, data: bytes) -> None:
         self._data, self._is_64_bit = data, data[0] == 0xCF
@@ -120,12 +119,10 @@ def fat_slices(data: bytes, label: str) -> list[tuple[int, bytes]]:
 def parse_macho(data: bytes, label: str) -> BinaryInfo:
     import lief
 
-    try:
+    with parsing(label):
         macho = MachO(data)
         boundaries = tuple(section.offset for section in macho.sections() if section.loaded)
         symbols = [symbol for symbol in macho.symbols() if symbol.external]
-    except (struct.error, ValueError) as error:
-        raise damaged_library(label) from error
     lief.logging.disable()
     config = lief.MachO.ParserConfig.quick
     config.parse_dyld_exports = True

@@ -1,26 +1,84 @@
-"""Windows libraries and programs.
+"""Windows libraries and COFF objects.
 
-LIEF reads only what the loader needs. Importing it for sections and symbols slows a size report by a fifth.
+LIEF reads only what the loader needs, so that a size report does not wait for its import.
 """
 
 from __future__ import annotations
 
 import io
 import struct
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ortbuild.binary.coff import Coff
-from ortbuild.binary.info import BinaryInfo, damaged_library
+from ortbuild.binary.info import BinaryInfo, Section, damaged_library, parsing
 
 if TYPE_CHECKING:
     import lief
 
 PE_MAGIC = b"MZ"
 EXCEPTIONS, CERTIFICATES, RELOCATIONS = 3, 4, 5
+_MACHINES = {0x14C: "x86", 0x1C4: "arm", 0x8664: "x86_64", 0xAA64: "aarch64", 0xA641: "arm64ec"}
+_ANONYMOUS = b"\0\0\xff\xff"
+_SECTION = struct.Struct("<8sIIII12xI")
+_CODE, _DISCARDABLE, _NOT_LINKED = 0x20, 0x02000000, 0xA00
+_EXTERNAL = 2
 _PE32_PLUS = 0x20B
 _DLL = 0x2000
 _HIGH_ENTROPY, _DYNAMIC_BASE, _NX_COMPATIBLE, _GUARD = 0x20, 0x40, 0x100, 0x4000
 _WRITE_AND_EXECUTE = 0xA0000000
+
+
+class CoffSymbol(NamedTuple):
+    name: str
+    section: int
+    """Counted from 1."""
+    value: int
+    external: bool
+
+
+class Coff:
+    """An object, a big object, or one entry of an import library."""
+
+    def __init__(self, data: bytes, header: int = 0) -> None:
+        self._data, self._is_object, self._is_big = data, not header, data.startswith(_ANONYMOUS)
+        if self._is_big:
+            version, cpu = struct.unpack_from("<4xHH", data)
+            # Before version 2 it is an import, or MSVC's input for link-time code generation.
+            tables = struct.unpack_from("<44xIII", data) if version >= 2 else (0, 0, 0)
+            self._sections_at = 56
+        else:
+            cpu, optional_size = struct.unpack_from("<H14xH", data, header)
+            tables = struct.unpack_from("<2xH4xII", data, header)
+            self._sections_at = header + 20 + (optional_size if header else 0)
+        self._section_count, self._symbols_at, self._symbol_count = tables
+        self.machine = _MACHINES.get(cpu, f"PE machine {cpu:#x}")
+
+    def sections(self) -> Iterator[Section]:
+        for index in range(self._section_count):
+            name, memory_size, address, size, offset, flags = _SECTION.unpack_from(
+                self._data, self._sections_at + index * _SECTION.size
+            )
+            # The linker pads each section in the file.
+            size = size if self._is_object else min(memory_size, size)
+            loaded = not flags & (_DISCARDABLE | _NOT_LINKED)
+            yield Section(_text(name), offset, size if offset else 0, address, bool(flags & _CODE), loaded)
+
+    def symbols(self) -> Iterator[CoffSymbol]:
+        row = struct.Struct("<8sIi2xBB" if self._is_big else "<8sIh2xBB")
+        names, index = self._symbols_at + self._symbol_count * row.size, 0
+        while self._symbols_at and index < self._symbol_count:
+            name, value, section, storage, extra_rows = row.unpack_from(
+                self._data, self._symbols_at + index * row.size
+            )
+            index += 1 + extra_rows
+            if name.startswith(bytes(4)):
+                start = names + int.from_bytes(name[4:], "little")
+                name = self._data[start : self._data.index(0, start)]
+            text = _text(name)
+            # 32-bit x86 writes a C function as _name, or _name@BYTES.
+            if self.machine == "x86" and text.startswith("_"):
+                text = text[1:].partition("@")[0]
+            yield CoffSymbol(text, section, value, storage == _EXTERNAL)
 
 
 class Pe(Coff):
@@ -50,12 +108,10 @@ def parse_pe(data: bytes, label: str) -> BinaryInfo:
     config = lief.PE.ParserConfig()
     config.parse_rsrc = config.parse_reloc = False
     binary = lief.PE.parse(io.BytesIO(data), config)
-    try:
+    with parsing(label):
         pe = Pe(data)
         boundaries = tuple(section.offset for section in pe.sections())
         signature_offset, signature_size = pe.directory(CERTIFICATES)
-    except struct.error as error:
-        raise damaged_library(label) from error
     # With each section's padding, so that a file that is cut short there is refused too.
     ends = [each.pointerto_raw_data + each.sizeof_raw_data for each in binary.sections] if binary else []
     if binary is None or not ends or max(*ends, signature_offset + signature_size) > len(data):
@@ -85,6 +141,30 @@ def parse_pe(data: bytes, label: str) -> BinaryInfo:
         signature=_signature(binary) if signature_size else None,
         boundaries=boundaries,
     )
+
+
+def is_coff(data: bytes) -> bool:
+    return data.startswith(_ANONYMOUS) or int.from_bytes(data[:2], "little") in _MACHINES
+
+
+def parse_coff(data: bytes, label: str) -> BinaryInfo:
+    with parsing(label):
+        coff = Coff(data)
+        external = [symbol for symbol in coff.symbols() if symbol.external]
+        boundaries = tuple(section.offset for section in coff.sections())
+    return BinaryInfo(
+        "COFF",
+        "object",
+        coff.machine,
+        "windows",
+        exports=tuple(sorted({each.name for each in external if each.section or each.value})),
+        imports=tuple(sorted({each.name for each in external if not (each.section or each.value)})),
+        boundaries=boundaries,
+    )
+
+
+def _text(name: bytes) -> str:
+    return name.rstrip(b"\0").decode(errors="replace")
 
 
 def _signature(binary: lief.PE.Binary) -> Literal["whole", "broken"]:

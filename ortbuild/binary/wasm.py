@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ortbuild.binary.info import damaged_library
+from ortbuild.binary.info import parsing
 
 WASM_MAGIC = b"\0asm\1\0\0\0"
 _SECTIONS = "custom type import function table memory global export start element code data data-count tag"
@@ -113,7 +113,7 @@ def data_segments(reader: Reader) -> Iterator[Segment]:
 
 def parse_wasm(data: bytes, label: str) -> WasmInfo:
     names, memories, boundaries = [], [], []
-    try:
+    with parsing(label):
         for name, body in sections(data):
             names.append(name)
             boundaries.append(body.position)
@@ -123,8 +123,6 @@ def parse_wasm(data: bytes, label: str) -> WasmInfo:
                 memories += [body.limits() for _ in range(body.number())]
             elif name == "data":
                 boundaries += [segment.offset for segment in data_segments(body)]
-    except IndexError as error:
-        raise damaged_library(label) from error
     return WasmInfo(tuple(names), any(flags & _SHARED for flags in memories), tuple(boundaries))
 
 

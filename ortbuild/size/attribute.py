@@ -106,6 +106,5 @@ def _operators(pieces: Pieces, named: Mapping[int, Owner], operator_names: set[s
 
 def _class_of_kernel(owner: Owner, operator_names: set[str]) -> str | None:
     """`Clip`, for `onnxruntime::Clip_6::Compute`."""
-    return next(
-        (name for part in owner.scope[1:3] if (name := part.partition("_")[0]) in operator_names), None
-    )
+    names = (part.partition("_")[0] for part in owner.scope[1:3])
+    return next((name for name in names if name in operator_names), None)

@@ -14,7 +14,7 @@ from ortbuild.size.compress import LEVELS
 from ortbuild.size.report import Part, SizeChange, SizeReport
 from ortbuild.util.errors import InputError, Problem
 
-_PARTS_LISTED = 3
+_LISTED = 3
 
 
 def require_known(budgets: Iterable[Budget]) -> None:
@@ -47,7 +47,7 @@ def check_budget(
     if size <= limit:
         return Check(name, "passed", detail)
     if change is None:
-        largest = [f"{part.name} {part.bytes:,}" for part in report.parts("component")[:_PARTS_LISTED]]
+        largest = [f"{part.name} {part.bytes:,}" for part in report.parts("component")[:_LISTED]]
         return Check(
             name, "failed", detail + (f". Largest: {', '.join(largest)}" if report.is_attributed else "")
         )
@@ -81,6 +81,4 @@ def _size(budget: Budget, report: SizeReport) -> int | None:
 
 
 def _grown(parts: Iterable[Part] | None) -> str:
-    return ", ".join(
-        [f"{part.name} {part.bytes:+,}" for part in parts or () if part.bytes > 0][:_PARTS_LISTED]
-    )
+    return ", ".join([f"{part.name} {part.bytes:+,}" for part in parts or () if part.bytes > 0][:_LISTED])

@@ -35,15 +35,11 @@ def read_input(file: Path) -> SizeInput:
     data = _read(file)
     if not data.startswith(ZSTD_MAGIC):
         nearby = [*file.parent.iterdir(), *file.parent.glob("*.dSYM/Contents/Resources/DWARF/*")]
-        symbol_files = [
-            path for path in nearby if _is_symbol_file(path.as_posix(), file.name) and path.is_file()
-        ]
-        return SizeInput(
-            (SizedLibrary(str(file), data, tuple(map(_read, symbol_files))),), next(iter(symbol_files), None)
-        )
+        paths = [path for path in nearby if _is_symbol_file(path.as_posix(), file.name) and path.is_file()]
+        return SizeInput((SizedLibrary(str(file), data, tuple(map(_read, paths))),), next(iter(paths), None))
     record = read_record(file)
-    paths = {f"{record.stem}/{name}" for name in (*record.binaries, SUMMARY)}
-    members = {name.partition("/")[2]: data for name, data in read_members(file, paths.__contains__).items()}
+    names = {f"{record.stem}/{name}" for name in (*record.binaries, SUMMARY)}
+    members = {name.partition("/")[2]: data for name, data in read_members(file, names.__contains__).items()}
     if missing := [name for name in record.binaries if name not in members]:
         raise InputError("missing-member", f"{file} has no {missing[0]}.", "Download or build it again.")
     symbols, symbols_archive = {}, symbols_of(file)

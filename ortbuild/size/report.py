@@ -17,7 +17,7 @@ from ortbuild.binary.formats import split_binary
 from ortbuild.recipe.tables import tables
 from ortbuild.size.attribute import UNATTRIBUTED, Place, attribute
 from ortbuild.size.compress import LEVELS, compressed_sizes
-from ortbuild.size.formats.any import image_of
+from ortbuild.size.formats import image_of
 from ortbuild.size.image import Image
 from ortbuild.size.inputs import SUMMARY, SizedLibrary, SizeInput, read_input, read_staged_input
 from ortbuild.util.errors import InputError
@@ -127,19 +127,13 @@ def compare(new: SizeReport, old: SizeReport) -> SizeChange:
         return ranked(sizes)
 
     attributed = new.is_attributed and old.is_attributed
-    have_symbols = bool(new.symbols_file and old.symbols_file)
     return SizeChange(
         new.bytes - old.bytes,
         {codec: size - old.compressed[codec] for codec, size in new.compressed.items()},
         growth(new.sections, old.sections),
-        *(
-            growth(new.parts(kind), old.parts(kind)) if comparable else None
-            for kind, comparable in (
-                ("component", attributed),
-                ("operator", attributed),
-                ("symbol", have_symbols),
-            )
-        ),
+        growth(new.parts("component"), old.parts("component")) if attributed else None,
+        growth(new.parts("operator"), old.parts("operator")) if attributed else None,
+        growth(new.parts("symbol"), old.parts("symbol")) if new.symbols_file and old.symbols_file else None,
     )
 
 
@@ -157,10 +151,8 @@ def _analyze(inputs: SizeInput, file: Path) -> tuple[Counter[str], Counter[Place
         parts = list(split_binary(library.data, label, allow_empty=True))
         images = [image_of(part, library.symbols) for part in parts]
         has_symbols |= any(image.symbols for image in images)
-        library_sections = _section_sizes(images)
-        sections += library_sections + Counter(
-            {OUTSIDE_SECTIONS: len(library.data) - library_sections.total()}
-        )
+        sizes = _section_sizes(images)
+        sections += sizes + Counter({OUTSIDE_SECTIONS: len(library.data) - sizes.total()})
         library_places = attribute(images, by_member=len(parts) > 1 and parts[0].is_member)
         library_places[Place()] += len(library.data) - library_places.total()
         provider = _provider_of(library) if inputs.record else None

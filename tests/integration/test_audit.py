@@ -234,15 +234,12 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "maker", "requirements", "words"), FAULTS)
-def test_a_binary_that_breaks_a_rule_fails_it(make, name, maker, requirements, words):
+@pytest.mark.parametrize(("name", "maker", "options", "words"), FAULTS)
+def test_a_binary_that_breaks_a_rule_fails_it(make, name, maker, options, words):
     file = maker(make)
-    check = next(check for check in audit(file, requirements) if check.name == name)
+    check = next(check for check in audit(file, options) if check.name == name)
     assert (check.status, words in check.detail) == ("failed", True), check
-    assert (
-        next(c.status for c in audit(file, requirements | {"skip": (name,)}) if c.name == name)
-        == "unverified"
-    )
+    assert next(c.status for c in audit(file, options | {"skip": (name,)}) if c.name == name) == "unverified"
 
 
 def with_strings(make, target, strings):
@@ -276,7 +273,7 @@ def test_every_rule_has_such_a_binary():
 
 
 @pytest.mark.parametrize(
-    ("maker", "requirements"),
+    ("maker", "options"),
     [
         (
             lambda m: m.elf(GUARDED, "-fstack-protector-all", "-Wl,-z,now"),
@@ -301,8 +298,8 @@ def test_every_rule_has_such_a_binary():
         ),
     ],
 )
-def test_a_valid_binary_passes_every_rule(make, maker, requirements):
-    assert [check for check in audit(maker(make), requirements) if check.status != "passed"] == []
+def test_a_valid_binary_passes_every_rule(make, maker, options):
+    assert [check for check in audit(maker(make), options) if check.status != "passed"] == []
 
 
 def test_a_floor_that_is_not_given_is_reported_and_can_be_required(make, ortbuild):

@@ -50,9 +50,7 @@ def _output_section(section: Section) -> Section:
 
 def _in_debug_order(debug: ElfTables, sections: list[Section], label: str) -> list[Section]:
     """The library's sections, in the order of its debug file's."""
-    loaded = {
-        (section.name, section.address): section for section in sections if section.loaded and section.address
-    }
+    loaded = {(each.name, each.address): each for each in sections if each.loaded and each.address}
     if not loaded.keys() <= {(section.name, section.address) for section in debug.sections}:
         raise wrong_symbols(label)
     return [loaded.get((each.name, each.address), Section("", 0, 0)) for each in debug.sections]
@@ -69,16 +67,14 @@ def _relocations(data: bytes, image: Image, tables: ElfTables) -> None:
             image.attach(section.offset + size * width * np.arange(len(table)), size * width, places)
             image.refer(places, image.offsets(table[:, 2] if width == 3 else read_at(data, places, word)))
         elif section.elf_type == RELR:
-            addresses, next_address = [], 0
+            addresses, base = [], 0
             for entry in rows(data, section, word, 1)[:, 0].tolist():
                 if entry & 1:
-                    addresses += [
-                        next_address + size * bit for bit in range(8 * size - 1) if entry >> bit & 2
-                    ]
-                    next_address += size * (8 * size - 1)
+                    addresses += [base + size * bit for bit in range(8 * size - 1) if entry >> bit & 2]
+                    base += size * (8 * size - 1)
                 else:
                     addresses.append(entry)
-                    next_address = entry + size
+                    base = entry + size
             places = image.offsets(addresses)
             image.refer(places, image.offsets(read_at(data, places, word)))
 
@@ -87,9 +83,7 @@ def _unwinding(data: bytes, image: Image) -> None:
     index = next((section for section in image.sections if section.name == ".eh_frame_hdr"), None)
     if not index or index.size < 12 or not data.startswith(_UNWIND_INDEX, index.offset):
         return
-    table = (
-        rows(data, index._replace(offset=index.offset + 12, size=index.size - 12), "<i4", 2) + index.address
-    )
+    table = index.address + rows(data, Section("", index.offset + 12, index.size - 12), "<i4", 2)
     functions, frames = image.offsets(table[:, 0]), image.offsets(table[:, 1])
     image.functions.append(functions)
     image.attach(index.offset + 12 + 8 * np.arange(len(table)), 8, functions)
@@ -109,11 +103,8 @@ def _object_tables(data: bytes, image: Image, tables: ElfTables) -> None:
     first_words, values, _ = rows(data, symbol_table, "<i8", 3).T
     section_indexes = first_words >> 48 & 0xFFFF
     if SYMTAB_SHNDX in by_type:
-        section_indexes = np.where(
-            section_indexes == 0xFFFF,
-            rows(data, sections[by_type[SYMTAB_SHNDX]], "<u4", 1)[:, 0],
-            section_indexes,
-        )
+        extended = rows(data, sections[by_type[SYMTAB_SHNDX]], "<u4", 1)[:, 0]
+        section_indexes = np.where(section_indexes == 0xFFFF, extended, section_indexes)
     section_indexes = np.where(section_indexes < len(starts), section_indexes, 0)
     places = np.where(starts[section_indexes] >= 0, starts[section_indexes] + values, NOWHERE)
     image.attach(symbol_table.offset + 24 * np.arange(len(places)), 24, places)
@@ -123,10 +114,8 @@ def _object_tables(data: bytes, image: Image, tables: ElfTables) -> None:
     for index in relocations:
         described[index] = starts[sections[index].elf_info]
     counts = np.array([sections[index].size // 24 for index in relocations], np.int64)
-    table_offsets = np.array([sections[index].offset for index in relocations], np.int64)
-    entries = np.repeat(table_offsets - 24 * (counts.cumsum() - counts), counts) + 24 * np.arange(
-        counts.sum()
-    )
+    offsets = np.array([sections[index].offset for index in relocations], np.int64)
+    entries = np.repeat(offsets - 24 * (counts.cumsum() - counts), counts) + 24 * np.arange(counts.sum())
     sources = np.repeat(described[relocations], counts) + read_at(data, entries, "<i8")
     # The addend of a call or a load on x86 is 4 short.
     targets = places[read_at(data, entries + 12, "<u4")]
@@ -134,7 +123,7 @@ def _object_tables(data: bytes, image: Image, tables: ElfTables) -> None:
     image.attach(entries, 24, sources)
     image.refer(sources, targets)
 
-    rows_at = tables.section_table_offset + 64 * np.arange(len(sections))
+    rows_at = tables.headers_offset + 64 * np.arange(len(sections))
     image.attach(rows_at, 64, described)
     names = sections[sections[by_type[SYMTAB]].elf_link]
     _attach_names(data, image, names, first_words & 0xFFFFFFFF, places)

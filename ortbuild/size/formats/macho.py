@@ -55,9 +55,8 @@ def _matching_dsym(macho: MachO, label: str, dsyms: Sequence[bytes]) -> MachO:
 def _handlers(data: bytes, image: Image, section: Section) -> None:
     """The compact unwind table lists each function that catches or cleans up, with its own table."""
     index, count = struct.unpack_from("<20xII", data, section.offset)
-    first, last = (
-        struct.unpack_from("<8xI", data, section.offset + index + 12 * n)[0] for n in (0, count - 1)
-    )
+    entries = section.offset + index
+    first, last = (struct.unpack_from("<8xI", data, entries + 12 * n)[0] for n in (0, count - 1))
     table = rows(data, Section("", section.offset + first, max(0, last - first)), "<u4", 2)
     image.refer(table[:, 0], table[:, 1])
     image.attach(section.offset + first + 8 * np.arange(len(table)), 8, table[:, 0])

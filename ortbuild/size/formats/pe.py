@@ -7,10 +7,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ortbuild.binary.coff import Coff
 from ortbuild.binary.info import Section
 from ortbuild.binary.pdb import Pdb
-from ortbuild.binary.pe import CERTIFICATES, EXCEPTIONS, RELOCATIONS, Pe
+from ortbuild.binary.pe import CERTIFICATES, EXCEPTIONS, RELOCATIONS, Coff, Pe
 from ortbuild.size.image import Image, Span, read_at, rows, wrong_symbols
 from ortbuild.size.instructions import find_references
 
@@ -43,9 +42,8 @@ def coff_image(data: bytes) -> Image:
 
 def _output_section(section: Section) -> Section:
     # A long name is an offset into the string table, and differs in every object.
-    return section._replace(
-        name="long names" if section.name.startswith("/") else section.name.partition("$")[0]
-    )
+    name = "long names" if section.name.startswith("/") else section.name.partition("$")[0]
+    return section._replace(name=name)
 
 
 def _spans(symbols: Iterable[tuple[str, int, int]], image: Image) -> list[Span]:

@@ -69,14 +69,14 @@ def _references(data: bytes, image: Image, starts: Numbers, imported: int, segme
         """The offsets and values of operands of two bytes or more. Shorter ones match too much else."""
         code_bytes = np.frombuffer(data, np.uint8, code.size, code.offset)
         places = code.offset + np.flatnonzero((code_bytes[:-1] == instruction) & (code_bytes[1:] >= 0x80))
-        word, values, continues = (
+        word, values, more = (
             read_at(data, places + 1, "<u4"),
             np.zeros_like(places),
             np.ones_like(places),
         )
         for index in range(4):
-            values |= continues * (word >> 8 * index & 0x7F) << 7 * index
-            continues &= word >> 8 * index + 7
+            values |= more * (word >> 8 * index & 0x7F) << 7 * index
+            more &= word >> 8 * index + 7
         return places, values
 
     places, callees = operands(_CALL)
