@@ -1,14 +1,17 @@
-"""Mach-O libraries and objects, read into facts."""
+"""Mach-O libraries and objects.
+
+LIEF reads only what the dynamic loader needs. Using it for the rest slows a size report by a quarter.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import io
 import struct
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ortbuild.binary.elf_tables import damaged_library
-from ortbuild.binary.info import BinaryInfo
+from ortbuild.binary.info import BinaryInfo, Section, damaged_library, parsing
 
 if TYPE_CHECKING:
     import lief
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
 MACHO_MAGICS = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
 _FAT_ROWS = {b"\xca\xfe\xba\xbe": struct.Struct(">8xII4x"), b"\xca\xfe\xba\xbf": struct.Struct(">8xQQ8x")}
 # A Java class starts like a fat file, and has its version, 45 or more, in the place of the count.
-_MOST_SLICES = 30
+_MAX_SLICES = 30
 _MACHINES = {7: "x86", 12: "arm", 0x01000007: "x86_64", 0x0100000C: "aarch64"}
 _KINDS: dict[int, Literal["object", "program"]] = {1: "object", 2: "program"}
 _PLATFORMS = {
@@ -30,95 +33,149 @@ _PLATFORMS = {
     11: "visionos",
 }
 _SIMULATORS = (7, 8)
+_SEGMENT, _SYMTAB, _SEGMENT_64, _UUID = 0x1, 0x2, 0x19, 0x1B
 _STACK_EXECUTION = 0x20000
+_INSTRUCTIONS = 0x80000400
+_ZERO_FILLS = (0x1, 0xC, 0x12)
+_DEBUG, _HIDDEN, _TYPE, _IN_SECTION, _EXTERNAL = 0xE0, 0x10, 0x0E, 0x0E, 0x01
 _WRITE_AND_EXECUTE = 0x6
 _CODE_DIRECTORY, _AD_HOC = 0xFADE0C02, 0x2
 _HASHES = {1: "sha1", 2: "sha256", 3: "sha256", 4: "sha384"}
 
 
+class MachOSymbol(NamedTuple):
+    name: str
+    bits: int
+    value: int
+
+    @property
+    def in_section(self) -> bool:
+        return self.bits & (_DEBUG | _TYPE) == _IN_SECTION
+
+    @property
+    def external(self) -> bool:
+        return self.bits & (_DEBUG | _EXTERNAL) == _EXTERNAL
+
+
+class MachO:
+    """One slice."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data, self._is_64_bit = data, data[0] == 0xCF
+        cpu, file_type, self._command_count, self.flags = struct.unpack_from("<4xI4xII4xI", data)
+        self.machine = _MACHINES.get(cpu, f"Mach-O processor {cpu:#x}")
+        self.kind: Literal["library", "program", "object"] = _KINDS.get(file_type, "library")
+        self.uuid = next((data[at + 8 : at + 24] for at in self._commands(_UUID)), None)
+
+    def sections(self) -> Iterator[Section]:
+        """Those with bytes in the file, and the `__LINKEDIT` segment, which has no sections."""
+        word, reserved = ("Q", 12) if self._is_64_bit else ("I", 8)
+        segment = struct.Struct(f"<8x16s4{word}8xI4x")
+        section = struct.Struct(f"<16s16s2{word}I12xI{reserved}x")
+        for at in self._commands(_SEGMENT, _SEGMENT_64):
+            name, _, _, offset, size, count = segment.unpack_from(self._data, at)
+            if _text(name) == "__LINKEDIT":
+                yield Section("__LINKEDIT", offset, size)
+            for index in range(count):
+                row = section.unpack_from(self._data, at + segment.size + index * section.size)
+                name, segment_name, address, size, offset, flags = row
+                if flags & 0xFF not in _ZERO_FILLS:
+                    full_name = f"{_text(segment_name)},{_text(name)}"
+                    yield Section(full_name, offset, size, address, bool(flags & _INSTRUCTIONS), loaded=True)
+
+    def symbols(self) -> Iterator[MachOSymbol]:
+        data, row = self._data, struct.Struct("<IB3xQ" if self._is_64_bit else "<IB3xI")
+        for at in self._commands(_SYMTAB):
+            start, count, names = struct.unpack_from("<8xIII", data, at)
+            for name, bits, value in row.iter_unpack(data[start : start + count * row.size]):
+                yield MachOSymbol(_text(data[names + name : data.index(0, names + name)]), bits, value)
+
+    def _commands(self, *types: int) -> Iterator[int]:
+        """The offset of each load command of these types."""
+        at = 32 if self._is_64_bit else 28
+        for _ in range(self._command_count):
+            command, size = struct.unpack_from("<II", self._data, at)
+            if size < 8:
+                raise ValueError("an empty load command")
+            if command in types:
+                yield at
+            at += size
+
+
 def is_fat(start: bytes) -> bool:
-    return start[:4] in _FAT_ROWS and 0 < int.from_bytes(start[4:8], "big") <= _MOST_SLICES
+    return start[:4] in _FAT_ROWS and 0 < int.from_bytes(start[4:8], "big") <= _MAX_SLICES
 
 
 def fat_slices(data: bytes, label: str) -> list[tuple[int, bytes]]:
-    """The offset and contents of each."""
+    """The offset and contents of each slice."""
     row, count = _FAT_ROWS[data[:4]], int.from_bytes(data[4:8], "big")
     table = data[8 : 8 + count * row.size]
-    places = list(row.iter_unpack(table)) if len(table) == count * row.size else []
-    if not places or any(not start or start + size > len(data) for start, size in places):
+    extents = list(row.iter_unpack(table)) if len(table) == count * row.size else []
+    if not extents or any(not start or start + size > len(data) for start, size in extents):
         raise damaged_library(label)
-    return [(start, data[start : start + size]) for start, size in places]
+    return [(start, data[start : start + size]) for start, size in extents]
 
 
 def parse_macho(data: bytes, label: str) -> BinaryInfo:
     import lief
 
-    macho = lief.MachO
+    with parsing(label):
+        macho = MachO(data)
+        boundaries = tuple(section.offset for section in macho.sections() if section.loaded)
+        symbols = [symbol for symbol in macho.symbols() if symbol.external]
     lief.logging.disable()
-    config = macho.ParserConfig.quick
+    config = lief.MachO.ParserConfig.quick
     config.parse_dyld_exports = True
-    parsed = macho.parse(io.BytesIO(data), config) if len(data) >= 32 else None
+    parsed = lief.MachO.parse(io.BytesIO(data), config)
     binary = parsed.at(0) if parsed else None
     segments = list(binary.segments) if binary else []
     if binary is None or not segments or any(s.file_offset + s.file_size > len(data) for s in segments):
         raise damaged_library(label)
-    cpu, kind, flags = struct.unpack_from("<4xI4xI8xI", data)
-    libraries = [
-        (each.command == macho.LoadCommand.TYPE.ID_DYLIB, str(each.name)) for each in binary.libraries
-    ]
-    platform, oldest = _system(binary)
-    exports, imports = _symbols(binary, is_object=kind == 1)
+    is_object = macho.kind == "object"
+    libraries = [(each.command == each.TYPE.ID_DYLIB, str(each.name)) for each in binary.libraries]
+    platform, oldest = _minimum_os(binary)
+    exports = {str(symbol.name).removeprefix("_") for symbol in binary.symbols if symbol.has_export_info}
+    imports = set()
+    for name, bits, value in symbols:
+        if not bits & _TYPE and not value:
+            imports.add(name.removeprefix("_"))
+        elif is_object or not bits & _HIDDEN:  # A static link sees an object's hidden symbols.
+            exports.add(name.removeprefix("_"))
     writable_code = any(s.init_protection & _WRITE_AND_EXECUTE == _WRITE_AND_EXECUTE for s in segments)
     protections = {"read-only code": not writable_code, "stack protection": "__stack_chk_fail" in imports}
-    signed = binary.code_signature
+    signature = binary.code_signature
     return BinaryInfo(
         "Mach-O",
-        _KINDS.get(kind, "library"),
-        _MACHINES.get(cpu, f"Mach-O processor {cpu:#x}"),
+        macho.kind,
+        macho.machine,
         platform=_PLATFORMS.get(platform),
         simulator=platform in _SIMULATORS,
-        exports=exports,
-        imports=imports,
-        needed=tuple(name for is_own, name in libraries if not is_own),
-        soname=next((name for is_own, name in libraries if is_own), None),
+        exports=tuple(sorted(exports)),
+        imports=tuple(sorted(imports)),
+        needed=tuple(name for is_install_name, name in libraries if not is_install_name),
+        soname=next((name for is_install_name, name in libraries if is_install_name), None),
         run_paths=tuple(str(each.path) for each in binary.rpaths),
-        executable_stack=bool(flags & _STACK_EXECUTION),
+        executable_stack=bool(macho.flags & _STACK_EXECUTION),
         oldest=oldest,
-        boundaries=tuple(section.offset for section in binary.sections),
-        protections={} if kind == 1 else protections,
-        signature=_signature(data, signed.data_offset, signed.data_size) if signed else None,
+        boundaries=boundaries,
+        protections={} if is_object else protections,
+        signature=_signature(data, signature.data_offset, signature.data_size) if signature else None,
     )
 
 
-def _system(binary: lief.MachO.Binary) -> tuple[int, str | None]:
-    import lief
-
+def _minimum_os(binary: lief.MachO.Binary) -> tuple[int, str | None]:
     if built := binary.build_version:
         platform, version = getattr(built.platform, "value", 0), built.minos
-    elif least := binary.version_min:
-        is_mac = least.command == lief.MachO.LoadCommand.TYPE.VERSION_MIN_MACOSX
-        platform, version = 1 if is_mac else 2, least.version
+    elif minimum := binary.version_min:
+        is_mac = minimum.command == minimum.TYPE.VERSION_MIN_MACOSX
+        platform, version = 1 if is_mac else 2, minimum.version
     else:
         return 0, None
     return platform, ".".join(map(str, version if version[2] else version[:2]))
 
 
-def _symbols(binary: lief.MachO.Binary, *, is_object: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """An object's hidden symbols count, as a static link sees them."""
-    exports: set[str] = set()
-    imports: set[str] = set()
-    for symbol in binary.symbols:
-        bits, name = symbol.raw_type, str(symbol.name).removeprefix("_")
-        is_global = not bits & 0xE0 and bits & 0x01
-        if symbol.has_export_info or (is_global and bits & 0x0E and (is_object or not bits & 0x10)):
-            exports.add(name)
-        elif is_global and not bits & 0x0E:
-            (exports if symbol.value else imports).add(name)
-    return tuple(sorted(exports)), tuple(sorted(imports))
-
-
 def _signature(data: bytes, start: int, size: int) -> Literal["ad hoc", "whole", "broken"]:
-    """Hold each page against the first code directory, as the kernel does."""
+    """Compare the hash of each page with the first code directory, as the kernel does."""
     blob = data[start : start + size]
     try:
         (count,) = struct.unpack_from(">8xI", blob)
@@ -126,11 +183,15 @@ def _signature(data: bytes, start: int, size: int) -> Literal["ad hoc", "whole",
         directory = next(part for part in parts if part[:4] == _CODE_DIRECTORY.to_bytes(4, "big"))
         flags, hashes, pages, limit, width, kind, bits = struct.unpack_from(">12xII8xIIBBxB", directory)
         page, view = 1 << bits if bits else limit, memoryview(data)[:limit]
-        found = b"".join(
+        digests = b"".join(
             hashlib.new(_HASHES[kind], view[at : at + page]).digest()[:width] for at in range(0, limit, page)
         )
     except (struct.error, StopIteration, KeyError, ValueError):
         return "broken"
-    if limit != start or found != directory[hashes : hashes + pages * width]:
+    if limit != start or digests != directory[hashes : hashes + pages * width]:
         return "broken"
     return "ad hoc" if flags & _AD_HOC else "whole"
+
+
+def _text(name: bytes) -> str:
+    return name.rstrip(b"\0").decode(errors="replace")
