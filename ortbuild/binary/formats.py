@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from ortbuild.binary.ar import AR_MAGIC, parse_ar
 from ortbuild.binary.elf import parse_elf
 from ortbuild.binary.elf_tables import ELF_MAGIC
-from ortbuild.binary.info import BinaryInfo, Format, damaged_library
+from ortbuild.binary.info import BinaryInfo, Format, damaged_library, parsing
 from ortbuild.binary.macho import MACHO_MAGICS, fat_slices, is_fat, parse_macho
 from ortbuild.binary.pe import PE_MAGIC, is_coff, parse_coff, parse_pe
 from ortbuild.binary.wasm import WASM_MAGIC, parse_wasm
+from ortbuild.util.ar import AR_MAGIC, ArMember, ar_members
 from ortbuild.util.errors import InputError
 
 MAGIC_BYTES = 8
@@ -65,6 +65,11 @@ def parse_binary(data: bytes, label: str) -> tuple[BinaryInfo, ...]:
         info = _parse_part(part.data, part.label)
         infos.append(replace(info, boundaries=tuple(part.offset + each for each in info.boundaries)))
     return tuple(infos)
+
+
+def parse_ar(data: bytes, label: str) -> tuple[ArMember, ...]:
+    with parsing(label):
+        return tuple(ar_members(data))
 
 
 def split_binary(data: bytes, label: str, *, allow_empty: bool = False) -> Iterator[BinaryPart]:

@@ -76,5 +76,5 @@ def parsing(label: str) -> Iterator[None]:
     """Report the errors of reading a table that is out of bounds as a damaged library."""
     try:
         yield
-    except (struct.error, LookupError, ValueError, ArithmeticError) as error:
+    except (struct.error, LookupError, ValueError, ArithmeticError, EOFError) as error:
         raise damaged_library(label) from error

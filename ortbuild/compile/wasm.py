@@ -7,7 +7,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from ortbuild.binary.ar import parse_ar
+from ortbuild.binary.formats import parse_ar
 from ortbuild.compile.binaries import Binaries, empty_folder, run_tool
 from ortbuild.compile.compiler import Compilation, CompileOptions
 from ortbuild.compile.configure import Configured

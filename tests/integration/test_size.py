@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ortbuild.archive.write import write_archive, write_symbols
-from ortbuild.binary.ar import parse_ar
 from ortbuild.binary.elf import newest_version, read_elf
+from ortbuild.binary.formats import parse_ar
 from ortbuild.size.report import measure, write_summary
 from ortbuild.util.errors import InputError
 from tests.archives import LIBRARY, make_archive, make_folder, make_record
