@@ -1,4 +1,4 @@
-"""Sort units into unity batches. The result follows from the tree and the commands alone."""
+"""Group units into unity batches. The result depends only on the source tree and the commands."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from itertools import groupby
 from typing import TypeVar
 
 from ortbuild.compile.includes import IncludeGraph, TreeFile
-from ortbuild.compile.members import BatchMember, Clashes, provider_macros, study
+from ortbuild.compile.members import BatchMember, Clashes, analyze_unit, provider_macros
 from ortbuild.compile.tuning import Tuning, is_hot, is_slow, tuning_for
 from ortbuild.compile.units import Command, Unit
 from ortbuild.util.files import hash_value
 
 _Item = TypeVar("_Item")
-_BATCHES_TO_REPAY_A_HEADER = 3
+_MIN_BATCHES_PER_HEADER = 3
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Header:
 
     includes: tuple[str, ...]
     command: Command
-    reads: frozenset[str]
+    reachable_paths: frozenset[str]
     """The files of the tree that it can include."""
 
     @cached_property
@@ -53,93 +53,95 @@ class Batch:
     @cached_property
     def command(self) -> Command:
         commands = [member.unit.command for member in self.members]
+        defines = _union(command.defines for command in commands)
         hot = is_hot(self.members[0].unit)
         return replace(
             commands[0],
             flags=tuple("-O3" if hot and flag == "-Os" else flag for flag in commands[0].flags),
-            defines=_union(command.defines for command in commands) if commands[1:] else commands[0].defines,
+            defines=defines if len(commands) > 1 else commands[0].defines,
             includes=_union(command.includes for command in commands),
-            allowances=_union(command.allowances for command in commands),
+            disabled_warnings=_union(command.disabled_warnings for command in commands),
         )
 
     @cached_property
-    def reads(self) -> frozenset[str]:
+    def reachable_paths(self) -> frozenset[str]:
         """The files of the tree that it can include."""
-        return frozenset(self.header.reads if self.header else ()).union(*(m.reached for m in self.members))
+        header_files = self.header.reachable_paths if self.header else frozenset()
+        return header_files.union(*(member.reachable for member in self.members))
 
     @property
-    def plain(self) -> bool:
-        """Whether this is just what upstream compiles, so that an error in it is a real one."""
+    def is_standalone(self) -> bool:
+        """Whether it is one file with no precompiled header, so that batching cannot cause its errors."""
         return len(self.members) == 1 and not self.header
 
 
 def plan_batches(units: Sequence[Unit], graph: IncludeGraph, *, unity: bool) -> tuple[Batch, ...]:
-    members = [study(unit, graph, unity=unity) for unit in units]
-    batches = [Batch((member,)) for member in members if not member.shares]
-    alike: dict[tuple[Tuning, Command], list[BatchMember]] = defaultdict(list)
+    members = [analyze_unit(unit, graph, unity=unity) for unit in units]
+    batches = [Batch((member,)) for member in members if not member.can_share]
+    compatible: dict[tuple[Tuning, Command], list[BatchMember]] = defaultdict(list)
     for member in members:
-        if member.shares:
-            alike[tuning_for(member.unit.target), _common_part(member.unit.command)].append(member)
-    for (tuning, _), group in alike.items():
-        batches += _batch_alike(group, tuning, graph)
+        if member.can_share:
+            compatible[tuning_for(member.unit.target), _common_part(member.unit.command)].append(member)
+    for (tuning, _), group in compatible.items():
+        batches += _batch_compatible(group, tuning, graph)
     return tuple(batches)
 
 
 def _common_part(command: Command) -> Command:
-    """What must be equal for two files to share a batch or a precompiled header."""
-    return replace(command.with_provider_macros(frozenset()), includes=(), allowances=())
+    """The part of a command that must be equal for two files to share a batch or a precompiled header."""
+    return replace(command.with_provider_macros(frozenset()), includes=(), disabled_warnings=())
 
 
-def _batch_alike(members: list[BatchMember], tuning: Tuning, graph: IncludeGraph) -> list[Batch]:
-    header, precompiled = _header(members, tuning, graph)
-    seen_by_all = provider_macros(precompiled.values())
+def _batch_compatible(members: list[BatchMember], tuning: Tuning, graph: IncludeGraph) -> list[Batch]:
+    header, precompiled = _precompiled_header(members, tuning, graph)
+    header_macros = provider_macros(precompiled.values())
     pools: dict[tuple[bool, str], list[BatchMember]] = defaultdict(list)
     for member in members:
-        pools[is_hot(member.unit), _pool(member, tuning, seen_by_all)].append(member)
+        pools[is_hot(member.unit), _pool_name(member, tuning, header_macros)].append(member)
     clashes = Clashes(members, graph, precompiled)
-    groups = [group for pool in pools.values() for group in _separate(pool, tuning.batch_files, clashes)]
-    if len(groups) < _BATCHES_TO_REPAY_A_HEADER:
+    groups = [group for pool in pools.values() for group in _partition(pool, tuning.batch_files, clashes)]
+    if len(groups) < _MIN_BATCHES_PER_HEADER:
         header = None
-    return [Batch(tuple(sorted(group, key=clashes.position)), header) for group in groups]
+    return [Batch(tuple(sorted(group, key=clashes.sort_key)), header) for group in groups]
 
 
-def _pool(member: BatchMember, tuning: Tuning, seen_by_all: frozenset[str]) -> str:
+def _pool_name(member: BatchMember, tuning: Tuning, header_macros: frozenset[str]) -> str:
     """Only members of one pool share a batch."""
     if is_slow(member.unit):
         return member.unit.source
-    if tuning.pool_providers and provider_macros(member.reached.values()) - seen_by_all:
+    if tuning.pool_providers and provider_macros(member.reachable.values()) - header_macros:
         # Another mix of providers then recompiles few batches.
         return "providers"
     return "" if tuning.across_targets else member.unit.target
 
 
-def _header(
+def _precompiled_header(
     members: list[BatchMember], tuning: Tuning, graph: IncludeGraph
 ) -> tuple[Header | None, dict[str, TreeFile]]:
     command = Counter(member.unit.command for member in members).most_common(1)[0][0]
-    found = {name: file for name in tuning.headers if (file := graph.find(name, command))}
-    if not found:
+    headers = {name: file for name in tuning.headers if (file := graph.find(name, command))}
+    if not headers:
         return None, {}
-    reached = graph.closure(found.values(), command)
+    reachable = graph.closure(headers.values(), command)
     defines = _union([command.defines, *(member.unit.command.defines for member in members)])
-    command = replace(command, defines=defines).with_provider_macros(provider_macros(reached.values()))
-    return Header(tuple(found), command, frozenset(reached)), reached
+    command = replace(command, defines=defines).with_provider_macros(provider_macros(reachable.values()))
+    return Header(tuple(headers), command, frozenset(reachable)), reachable
 
 
-def _separate(members: list[BatchMember], limit: int, clashes: Clashes) -> list[list[BatchMember]]:
-    """Neighbours go together, as they share templates. One that would clash takes the next batch it fits."""
-    runs = _runs(members, limit)
+def _partition(members: list[BatchMember], limit: int, clashes: Clashes) -> list[list[BatchMember]]:
+    """Group neighbouring files, as they share templates. One that would clash moves to a later batch."""
+    runs = _consecutive_runs(members, limit)
     groups: list[list[BatchMember]] = [[] for _ in runs]
     displaced = []
-    for home, run in enumerate(runs):
+    for index, run in enumerate(runs):
         for member in run:
-            if clashes.fits(member, groups[home]):
-                groups[home].append(member)
+            if clashes.can_join(member, groups[index]):
+                groups[index].append(member)
             else:
-                displaced.append((home, member))
-    for home, member in displaced:
-        others = groups[home + 1 : len(runs)] + groups[:home] + groups[len(runs) :]
-        group = next((group for group in others if clashes.fits(member, group)), None)
+                displaced.append((index, member))
+    for index, member in displaced:
+        others = groups[index + 1 : len(runs)] + groups[:index] + groups[len(runs) :]
+        group = next((group for group in others if clashes.can_join(member, group)), None)
         if group is None:
             groups.append([member])
         else:
@@ -147,22 +149,22 @@ def _separate(members: list[BatchMember], limit: int, clashes: Clashes) -> list[
     return groups
 
 
-def _runs(members: list[BatchMember], limit: int) -> list[list[BatchMember]]:
+def _consecutive_runs(members: list[BatchMember], limit: int) -> list[list[BatchMember]]:
     """Cut at folder boundaries, so that a patch which adds a file leaves most batches as they were."""
     runs: list[list[BatchMember]] = [[]]
-    for piece in _folder_pieces(members, limit):
-        if len(runs[-1]) + len(piece) > limit:
+    for chunk in _folder_chunks(members, limit):
+        if len(runs[-1]) + len(chunk) > limit:
             runs.append([])
-        runs[-1] += piece
+        runs[-1] += chunk
     return runs
 
 
-def _folder_pieces(members: list[BatchMember], limit: int) -> Iterator[list[BatchMember]]:
+def _folder_chunks(members: list[BatchMember], limit: int) -> Iterator[list[BatchMember]]:
     def folder(member: BatchMember) -> str:
         return posixpath.dirname(member.unit.source)
 
-    for _, found in groupby(sorted(members, key=folder), key=folder):
-        files = list(found)
+    for _, in_folder in groupby(sorted(members, key=folder), key=folder):
+        files = list(in_folder)
         size = math.ceil(len(files) / math.ceil(len(files) / limit))
         yield from (files[start : start + size] for start in range(0, len(files), size))
 

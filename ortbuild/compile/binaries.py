@@ -1,4 +1,4 @@
-"""What the compile stage hands on, and how it runs the tools that finish it."""
+"""The output of the compile stage, and helpers for the steps after the link."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ class Binaries:
     headers: tuple[Path, ...]
     statistics: Statistics
     aliases: tuple[str, ...] = ()
-    """The names that are links to the library."""
+    """The names of symbolic links to the library."""
     glue: Path | None = None
     """The JavaScript that loads a WebAssembly module."""
     providers: tuple[Path, ...] = ()
     import_library: Path | None = None
     link_libraries: tuple[str, ...] = ()
-    """What a program that takes a static library must link as well, as CMake names it."""
+    """The other libraries that a user of the static library must link, as CMake names them."""
     breakpad: Path | None = None
     """A folder of symbol files."""
 
@@ -44,5 +44,5 @@ def run_tool(workspace: Workspace, *arguments: str | Path) -> None:
         raise BuildError(
             "compile-failed",
             f"{Path(arguments[0]).name} failed:\n{first_error(finished.output)}",
-            f"Check that the toolchain's tools are of one release. The full log is {workspace.log}",
+            f"Check that the toolchain's tools come from one release. The full log is {workspace.log}",
         )

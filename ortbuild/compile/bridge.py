@@ -1,6 +1,6 @@
 """A loopback server through which ccache's remote storage reaches the shared cache.
 
-ccache itself speaks neither TLS nor S3, waits anew for a dead server at each file, and would need the
+ccache itself speaks neither TLS nor S3, waits for a dead server again for each file, and would need the
 credentials in every compiler's environment.
 """
 
@@ -17,8 +17,8 @@ from ortbuild.stores.shared import SharedCache
 
 
 @contextmanager
-def serving(shared: SharedCache) -> Iterator[str]:
-    """Yields its URL, whose path keeps the machine's other users out."""
+def serve_shared_cache(shared: SharedCache) -> Iterator[str]:
+    """Yield the server's URL. A secret in its path keeps out the machine's other users."""
     token = secrets.token_hex(16)
 
     class Handler(BaseHTTPRequestHandler):
@@ -30,21 +30,21 @@ def serving(shared: SharedCache) -> Iterator[str]:
             pass
 
         def do_GET(self) -> None:
-            self._reply(shared.get(name) if (name := self._name()) else None)
+            self._reply(shared.get(name) if (name := self._object_name()) else None)
 
         def do_HEAD(self) -> None:
-            self._reply(b"" if (name := self._name()) and not shared.lacks(name) else None)
+            self._reply(b"" if (name := self._object_name()) and not shared.lacks(name) else None)
 
         def do_PUT(self) -> None:
-            if name := self._name():
+            if name := self._object_name():
                 size = int(self.headers.get("Content-Length", 0))
                 if len(data := self.rfile.read(size)) == size:
                     shared.put(name, data)
             self._reply(b"" if name else None)
 
-        def _name(self) -> str | None:
-            found = re.fullmatch(rf"/{token}/([0-9a-z]{{2}})/([0-9a-z]{{20,100}})", self.path)
-            return f"objects/{found[1]}{found[2]}" if found else None
+        def _object_name(self) -> str | None:
+            match = re.fullmatch(rf"/{token}/([0-9a-z]{{2}})/([0-9a-z]{{20,100}})", self.path)
+            return f"objects/{match[1]}{match[2]}" if match else None
 
         def _reply(self, data: bytes | None) -> None:
             self.send_response(404 if data is None else 200)

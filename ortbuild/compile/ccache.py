@@ -1,4 +1,4 @@
-"""Settings for ccache, and its account of one build."""
+"""Settings for ccache, and its statistics for one build."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ortbuild.compile.bridge import serving
+from ortbuild.compile.bridge import serve_shared_cache
 from ortbuild.compile.workspace import Workspace
 from ortbuild.stores.shared import SharedCache
 from ortbuild.util.cache import Cache
@@ -16,10 +16,10 @@ _STATISTICS = "ccache.log"
 
 
 def start(workspace: Workspace, cache: Cache) -> dict[str, str]:
-    """The environment for this run's compilers."""
+    """Reset the statistics and Ninja's logs, and return the environment for this run's compilers."""
     if not workspace.toolchain.ccache:
         return {}
-    # Every step is done again, from ccache. It checks what it stored, where Ninja would trust any leftover.
+    # Rerun every step through ccache, which checks what it stored. Ninja would trust any leftover file.
     for name in (_STATISTICS, ".ninja_log", ".ninja_deps"):
         (workspace.root / name).unlink(missing_ok=True)
     return {
@@ -37,12 +37,12 @@ def start(workspace: Workspace, cache: Cache) -> dict[str, str]:
 
 
 @contextmanager
-def sharing(shared: SharedCache | None) -> Iterator[dict[str, str]]:
-    """More of that environment, which holds until the block ends."""
+def remote_storage(shared: SharedCache | None) -> Iterator[dict[str, str]]:
+    """Yield the variables that connect ccache to the shared cache until the block ends."""
     if not shared:
         yield {}
         return
-    with serving(shared) as url:
+    with serve_shared_cache(shared) as url:
         # The longest that ccache allows, so that the shared cache decides when to give up.
         storage = f"{url}|connect-timeout=5000|operation-timeout=60000"
         if shared.writes:

@@ -37,7 +37,7 @@ class CompileOptions:
     unity: bool
     jobs: int
     context: str
-    """As in `ClashCache`."""
+    """See `ClashCache.context`."""
     reduced: bool = False
     shared_cache: SharedCache | None = None
 
@@ -54,6 +54,10 @@ class Statistics:
         return f"{self.files} files in {self.compiles} compiles, {self.cache_hits} cached"
 
 
+def _count_files(batches: Iterable[Batch]) -> int:
+    return sum(len(batch.members) for batch in batches)
+
+
 class Compilation:
     def __init__(
         self,
@@ -61,15 +65,15 @@ class Compilation:
         targets: Sequence[str],
         cache: Cache,
         reporter: Reporter,
-        settings: CompileOptions,
+        options: CompileOptions,
     ) -> None:
-        """Plan all that `targets` need."""
-        unity, graph = settings.unity, IncludeGraph(workspace.root, SOURCES)
+        """Plan the batches for everything that `targets` depend on."""
+        graph = IncludeGraph(workspace.root, SOURCES)
         self._workspace = workspace
-        self._memory = ClashCache(cache, settings.shared_cache, graph, workspace.toolchain, settings.context)
+        self._splits = ClashCache(cache, options.shared_cache, graph, workspace.toolchain, options.context)
         self._reporter = reporter
-        self._unity = unity
-        self._jobs = settings.jobs
+        self._unity = options.unity
+        self._jobs = options.jobs
         self._batches: dict[str, Batch] = {}
         self._clashes = 0
         self._done: set[str] = set()
@@ -77,58 +81,53 @@ class Compilation:
         inputs = set(inputs_of(workspace, targets))
         batched = takes_batches(workspace.toolchain, workspace.host)
         # Otherwise CMake's own rules compile each file.
-        self._plain = set() if batched else {name for name in inputs if name.endswith((".o", ".obj"))}
+        self._unbatched = set() if batched else {name for name in inputs if name.endswith((".o", ".obj"))}
         units = read_units(workspace.root, inputs) if batched else ()
         if workspace.toolchain.emscripten:
             units = without_emcc(units, workspace)
-        self._left_out = [unit for unit in units if unity and is_unused(unit)]
-        self._suppliers = OptionalSources(
-            (unit for unit in units if settings.reduced and is_optional(unit)), graph
-        )
+        self._unused = [unit for unit in units if options.unity and is_unused(unit)]
+        self._optional = OptionalSources(filter(is_optional, units) if options.reduced else (), graph)
         self._nvcc_jobs = default_jobs(nvcc.BYTES_PER_JOB)
-        idle = {unit.object for unit in (*self._left_out, *self._suppliers.waiting)}
-        self._add([unit for unit in units if unit.object not in idle])
+        skipped = {unit.object for unit in (*self._unused, *self._optional.remaining)}
+        self._add([unit for unit in units if unit.object not in skipped])
         self._environment = ccache.start(workspace, cache) if batched else {}
 
     @property
     def statistics(self) -> Statistics:
         batches = self._batches.values()
         headers = {batch.header for batch in batches if batch.header}
-        files = sum(len(batch.members) for batch in batches)
-        plain = len(self._plain)
-        return Statistics(
-            files + plain, len(batches) + len(headers) + plain, ccache.hits(self._workspace), self._clashes
-        )
+        files = _count_files(batches)
+        compiles = len(batches) + len(headers) + len(self._unbatched)
+        return Statistics(files + len(self._unbatched), compiles, ccache.hits(self._workspace), self._clashes)
 
     def make(self, *targets: str) -> None:
-        self._until_built(lambda: targets, made_anew=targets)
+        self._build(lambda: targets, stale=targets)
 
     def make_inputs_of(self, target: str) -> None:
-        self._until_built(lambda: direct_inputs_of(self._workspace, target))
+        self._build(lambda: direct_inputs_of(self._workspace, target))
 
     def _add(self, units: Sequence[Unit]) -> None:
-        self._schedule(plan_batches(units, self._memory.graph, unity=self._unity))
+        self._schedule(plan_batches(units, self._splits.graph, unity=self._unity))
 
     def _schedule(self, batches: Iterable[Batch]) -> None:
-        self._batches |= {object_of(batch): batch for batch in self._memory.apply(batches)}
+        self._batches |= {object_of(batch): batch for batch in self._splits.split_known_failures(batches)}
 
-    def _until_built(self, targets: Callable[[], Sequence[str]], made_anew: Sequence[str] = ()) -> None:
-        last_chance = False
+    def _build(self, targets: Callable[[], Sequence[str]], stale: Sequence[str] = ()) -> None:
+        is_last_attempt = False
         while True:
             self._killed = None
-            idle = [*self._left_out, *self._suppliers.waiting]
-            write_graph(self._workspace, list(self._batches.values()), idle, self._nvcc_jobs)
+            skipped = [*self._unused, *self._optional.remaining]
+            write_graph(self._workspace, list(self._batches.values()), skipped, self._nvcc_jobs)
             # The step that bundles a wasm library names no inputs, so Ninja would keep an old one.
-            for name in made_anew:
+            for name in stale:
                 (self._workspace.root / name).unlink(missing_ok=True)
             arguments = ["-f", NINJA_FILE, "-j", str(self._jobs), *targets()]
             environment = self._environment | dict.fromkeys(("EMCC_CORES", "BINARYEN_CORES"), str(self._jobs))
-            with ccache.sharing(self._memory.shared) as remote:
-                if run_ninja(
-                    self._workspace, arguments, environment | remote, self._on_done, self._on_failure
-                ):
+            with ccache.remote_storage(self._splits.shared) as remote:
+                environment |= remote
+                if run_ninja(self._workspace, arguments, environment, self._on_done, self._on_failure):
                     return
-            if self._killed and last_chance:
+            if self._killed and is_last_attempt:
                 raise BuildError(
                     "compiler-killed",
                     f"The compiler was killed while making {self._killed.output_file}, even as the only job.",
@@ -137,19 +136,17 @@ class Compilation:
                 )
             if self._killed:
                 self._jobs = max(1, self._jobs // 2)
-                last_chance = self._jobs == 1
+                is_last_attempt = self._jobs == 1
                 self._reporter.note(f"A compiler was killed; carrying on with {self._jobs} at a time")
 
     def _on_done(self, output: str) -> None:
         self._done.add(output.replace("\\", "/"))
-        if self._plain:
-            count, total = len(self._done & self._plain), len(self._plain)
+        if self._unbatched:
+            count, total = len(self._done & self._unbatched), len(self._unbatched)
             self._reporter.progress(count, total, f"{count} of {total} files")
             return
         done = [batch for name, batch in self._batches.items() if name in self._done]
-        files, all_files = (
-            sum(len(batch.members) for batch in some) for some in (done, self._batches.values())
-        )
+        files, all_files = _count_files(done), _count_files(self._batches.values())
         total = sum(map(weight, self._batches.values()))
         self._reporter.progress(sum(map(weight, done)), total, f"{files} of {all_files} files")
 
@@ -160,36 +157,36 @@ class Compilation:
         batch = self._batches.get(failure.output_file)
         if failure.killed:
             self._killed = failure
-        elif batch and failure.in_source and not batch.plain:
+        elif batch and failure.in_source and not batch.is_standalone:
             self._split(batch, failure)
         elif batch:
             raise self._error(source_of(batch), failure.text)
-        elif units := self._supply(failure):
+        elif units := self._take_optional_sources(failure):
             self._reporter.note(f"{failure.output_file} needs {len(units)} more files")
             self._add(units)
-        elif self._left_out and "undefined" in failure.text:
-            self._reporter.note("The link lacks symbols; compiling the sources that are usually not needed")
-            units, self._left_out = self._left_out, []
+        elif self._unused and "undefined" in failure.text:
+            self._reporter.note("The link has undefined symbols; compiling the usually unused sources")
+            units, self._unused = self._unused, []
             self._add(units)
         elif not (failure.in_source and self._drop_header(failure)):
             raise self._error(failure.output_file, failure.text)
 
-    def _supply(self, failure: Failure) -> list[Unit]:
-        is_theirs = any(unit.target in failure.output_file for unit in self._suppliers.waiting)
-        symbols = undefined_symbols(failure.text) if is_theirs else []
-        return self._suppliers.take(symbols) if symbols else []
+    def _take_optional_sources(self, failure: Failure) -> list[Unit]:
+        has_optional_sources = any(unit.target in failure.output_file for unit in self._optional.remaining)
+        symbols = undefined_symbols(failure.text) if has_optional_sources else []
+        return self._optional.take(symbols) if symbols else []
 
     def _split(self, batch: Batch, failure: Failure) -> None:
         blamed = blame(batch, failure.text)
-        self._compile_alone(batch, blamed[0] if blamed else 0)
-        self._memory.remember(batch, blamed)
+        self._check_alone(batch, blamed[0] if blamed else 0)
+        self._splits.store(batch, blamed)
         del self._batches[failure.output_file]
         self._schedule(split(batch, blamed))
         self._clashes += 1
         self._reporter.note(f"Splitting the batch {batch.name}: {first_error(failure.text).splitlines()[0]}")
 
     def _drop_header(self, failure: Failure) -> bool:
-        """A fork's headers may not go together. If one is simply broken, its users will say so."""
+        """Stop using a header that fails to precompile. If it has a real error, its batches then show it."""
         toolchain = self._workspace.toolchain
         users = [
             self._batches.pop(name)
@@ -199,8 +196,8 @@ class Compilation:
         self._schedule(replace(user, header=None) for user in users)
         return bool(users)
 
-    def _compile_alone(self, batch: Batch, position: int) -> None:
-        """Tell a real error from a clash now, and not after splitting every batch down to single files."""
+    def _check_alone(self, batch: Batch, position: int) -> None:
+        """Compile one member alone, to report a real error before every batch has been split for it."""
         member = batch.members[position]
         arguments = compile_arguments(Batch((member,)), self._workspace.toolchain)
         finished = process.run(
@@ -216,6 +213,6 @@ class Compilation:
         return BuildError(
             "compile-failed",
             f"Building {name} failed:\n{first_error(output)}",
-            f"Mend it in the source or with a patch, then run the command again. Paths are below "
+            f"Fix it in the source or with a patch, then run the command again. Paths are below "
             f"{self._workspace.root}. The full log is {self._workspace.log}",
         )

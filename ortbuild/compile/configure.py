@@ -1,4 +1,4 @@
-"""Run CMake on upstream's project, and hold the result against the Plan."""
+"""Run CMake on upstream's project, and check that it kept the options of the Plan."""
 
 from __future__ import annotations
 
@@ -46,13 +46,13 @@ class Configured:
     """A shared library and its soname or import library; a module's glue; or a wasm library and its test."""
     headers: tuple[Path, ...]
     providers: tuple[str, ...]
-    """The further libraries."""
+    """The libraries of providers that are built apart from the main one."""
 
 
 def configure(
     plan: Plan, tree: Mapping[str, Path], workspace: Workspace, sdks: Mapping[str, Sdk]
 ) -> Configured:
-    own = {
+    hook_options = {
         "CMAKE_PROJECT_onnxruntime_INCLUDE": Path(__file__).with_name("hook.cmake").as_posix(),
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
         "CMAKE_SUPPRESS_REGENERATION": "ON",
@@ -67,45 +67,43 @@ def configure(
         "ORTBUILD_CUSTOM_OPS_DIR": (workspace.sources / CUSTOM_OPS).as_posix(),
         "ORTBUILD_CUSTOM_OPS": ";".join(custom_folders(plan)),
     }
-    own |= {f"ORTBUILD_CUSTOM_FLAGS_{ops.name}": process.command_line(ops.flags) for ops in plan.custom_ops}
+    for ops in plan.custom_ops:
+        hook_options[f"ORTBUILD_CUSTOM_FLAGS_{ops.name}"] = process.command_line(ops.flags)
     for need in plan.needs:
         if need.cmake:
             sdk = sdks[need.name]
-            own |= cmake_options(need.cmake, sdk, workspace.link(f"sdks/{sdk.name}", sdk.root))
+            hook_options |= cmake_options(need.cmake, sdk, workspace.link(f"sdks/{sdk.name}", sdk.root))
     flags = tuned_flags(plan, workspace.toolchain)
     values = variables(plan, tree, workspace, flags)
     values |= nvcc.variables(workspace.toolchain, sdks, flags, plan.cmake.get("CMAKE_CUDA_FLAGS", ""))
-    run_cmake(tree, workspace, own | values, online=plan.online)
+    run_cmake(tree, workspace, hook_options | values, online=plan.online)
 
-    def report(name: str) -> list[str]:
+    def read_report(name: str) -> list[str]:
         file = workspace.root / f"ortbuild-{name}.txt"
         return file.read_text(encoding="utf-8").splitlines() if file.is_file() else []
 
-    effective = {name: value for name, _, value in (line.partition("=") for line in report("options"))}
-    if problems := overridden(plan.cmake, effective):
+    effective = {name: value for name, _, value in (line.partition("=") for line in read_report("options"))}
+    if problems := _overridden_options(plan.cmake, effective):
         raise BuildError.of(problems)
     outputs, providers = (
-        tuple(relative_to_work(line, workspace.root) for line in report(name))
+        tuple(relative_to_work(line, workspace.root) for line in read_report(name))
         for name in ("library", "providers")
     )
-    return Configured(outputs, tuple(map(Path, report("headers"))), providers)
+    return Configured(outputs, tuple(map(Path, read_report("headers"))), providers)
 
 
 def variables(plan: Plan, tree: Mapping[str, Path], workspace: Workspace, flags: Flags) -> dict[str, str]:
-    """The Plan's options, with the places of sources and tools."""
+    """The Plan's options, with the paths of sources and tools."""
     toolchain = workspace.toolchain
     paths = {
         "CMAKE_MAKE_PROGRAM": NINJA,
         "Python_EXECUTABLE": Path(sys.executable),
         "PYTHON_EXECUTABLE": Path(sys.executable),
-        **_tools(toolchain),
+        **_tool_paths(toolchain),
     }
     # Without a prebuilt protobuf compiler, upstream's project builds its own.
-    if (
-        protoc := tree["protoc"] / f"bin/protoc{EXE}"
-        if "protoc" in tree
-        else toolchain_protoc(plan, toolchain)
-    ):
+    protoc = tree["protoc"] / f"bin/protoc{EXE}" if "protoc" in tree else toolchain_protoc(plan, toolchain)
+    if protoc:
         paths["ONNX_CUSTOM_PROTOC_EXECUTABLE"] = protoc
     paths |= {f"FETCHCONTENT_SOURCE_DIR_{name.upper()}": path for name, path in tree.items()}
     values = _ISOLATION | {name: path.as_posix() for name, path in paths.items()} | toolchain.cmake_variables
@@ -114,7 +112,8 @@ def variables(plan: Plan, tree: Mapping[str, Path], workspace: Workspace, flags:
         values["CMAKE_TRY_COMPILE_TARGET_TYPE"] = "STATIC_LIBRARY"
     values |= plan.cmake
     driver = () if toolchain.emscripten else toolchain.driver_flags
-    linker = () if toolchain.emscripten else toolchain.linking
+    linker = () if toolchain.emscripten else toolchain.all_link_flags
+    static_runtime = ["-static-libstdc++"] if platform_row(plan.platform).glibc else []
     for name, words in {
         "CMAKE_C_FLAGS": (*driver, *flags.compile),
         "CMAKE_CXX_FLAGS": (*driver, *flags.compile, *flags.cxx),
@@ -122,15 +121,13 @@ def variables(plan: Plan, tree: Mapping[str, Path], workspace: Workspace, flags:
         "CMAKE_SHARED_LINKER_FLAGS": (*linker, *flags.link),
         "CMAKE_MODULE_LINKER_FLAGS": (*linker, *flags.link),
         # Emscripten's program is the product. A native one is a probe, or a tool that runs during the build.
-        "CMAKE_EXE_LINKER_FLAGS": flags.link
-        if toolchain.emscripten
-        else (*linker, *(["-static-libstdc++"] if platform_row(plan.platform).glibc else [])),
+        "CMAKE_EXE_LINKER_FLAGS": flags.link if toolchain.emscripten else (*linker, *static_runtime),
     }.items():
         values[name] = f"{process.command_line(words)} {plan.cmake.get(name, '')}".strip()
     return values
 
 
-def _tools(toolchain: Toolchain) -> dict[str, Path]:
+def _tool_paths(toolchain: Toolchain) -> dict[str, Path]:
     if emscripten := toolchain.emscripten:
         return {
             "CMAKE_TOOLCHAIN_FILE": emscripten.cmake_file,
@@ -152,8 +149,8 @@ def _tools(toolchain: Toolchain) -> dict[str, Path]:
     if toolchain.family == "clang":
         # For LTO, CMake would look for them only beside the compiler.
         tools |= {
-            f"CMAKE_{of}_COMPILER_{tool}": tools[f"CMAKE_{tool}"]
-            for of in ("C", "CXX")
+            f"CMAKE_{language}_COMPILER_{tool}": tools[f"CMAKE_{tool}"]
+            for language in ("C", "CXX")
             for tool in ("AR", "RANLIB")
         }
     return {name: path for name, path in tools.items() if path}
@@ -176,28 +173,29 @@ def run_cmake(
         log=workspace.log,
     )
     if not finished.ok:
-        first = re.search(r"^CMake Error.*\n(?:(?:[ \t].*)?\n){0,12}", finished.output, re.MULTILINE)
+        error = re.search(r"^CMake Error.*\n(?:(?:[ \t].*)?\n){0,12}", finished.output, re.MULTILINE)
         raise BuildError(
             "configure-failed",
-            "CMake failed:\n" + (first[0] if first else finished.output[-1000:]).rstrip(),
-            f"Mend that in the recipe or with a patch. The full log is {workspace.log}",
+            "CMake failed:\n" + (error[0] if error else finished.output[-1000:]).rstrip(),
+            f"Fix that in the recipe or with a patch. The full log is {workspace.log}",
         )
 
 
-def overridden(planned: Mapping[str, str], effective: Mapping[str, str]) -> list[Problem]:
-    def holds(name: str, wanted: str) -> bool:
-        found = effective.get(name, "")
+def _overridden_options(planned: Mapping[str, str], effective: Mapping[str, str]) -> list[Problem]:
+    def is_kept(name: str, value: str) -> bool:
+        actual = effective.get(name, "")
         if name.endswith("_FLAGS"):
-            return wanted in found
-        return wanted == found or any({wanted.upper(), found.upper()} <= truth for truth in (_TRUE, _FALSE))
+            return value in actual
+        both = {value.upper(), actual.upper()}
+        return value == actual or both <= _TRUE or both <= _FALSE
 
     return [
         Problem(
             "option-overridden",
-            f"The plan sets {name}={wanted}, but ONNX Runtime's CMake files changed it to "
+            f"The plan sets {name}={value}, but ONNX Runtime's CMake files changed it to "
             f"{effective.get(name) or 'nothing'}.",
             f"Find {name} in the source's cmake folder. Meet its conditions, or drop it from the recipe.",
         )
-        for name, wanted in planned.items()
-        if not holds(name, wanted)
+        for name, value in planned.items()
+        if not is_kept(name, value)
     ]

@@ -8,14 +8,15 @@ from ortbuild.recipe.tables import platform_row
 from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util.units import numbers
 
+_MSVC_FLAGS = Flags(("/Brepro", "/bigobj"), (), ("/Brepro", "/DEBUG", "/INCREMENTAL:NO", "/OPT:REF,ICF"))
+
 
 def tuned_flags(plan: Plan, toolchain: Toolchain) -> Flags:
     if toolchain.emscripten:
         return plan.flags
-    own = _msvc() if toolchain.family == "msvc" else _gnu(plan, toolchain)
-    return Flags(
-        (*own.compile, *plan.flags.compile), (*own.cxx, *plan.flags.cxx), (*own.link, *plan.flags.link)
-    )
+    base = _MSVC_FLAGS if toolchain.family == "msvc" else _gnu_flags(plan, toolchain)
+    planned = plan.flags
+    return Flags((*base.compile, *planned.compile), (*base.cxx, *planned.cxx), (*base.link, *planned.link))
 
 
 def unrecorded_options(plan: Plan, workspace: Workspace) -> list[str]:
@@ -28,41 +29,29 @@ def unrecorded_options(plan: Plan, workspace: Workspace) -> list[str]:
     return options
 
 
-def _msvc() -> Flags:
-    return Flags(("/Brepro", "/bigobj"), (), ("/Brepro", "/DEBUG", "/INCREMENTAL:NO", "/OPT:REF,ICF"))
-
-
-def _gnu(plan: Plan, toolchain: Toolchain) -> Flags:
+def _gnu_flags(plan: Plan, toolchain: Toolchain) -> Flags:
     # CMake's probe for LTO links with the compile flags alone, and GNU ld cannot read clang's objects.
-    probe = toolchain.linking if "lto" in plan.features and toolchain.lld else ()
+    lto_probe = toolchain.all_link_flags if "lto" in plan.features and toolchain.lld else ()
     folding = ("-Wl,--icf=all",) if toolchain.lld else ()
     # Copy only tiny functions between files, and merge those that differ only in their types.
-    shrinking = ("-Wl,-mllvm,-import-instr-limit=5,-mllvm,-enable-merge-functions",) if probe else ()
+    lto_size = ("-Wl,-mllvm,-import-instr-limit=5,-mllvm,-enable-merge-functions",) if lto_probe else ()
     if platform_row(plan.platform).is_apple:
-        # The library would name its objects by their whole paths, and one made by LTO would be gone.
-        objects = ("-Wl,-oso_prefix,.", *["-Wl,-object_path_lto,lto-objects"] * ("lto" in plan.features))
-        return Flags(probe, (), (*folding, *objects))
+        # The library would name its objects by their absolute paths, and the one from LTO would be deleted.
+        lto_objects = ("-Wl,-object_path_lto,lto-objects",) if "lto" in plan.features else ()
+        return Flags(lto_probe, (), (*folding, "-Wl,-oso_prefix,.", *lto_objects))
     if platform_row(plan.platform).is_windows:
-        return Flags(probe, (), (*folding, "-Wl,--gc-sections,--strip-all,-Xlink=-Brepro"))
-    return Flags(
-        # Only the C API is exported, so no function can be interposed, and calls need not allow for it.
-        ("-fno-semantic-interposition", *probe),
-        ("-fvisibility-inlines-hidden",),
-        # With its own C++ runtime the library loads beside any libstdc++, or none.
-        (
-            "-static-libstdc++",
-            "-Wl,--as-needed,--build-id=sha1",
-            *folding,
-            *["-Wl,-O2"] * toolchain.lld,
-            *shrinking,
-            *_packing(plan, toolchain),
-        ),
-    )
+        return Flags(lto_probe, (), (*folding, "-Wl,--gc-sections,--strip-all,-Xlink=-Brepro"))
+    # With its own C++ runtime the library loads beside any libstdc++, or none.
+    link = ["-static-libstdc++", "-Wl,--as-needed,--build-id=sha1", *folding]
+    if toolchain.lld:
+        link += ["-Wl,-O2", *lto_size, *_relocation_flags(plan, toolchain)]
+    # Only the C API is exported, so no function can be interposed, and calls need not allow for it.
+    return Flags(("-fno-semantic-interposition", *lto_probe), ("-fvisibility-inlines-hidden",), tuple(link))
 
 
-def _packing(plan: Plan, toolchain: Toolchain) -> tuple[str, ...]:
+def _relocation_flags(plan: Plan, toolchain: Toolchain) -> tuple[str, ...]:
     """Packed relocations, if the oldest system that must load the library reads them."""
-    if not (toolchain.lld and (packed := platform_row(plan.platform).packed_relocations)):
+    if not (packed := platform_row(plan.platform).packed_relocations):
         return ()
-    floor = {**toolchain.requires, **plan.requires}.get(packed.floor, "")
-    return (packed.flag,) if numbers(floor) >= numbers(packed.since) else ()
+    oldest = {**toolchain.requires, **plan.requires}.get(packed.floor, "")
+    return (packed.flag,) if numbers(oldest) >= numbers(packed.since) else ()

@@ -1,4 +1,4 @@
-"""Write the Ninja file that is really run: CMake's own, with our batches in place of its objects.
+"""Write the Ninja file that the build runs: CMake's own, with our batches in place of its objects.
 
 CMake still generates sources, archives and links. Our compile commands hold only relative paths, so that
 objects and cache keys are the same in every folder.
@@ -21,31 +21,31 @@ from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util.files import hash_value, write_text
 
 NINJA_FILE = "ortbuild.ninja"
-FOLDER = "batches"
-ANY_FOLDER = "/proc/self/cwd"
-"""Compilers get this as $PWD. Clang writes absolute paths into a precompiled header, and these stay true."""
+_BATCH_FOLDER = "batches"
+_PORTABLE_CWD = "/proc/self/cwd"
+"""Compilers get this as $PWD. Clang writes absolute paths into a precompiled header, and these stay valid."""
 
 _PREFIX_MAPS = (
-    f"-ffile-prefix-map={ANY_FOLDER}=.",
-    *(f"-ffile-prefix-map={spelling}{SOURCES}/=" for spelling in ("", "./", f"{ANY_FOLDER}/")),
+    f"-ffile-prefix-map={_PORTABLE_CWD}=.",
+    *(f"-ffile-prefix-map={spelling}{SOURCES}/=" for spelling in ("", "./", f"{_PORTABLE_CWD}/")),
 )
 # Warnings cost time, and upstream's -Werror fails on any compiler that is newer than the release.
-_OWN_FLAGS = ("-w", "-iquote", ".", *_PREFIX_MAPS)
+_COMMON_FLAGS = ("-w", "-iquote", ".", *_PREFIX_MAPS)
 _RULES = "CMakeFiles/rules.ninja"
 _LIBRARY_LINK = re.compile(r"_(SHARED|MODULE)_LIBRARY_LINKER__")
 _WORD = re.compile(r"(?:\$.|[^$ ])+")
 
 
 def object_of(batch: Batch) -> str:
-    return f"{FOLDER}/{batch.name}.o"
+    return f"{_BATCH_FOLDER}/{batch.name}.o"
 
 
 def source_of(batch: Batch) -> str:
-    return f"{FOLDER}/{batch.name}.cc" if batch.members[1:] else batch.members[0].unit.source
+    return f"{_BATCH_FOLDER}/{batch.name}.cc" if len(batch.members) > 1 else batch.members[0].unit.source
 
 
 def unity_text(batch: Batch) -> str:
-    """Each member gets back the macros that it found, so that none leaks into the next."""
+    """Restore each member's macros after it, so that none leaks into the next."""
     lines = []
     for member in batch.members:
         macros = member.macros
@@ -59,43 +59,38 @@ def compile_arguments(batch: Batch, toolchain: Toolchain) -> tuple[str, ...]:
     """The command for a batch, without its input and output."""
     command, first = batch.command, batch.members[0].unit
     if first.language == "cuda":
-        return (*command.arguments, *nvcc.own_flags(command.flags, first.source, _PREFIX_MAPS))
+        return (*command.arguments, *nvcc.compile_flags(command.flags, first.source, _PREFIX_MAPS))
     if is_cold(first) and toolchain.family == "clang" and not toolchain.emscripten:
         command = replace(command, flags=tuple("-Oz" if flag == "-Os" else flag for flag in command.flags))
-    arguments = (*command.arguments, *_OWN_FLAGS)
+    arguments = (*command.arguments, *_COMMON_FLAGS)
     if not batch.header:
         return arguments
     if toolchain.family == "clang":
-        # Clang would refuse a header made with -Os to a hot or cold batch, over that flag alone.
+        # Clang would reject a header made with -Os in a hot or cold batch, only because of that flag.
         unchecked = () if command.flags == batch.header.command.flags else ("-Xclang", "-fno-validate-pch")
-        return (
-            *arguments,
-            *unchecked,
-            "-Xclang",
-            "-include-pch",
-            "-Xclang",
-            header_file(batch.header, toolchain),
-        )
-    return (*arguments, "-fpch-preprocess", "-include", _text_of(batch.header))
+        precompiled = header_file(batch.header, toolchain)
+        return (*arguments, *unchecked, "-Xclang", "-include-pch", "-Xclang", precompiled)
+    return (*arguments, "-fpch-preprocess", "-include", _header_source(batch.header))
 
 
 def write_graph(
-    workspace: Workspace, batches: Sequence[Batch], left_out: Sequence[Unit], nvcc_jobs: int
+    workspace: Workspace, batches: Sequence[Batch], skipped: Sequence[Unit], nvcc_jobs: int
 ) -> None:
     work, toolchain = workspace.root, workspace.toolchain
     launcher = _quote([str(toolchain.ccache)]) + " " if toolchain.ccache else ""
-    # Without /proc, a precompiled header names this very folder, and is of no use to another.
-    here = [] if workspace.host == "linux" else [work.as_posix()]
+    # Without /proc, a precompiled header holds the path of this folder, and is useless in another.
+    fixed_cwd = [] if workspace.host == "linux" else [work.as_posix()]
+    set_cwd = "" if fixed_cwd else f"PWD={_PORTABLE_CWD} "
     maps = [
-        f"-ffile-prefix-map={each}{pair}"
-        for each in here
-        for pair in ("=.", f"/{SOURCES}/=", f"/./{SOURCES}/=")
+        f"-ffile-prefix-map={cwd}{suffix}"
+        for cwd in fixed_cwd
+        for suffix in ("=.", f"/{SOURCES}/=", f"/./{SOURCES}/=")
     ]
     lines = [
         "pool nvcc",
         f"  depth = {nvcc_jobs}",
         "rule ortbuild_compile",
-        f"  command = {'' if here else f'PWD={ANY_FOLDER} '}CCACHE_NAMESPACE=$reads {launcher}$arguments $",
+        f"  command = {set_cwd}CCACHE_NAMESPACE=$reads {launcher}$arguments $",
         f"      {_quote(maps)} -MD -MT $out -MF $out.d -o $out -c $in",
         "  depfile = $out.d",
         "  deps = gcc",
@@ -105,32 +100,31 @@ def write_graph(
     for batch in batches:
         if batch.header:
             users.setdefault(batch.header, []).append(batch)
-    for header, its_batches in users.items():
-        _write_if_changed(
-            work / _text_of(header), "".join(f"#include <{name}>\n" for name in header.includes)
-        )
-        arguments = (*header.command.arguments, *_OWN_FLAGS, *_header_flags(toolchain))
-        lines += _edge(header_file(header, toolchain), _text_of(header), arguments, [], its_batches)
-        lines.append(_reads(header.reads.union(here)))
+    for header, header_users in users.items():
+        text = "".join(f"#include <{name}>\n" for name in header.includes)
+        _write_if_changed(work / _header_source(header), text)
+        arguments = (*header.command.arguments, *_COMMON_FLAGS, *_header_flags(toolchain))
+        lines += _edge(header_file(header, toolchain), _header_source(header), arguments, [], header_users)
+        lines.append(_cache_namespace(header.reachable_paths.union(fixed_cwd)))
     # Ninja starts equal candidates in the order of the file. Small ones last keep every core busy to the end.
     for batch in sorted(batches, key=weight, reverse=True):
-        if batch.members[1:]:
+        if len(batch.members) > 1:
             _write_if_changed(work / source_of(batch), unity_text(batch))
-        needs = [header_file(batch.header, toolchain)] if batch.header else []
-        lines += _edge(
-            object_of(batch), source_of(batch), compile_arguments(batch, toolchain), needs, [batch]
-        )
-        lines.append(_reads(batch.reads))
-        lines += ["  pool = nvcc"] * (batch.members[0].unit.language == "cuda")
+        headers = [header_file(batch.header, toolchain)] if batch.header else []
+        arguments = compile_arguments(batch, toolchain)
+        lines += _edge(object_of(batch), source_of(batch), arguments, headers, [batch])
+        lines.append(_cache_namespace(batch.reachable_paths))
+        if batch.members[0].unit.language == "cuda":
+            lines.append("  pool = nvcc")
     replacements = {
         _escape(member.unit.object): _escape(object_of(batch))
         for batch in batches
         for member in batch.members
     }
-    replacements |= {_escape(unit.object): "" for unit in left_out}
-    theirs = (work / "build.ninja").read_text(encoding="utf-8").splitlines()
+    replacements |= {_escape(unit.object): "" for unit in skipped}
+    cmake_lines = (work / "build.ninja").read_text(encoding="utf-8").splitlines()
     is_native = takes_batches(toolchain, workspace.host) and not toolchain.emscripten
-    lines += _redirect(_relative_links(theirs, work) if is_native else theirs, replacements)
+    lines += _replace_objects(_relative_links(cmake_lines, work) if is_native else cmake_lines, replacements)
     write_text(work / NINJA_FILE, "\n".join(lines) + "\n")
 
 
@@ -148,32 +142,32 @@ def _header_flags(toolchain: Toolchain) -> tuple[str, ...]:
     return (*(clang if toolchain.family == "clang" else ()), "-x", "c++-header")
 
 
-def _text_of(header: Header) -> str:
-    return f"{FOLDER}/{header.name}.h"
+def _header_source(header: Header) -> str:
+    return f"{_BATCH_FOLDER}/{header.name}.h"
 
 
 def header_file(header: Header, toolchain: Toolchain) -> str:
-    return _text_of(header) + (".pch" if toolchain.family == "clang" else ".gch")
+    return _header_source(header) + (".pch" if toolchain.family == "clang" else ".gch")
 
 
 def _edge(
-    output: str, source: str, arguments: Sequence[str], needs: list[str], users: list[Batch]
+    output: str, source: str, arguments: Sequence[str], headers: list[str], users: list[Batch]
 ) -> list[str]:
     targets = sorted({member.unit.target for batch in users for member in batch.members})
     generated = " ".join(_escape(f"cmake_object_order_depends_target_{target}") for target in targets)
-    implicit = "".join(f" | {_escape(need)}" for need in needs)
+    implicit = "".join(f" | {_escape(header)}" for header in headers)
     return [
         f"build {_escape(output)}: ortbuild_compile {_escape(source)}{implicit} || {generated}",
         f"  arguments = {_quote(arguments)}",
     ]
 
 
-def _reads(paths: frozenset[str]) -> str:
+def _cache_namespace(paths: frozenset[str]) -> str:
     """ccache checks the headers that it saw last time, and would miss a new one that hides one of them."""
     return f"  reads = {hash_value(sorted(paths))[:16]}"
 
 
-def _redirect(lines: Iterable[str], replacements: dict[str, str]) -> Iterator[str]:
+def _replace_objects(lines: Iterable[str], replacements: dict[str, str]) -> Iterator[str]:
     """Swap objects among the inputs of CMake's edges. A batch across targets joins each one's archive."""
     for line in lines:
         words = _WORD.findall(line) if line.startswith("build ") else []
@@ -213,6 +207,6 @@ def _escape(path: str) -> str:
 
 
 def _write_if_changed(path: Path, text: str) -> None:
-    """An untouched file keeps its time, and Ninja keeps what it made from it."""
+    """An untouched file keeps its timestamp, so Ninja does not rebuild from it."""
     if not path.is_file() or path.read_bytes() != text.encode():
         write_text(path, text)

@@ -16,7 +16,7 @@ if(FETCHCONTENT_SOURCE_DIR_EIGEN)
 endif()
 
 # Upstream asks about some thirty warnings, with a compile and a link for each, which is half of the time
-# that is left. Clang names all that it lacks in one go, and a probe whose answer is in the cache is skipped.
+# that is left. Clang names all the unknown ones in one run, and a probe whose answer is in the cache is skipped.
 function(ortbuild_probe_warnings)
   set(probe "^ *check_cxx_compiler_flag\\((-W[a-z0-9-]+) ([A-Z0-9_]+)\\)\r?$")
   file(STRINGS "${CMAKE_SOURCE_DIR}/CMakeLists.txt" lines REGEX "${probe}")
@@ -26,9 +26,9 @@ function(ortbuild_probe_warnings)
     return()
   endif()
   try_compile(compiled SOURCE_FROM_CONTENT probe.cc "int main() {}\n"
-    COMPILE_DEFINITIONS ${flags} OUTPUT_VARIABLE said NO_CACHE)
+    COMPILE_DEFINITIONS ${flags} OUTPUT_VARIABLE output NO_CACHE)
   foreach(flag name IN ZIP_LISTS flags names)
-    if(compiled AND said MATCHES "unknown warning option '${flag}'")
+    if(compiled AND output MATCHES "unknown warning option '${flag}'")
       set(${name} "" CACHE INTERNAL "")
     elseif(compiled)
       set(${name} 1 CACHE INTERNAL "")
@@ -54,7 +54,7 @@ else()
   include("${CMAKE_CURRENT_LIST_DIR}/native.cmake")
 endif()
 
-# Each subfolder is one set of the recipe's, but for the one whose file calls all their functions.
+# Each subfolder is one of the recipe's sets of custom operators, except the one that registers them all.
 function(ortbuild_add_custom_ops)
   cmake_path(GET CMAKE_SOURCE_DIR PARENT_PATH root)
   foreach(name IN LISTS ORTBUILD_CUSTOM_OPS)
@@ -68,7 +68,7 @@ function(ortbuild_add_custom_ops)
   endforeach()
 endfunction()
 
-# What upstream ended up with. A plain variable can hide a cache entry, so CMakeCache.txt alone would mislead.
+# The options' final values. A plain variable can hide a cache entry, so CMakeCache.txt alone would mislead.
 function(ortbuild_report_options)
   set(lines "")
   foreach(name IN LISTS ORTBUILD_WATCHED)

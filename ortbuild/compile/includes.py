@@ -27,7 +27,7 @@ class TreeFile:
     """The `USE_*` names in it."""
 
     @cached_property
-    def opens_namespace(self) -> bool:
+    def has_using_directive(self) -> bool:
         return b"\nusing namespace " in self.data
 
     @cached_property
@@ -40,14 +40,14 @@ class TreeFile:
 
 
 class IncludeGraph:
-    """Reads below `folder` only. Generated files come and go, and what is planned must not depend on that."""
+    """Reads only below `folder`, so that the batches do not depend on which generated files exist yet."""
 
     def __init__(self, work: Path, folder: str) -> None:
         self._work = work
         self._folder = f"{folder}/"
         self._files: dict[str, TreeFile | None] = {}
         self._edges: dict[tuple[str, ...], dict[str, list[TreeFile]]] = {}
-        self._found: dict[tuple[str, tuple[str, ...]], TreeFile | None] = {}
+        self._resolved: dict[tuple[str, tuple[str, ...]], TreeFile | None] = {}
 
     def file(self, path: str) -> TreeFile | None:
         if path not in self._files:
@@ -55,13 +55,13 @@ class IncludeGraph:
         return self._files[path]
 
     def find(self, name: str, command: Command) -> TreeFile | None:
-        return self._search(name, _folders(command))
+        return self._search(name, _search_path(command))
 
     def closure(self, roots: Iterable[TreeFile], command: Command) -> dict[str, TreeFile]:
-        """The roots and all that they can include, by path."""
+        """The roots and every file that they can include, by path."""
         seen = {root.path: root for root in roots}
         pending = list(seen.values())
-        folders = _folders(command)
+        folders = _search_path(command)
         edges = self._edges.setdefault(folders, {})
         while pending:
             file = pending.pop()
@@ -74,18 +74,18 @@ class IncludeGraph:
         return seen
 
     def included_by(self, file: TreeFile, command: Command) -> list[TreeFile]:
-        return self._included_by(file, _folders(command))
+        return self._included_by(file, _search_path(command))
 
     def _included_by(self, file: TreeFile, folders: tuple[str, ...]) -> list[TreeFile]:
-        beside = (posixpath.dirname(file.path),)
-        found = (self._search(name, places) for name in file.includes for places in (beside, folders))
-        return [included for included in found if included]
+        same_folder = (posixpath.dirname(file.path),)
+        matches = (self._search(name, dirs) for name in file.includes for dirs in (same_folder, folders))
+        return [included for included in matches if included]
 
     def _search(self, name: str, folders: tuple[str, ...]) -> TreeFile | None:
-        if (name, folders) not in self._found:
+        if (name, folders) not in self._resolved:
             files = (self.file(posixpath.normpath(f"{folder}/{name}")) for folder in folders)
-            self._found[name, folders] = next(filter(None, files), None)
-        return self._found[name, folders]
+            self._resolved[name, folders] = next(filter(None, files), None)
+        return self._resolved[name, folders]
 
     def _read(self, path: str) -> TreeFile | None:
         if not path.startswith(self._folder):
@@ -99,6 +99,6 @@ class IncludeGraph:
         return TreeFile(path, data, hashlib.sha256(data).hexdigest(), includes, macros)
 
 
-def _folders(command: Command) -> tuple[str, ...]:
+def _search_path(command: Command) -> tuple[str, ...]:
     """In the compiler's order: every `-I` comes before any `-isystem`."""
     return tuple(folder for _, folder in sorted(command.includes, key=lambda pair: pair[0] != "-I"))

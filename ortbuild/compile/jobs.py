@@ -22,11 +22,11 @@ def jobs_for(cores: int, free_bytes: int, root: Path, bytes_per_job: int = BYTES
     limits = [cores, free_bytes // bytes_per_job]
     for group in _control_groups(root):
         # Version 2 names first, then version 1.
-        quota = _numbers(group, "cpu.max") or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        quota = _read_limit(group, "cpu.max") or _read_limit(group, "cpu.cfs_quota_us", "cpu.cfs_period_us")
         if quota:
             limits.append(math.ceil(quota[0] / quota[1]))
-        if memory := _numbers(group, "memory.max") or _numbers(group, "memory.limit_in_bytes"):
-            limits.append((memory[0] - _unreclaimable(group)) // bytes_per_job)
+        if memory := _read_limit(group, "memory.max") or _read_limit(group, "memory.limit_in_bytes"):
+            limits.append((memory[0] - _unreclaimable_bytes(group)) // bytes_per_job)
     return max(1, min(limits))
 
 
@@ -34,18 +34,18 @@ def _control_groups(root: Path) -> Iterator[Path]:
     """This process's groups and their parents, any of which may hold a limit."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
-        below = Path(name.lstrip("/"))
-        yield from (root / "sys/fs/cgroup" / controllers / folder for folder in (below, *below.parents))
+        path = Path(name.lstrip("/"))
+        yield from (root / "sys/fs/cgroup" / controllers / folder for folder in (path, *path.parents))
 
 
-def _unreclaimable(group: Path) -> int:
-    """The group's total use would count the page cache, which gives way to compilers."""
+def _unreclaimable_bytes(group: Path) -> int:
+    """The group's total use would count the page cache, which the kernel frees when compilers need memory."""
     counters = dict(line.split() for line in _read(group / "memory.stat").splitlines())
     return int(counters.get("anon") or counters.get("total_rss") or 0)
 
 
-def _numbers(group: Path, *names: str) -> list[int]:
-    """Nothing, where a file is absent or says that there is no limit."""
+def _read_limit(group: Path, *names: str) -> list[int]:
+    """The numbers in these files, or none if a file is missing or sets no limit."""
     words = [word for name in names for word in _read(group / name).split() or [""]]
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
 

@@ -57,7 +57,7 @@ function(ortbuild_product)
   ortbuild_write(library "$<TARGET_FILE:onnxruntime>\n$<TARGET_LINKER_FILE:onnxruntime>")
   foreach(target IN ITEMS onnxruntime LISTS ORTBUILD_LIBRARIES)
     set_target_properties(${target} PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
-    # A library names its PDB by the whole path, unless it is told another.
+    # A library names its PDB by its absolute path, unless it is given another.
     if(MSVC)
       target_link_options(${target} PRIVATE "/PDBALTPATH:${target}.pdb")
     else()

@@ -10,7 +10,7 @@ from pathlib import Path
 from ortbuild.compile.binaries import Binaries, empty_folder
 from ortbuild.compile.compiler import Compilation, CompileOptions
 from ortbuild.compile.configure import Configured
-from ortbuild.compile.static import merge
+from ortbuild.compile.static import make_static_library
 from ortbuild.compile.symbols import dump_breakpad, split_symbols
 from ortbuild.compile.workspace import Workspace
 from ortbuild.recipe.plan import Plan
@@ -26,19 +26,20 @@ def build_binaries(
     workspace: Workspace,
     cache: Cache,
     reporter: Reporter,
-    settings: CompileOptions,
+    options: CompileOptions,
     sdks: Mapping[str, Sdk],
 ) -> Binaries:
-    shared, second = configured.outputs
+    # Programs link by the second name: the soname, or on Windows the import library.
+    shared, link_name = configured.outputs
     linked = [shared, *configured.providers]
-    with reporter.step(f"Compiling, {settings.jobs} at a time"):
-        compilation = Compilation(workspace, linked, cache, reporter, settings)
+    with reporter.step(f"Compiling, {options.jobs} at a time"):
+        compilation = Compilation(workspace, linked, cache, reporter, options)
         compilation.make(*linked)
         reporter.note(str(compilation.statistics))
     folder = empty_folder(workspace, "finished")
     if "static" in plan.features:
         with reporter.step("Merging into one static library"):
-            merged = merge(plan, workspace, shared, folder)
+            merged = make_static_library(plan, workspace, shared, folder)
         binaries = Binaries(merged.library, merged.symbols, configured.headers, compilation.statistics)
         return replace(binaries, link_libraries=merged.link_libraries)
     library, *providers = (folder / Path(name).name for name in linked)
@@ -52,6 +53,6 @@ def build_binaries(
             binaries = replace(binaries, breakpad=dump_breakpad(sdks["dump-syms"].marker, workspace, pairs))
     platform = platform_row(plan.platform)
     if platform.is_windows:
-        return replace(binaries, import_library=Path(shutil.copy(workspace.root / second, folder)))
-    names = {second, platform.library or second}
+        return replace(binaries, import_library=Path(shutil.copy(workspace.root / link_name, folder)))
+    names = {link_name, platform.library or link_name}
     return replace(binaries, aliases=tuple(sorted(names - {library.name})))

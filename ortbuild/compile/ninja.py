@@ -1,4 +1,4 @@
-"""Run Ninja, and tell the caller of each step as it ends."""
+"""Run Ninja, and report each step to the caller as it ends."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _KILLED = re.compile(
     r"Killed|Terminated|terminated program|unable to execute command|out of memory|Cannot allocate memory"
     r"|memory exhausted|std::bad_alloc"
 )
-_PLACED_ERROR = re.compile(r"^\S+:\d+(?::\d+)?: (?:fatal )?error: (?!cannot open file)", re.MULTILINE)
+_SOURCE_ERROR = re.compile(r"^\S+:\d+(?::\d+)?: (?:fatal )?error: (?!cannot open file)", re.MULTILINE)
 _ERROR = re.compile(r"\b(?:error|Error)(?: [A-Z]+\d+)?:|undefined reference|multiple definition")
 _FIRST_SIGNAL_STATUS = 128
 
@@ -31,14 +31,14 @@ class Failure:
 
     @property
     def killed(self) -> bool:
-        """Stopped from outside, most likely for memory. Any errors up to then may not be all of them."""
-        own_lines = (line for line in self.text.splitlines() if not re.match(r" |\S+:\d+", line))
-        return self.status > _FIRST_SIGNAL_STATUS or any(map(_KILLED.search, own_lines))
+        """Whether it was stopped from outside, most likely for memory. Its errors may be incomplete."""
+        driver_lines = (line for line in self.text.splitlines() if not re.match(r" |\S+:\d+", line))
+        return self.status > _FIRST_SIGNAL_STATUS or any(map(_KILLED.search, driver_lines))
 
     @property
     def in_source(self) -> bool:
-        """Whether the compiler objects to a place in the source, and so would fail alike anywhere."""
-        return not self.killed and bool(_PLACED_ERROR.search(self.text))
+        """Whether the compiler reported an error at a source line, which would recur on any machine."""
+        return not self.killed and bool(_SOURCE_ERROR.search(self.text))
 
 
 def first_error(text: str) -> str:
@@ -54,7 +54,7 @@ def first_error(text: str) -> str:
 
 
 @dataclass
-class _Listener:
+class _OutputParser:
     """Ninja prints a step's status line and output together, when the step ends."""
 
     on_done: Callable[[str], None]
@@ -85,46 +85,46 @@ def run_ninja(
     on_done: Callable[[str], None],
     on_failure: Callable[[Failure], None],
 ) -> bool:
-    """Build all that can be built, and say whether that was everything. `on_failure` may raise to stop it."""
-    listener = _Listener(on_done, on_failure)
+    """Build as much as possible, and return whether all of it succeeded. `on_failure` may raise to stop."""
+    parser = _OutputParser(on_done, on_failure)
     finished = process.run(
         [NINJA, "-k", "0", *arguments],
         cwd=workspace.root,
         env={**workspace.environment, **environment, "NINJA_STATUS": _STATUS},
         log=workspace.log,
-        on_line=listener.line,
+        on_line=parser.line,
     )
-    listener.flush()
-    if not finished.ok and not listener.failures:
-        raise _failed(finished, workspace)
+    parser.flush()
+    if not finished.ok and not parser.failures:
+        raise _ninja_error(finished, workspace)
     return finished.ok
 
 
 def inputs_of(workspace: Workspace, targets: Sequence[str]) -> list[str]:
     """Every file that goes into the targets by CMake's rules, however indirectly."""
-    return _ask(workspace, "-t", "inputs", "--no-shell-escape", *targets).splitlines()
+    return _query(workspace, "-t", "inputs", "--no-shell-escape", *targets).splitlines()
 
 
 def direct_inputs_of(workspace: Workspace, target: str) -> list[str]:
     """The files that the step which makes `target` reads, with batches in place."""
-    inputs = _ask(workspace, "-f", NINJA_FILE, "-t", "query", target).partition("\n  outputs:")[0]
+    inputs = _query(workspace, "-f", NINJA_FILE, "-t", "query", target).partition("\n  outputs:")[0]
     return re.findall(r"^    (?:\| )?([^|].*)$", inputs, re.MULTILINE)
 
 
 def command_of(workspace: Workspace, target: str) -> str:
-    return _ask(workspace, "-f", NINJA_FILE, "-t", "commands", "-s", target)
+    return _query(workspace, "-f", NINJA_FILE, "-t", "commands", "-s", target)
 
 
-def _ask(workspace: Workspace, *arguments: str) -> str:
+def _query(workspace: Workspace, *arguments: str) -> str:
     finished = process.run([NINJA, *arguments], cwd=workspace.root)
     if not finished.ok:
-        raise _failed(finished, workspace)
+        raise _ninja_error(finished, workspace)
     return finished.output
 
 
-def _failed(finished: process.Finished, workspace: Workspace) -> BuildError:
+def _ninja_error(finished: process.Finished, workspace: Workspace) -> BuildError:
     return BuildError(
         "compile-failed",
         f"Ninja stopped with status {finished.status}:\n{first_error(finished.output)}",
-        f"Run the same command again to carry on. The full log is {workspace.log}",
+        f"Run the same command again to resume. The full log is {workspace.log}",
     )

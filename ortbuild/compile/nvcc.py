@@ -12,38 +12,33 @@ from ortbuild.util.units import numbers
 
 BYTES_PER_JOB = 4 * 10**9
 _SEED = "--frandom-seed=0"
-# Each with the first toolkit that has it.
+# Each with the first toolkit version that has it.
 _OPTIONS = {"--objdir-as-tempdir": (11, 4), "--compress-mode=size": (12, 8), _SEED: (12, 9)}
-_VALUED = ("-Xcompiler", "-Xcudafe", "-Xptxas", "-Xfatbin", "--compiler-options", "--Werror", "-Werror")
+VALUE_OPTIONS = ("-Xcompiler", "-Xcudafe", "-Xptxas", "-Xfatbin", "--compiler-options", "--Werror", "-Werror")
 
 
-def variables(toolchain: Toolchain, sdks: Mapping[str, Sdk], flags: Flags, own: str) -> dict[str, str]:
-    """`own` is what the recipe sets CMAKE_CUDA_FLAGS to."""
+def variables(toolchain: Toolchain, sdks: Mapping[str, Sdk], flags: Flags, planned: str) -> dict[str, str]:
+    """`planned` is the recipe's value of CMAKE_CUDA_FLAGS."""
     if CUDA_TOOLKIT not in sdks:
         return {}
     version = numbers(sdks[CUDA_TOOLKIT].version)
-    words = [option for option, first in _OPTIONS.items() if version >= first]
+    words = [option for option, since in _OPTIONS.items() if version >= since]
     if toolchain.family == "msvc":
-        return {"CMAKE_CUDA_FLAGS": " ".join([*(word for word in words if word != _SEED), own])}
+        return {"CMAKE_CUDA_FLAGS": " ".join([*(word for word in words if word != _SEED), planned])}
     sysroot = [f"--sysroot={toolchain.sysroot}"] if toolchain.sysroot else []
+    all_flags = (*toolchain.flags, *sysroot, *toolchain.all_link_flags, *flags.compile)
     # nvcc splits at commas, and hands the pieces to a shell.
-    passed = (
-        flag for flag in (*toolchain.flags, *sysroot, *toolchain.linking, *flags.compile) if "," not in flag
-    )
-    words += [f'-Xcompiler="{flag}"' if " " in flag else f"-Xcompiler={flag}" for flag in passed]
-    # Its list of host compilers ends at those that were out when it was.
+    host_flags = (flag for flag in all_flags if "," not in flag)
+    words += [f'-Xcompiler="{flag}"' if " " in flag else f"-Xcompiler={flag}" for flag in host_flags]
+    # nvcc otherwise rejects any host compiler that is newer than itself.
     words.append("-allow-unsupported-compiler")
     return {
         "CMAKE_CUDA_HOST_COMPILER": toolchain.cxx.as_posix(),
-        "CMAKE_CUDA_FLAGS": f"{process.command_line(words)} {own}".strip(),
+        "CMAKE_CUDA_FLAGS": f"{process.command_line(words)} {planned}".strip(),
     }
 
 
-def takes_value(word: str) -> bool:
-    return word in _VALUED
-
-
-def own_flags(flags: Sequence[str], source: str, host_flags: Sequence[str]) -> tuple[str, ...]:
-    """It names each file's private kernels after a hash of the file's whole path, unless told another."""
-    named = (f"{stage}=--orig_src_path_name={source}" for stage in ("-Xcicc", "-Xcudafe"))
-    return ("-w", *(f"-Xcompiler={flag}" for flag in host_flags), *(named if _SEED in flags else ()))
+def compile_flags(flags: Sequence[str], source: str, host_flags: Sequence[str]) -> tuple[str, ...]:
+    """nvcc names a file's private kernels after a hash of its absolute path, unless given another path."""
+    source_name = (f"{stage}=--orig_src_path_name={source}" for stage in ("-Xcicc", "-Xcudafe"))
+    return ("-w", *(f"-Xcompiler={flag}" for flag in host_flags), *(source_name if _SEED in flags else ()))

@@ -1,6 +1,7 @@
-"""Find the sources that define what a link lacks, so that a reduced library compiles no others.
+"""Find the sources that define a link's undefined symbols, so that a reduced library compiles no others.
 
-This goes by the text alone. A file too many costs time, and a file too few makes the link ask again.
+This is a text search, and need not be exact. An extra file only costs time, and a missed one makes the next
+link fail with the symbols to search for next.
 """
 
 from __future__ import annotations
@@ -13,30 +14,48 @@ from dataclasses import dataclass
 from ortbuild.compile.includes import IncludeGraph, TreeFile
 from ortbuild.compile.units import Unit
 
+# In the linker's output:
+# lld's "undefined hidden symbol: Run(int)", or GNU ld's "undefined reference to `Run(int)'"
 _UNDEFINED = re.compile(r"undefined (?:(?:hidden|protected) )?symbol: (.+)|undefined reference to [`'](.+)'")
-_REGISTRATION = re.compile(r"BuildKernelCreateInfo<[\w:]*?ExecutionProvider_(\w+?)_k\w+Domain_ver")
-_OF_CLASS = re.compile(r"^(?:vtable|typeinfo|VTT) for ")
+# `Gemm` in `BuildKernelCreateInfo<cuda::kCudaExecutionProvider_Gemm_kOnnxDomain_ver13_float>()`
+_REGISTERED_OPERATOR = re.compile(r"BuildKernelCreateInfo<[\w:]*?ExecutionProvider_(\w+?)_k\w+Domain_ver")
+# `vtable for cuda::Conv<float>`
+_CLASS_DATA = re.compile(r"^(?:vtable|typeinfo|VTT) for ")
+# `(cuda::Mode)` in `Slice<(cuda::Mode)1>(int)`, or `[abi:cxx11]`
+_CAST_OR_ABI_TAG = re.compile(r"\([\w:]+\)(?=-?\d)|\[abi:\w+\]")
+
+# In source code:
+_WORD = re.compile(r"\w+")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_TEMPLATE_ARGUMENTS = re.compile(r"<[^<>(){};]*>")
-# Upstream indents nothing for a namespace, so the head of a definition starts its line.
-_HEAD = re.compile(r"^(?!namespace|using|class|struct|extern|return)[A-Za-z_][^\n(=\[]*[(=\[]", re.MULTILINE)
-_MACRO_BODY = re.compile(r"^#define(?:.*\\\r?\n)*.*", re.MULTILINE)
-_CALLED = re.compile(r"((?:\w+::)?~?\w+)\s*[(=\[]")
-_PASTED = re.compile(r"\b(\w+)##(\w+)(?:##(\w+))?\s*\(")
-_ARGUMENT = re.compile(r"[(,][\s\\]*(\w+)[\s\\]*(?=[,)])")
+# `<float>` in `Conv<Span<float>>`
+_INNERMOST_TEMPLATE_ARGUMENTS = re.compile(r"<[^<>(){};]*>")
+# `Status Conv::Compute(` or `const int kSizes[`, unindented, as upstream does not indent for a namespace
+_DEFINITION_START = re.compile(
+    r"^(?!namespace|using|class|struct|extern|return)[A-Za-z_][^\n(=\[]*[(=\[]", re.MULTILINE
+)
+# `Conv::Compute` or `kSizes` in those
+_DEFINED_NAME = re.compile(r"((?:\w+::)?~?\w+)\s*[(=\[]")
+# `#define SPECIALIZE(T) ...`, with its continuation lines
+_MACRO_DEFINITION = re.compile(r"^#define(?:.*\\\r?\n)*.*", re.MULTILINE)
+# `template void SliceImpl(`
+_INSTANTIATION = re.compile(r"\btemplate\s+\w[^(;]*\(")
+# `Impl_##name(`, `name##Impl(` or `Impl_##name##_v2(`
+_PASTED_FUNCTION = re.compile(r"\b(\w+)##(\w+)(?:##(\w+))?\s*\(")
+# `Add` and `float` in `SPECIALIZE(Add, float)`
+_ONE_WORD_ARGUMENT = re.compile(r"[(,][\s\\]*(\w+)[\s\\]*(?=[,)])")
+# `cuda` in `namespace cuda {`
 _NAMESPACE = re.compile(r"^namespace (\w+)", re.MULTILINE)
-_KERNEL_MACRO = re.compile(r"\bONNX_OPERATOR_\w*KERNEL_EX\b")
+# `ONNX_OPERATOR_TYPED_KERNEL_EX`
+_KERNEL_REGISTRATION = re.compile(r"\bONNX_OPERATOR_\w*KERNEL_EX\b")
 
 
 @dataclass(frozen=True)
-class _Definitions:
-    """What a source seems to define."""
-
-    names: frozenset[str]
-    """`function`, `Class::method` and `Class::`."""
-    operators: frozenset[str]
-    """If it registers kernels, every word that it gives to a macro."""
-    words: frozenset[str]
+class _SourceIndex:
+    names: frozenset[str] = frozenset()
+    """What it seems to define: `function`, `Class::method`, and `Class::` for the class's vtable."""
+    operators: frozenset[str] = frozenset()
+    """If it registers kernels, every one-word argument in it, as any may name an operator."""
+    words: frozenset[str] = frozenset()
 
 
 def undefined_symbols(output: str) -> list[str]:
@@ -44,70 +63,97 @@ def undefined_symbols(output: str) -> list[str]:
 
 
 class OptionalSources:
+    """The sources that are compiled only once a link needs them."""
+
     def __init__(self, units: Iterable[Unit], graph: IncludeGraph) -> None:
-        self._offers = {unit: _offer(unit, graph) for unit in units}
+        self._indexes = {unit: _index_source(unit, graph) for unit in units}
 
     @property
-    def waiting(self) -> list[Unit]:
-        return list(self._offers)
+    def remaining(self) -> list[Unit]:
+        return list(self._indexes)
 
     def take(self, symbols: Sequence[str]) -> list[Unit]:
-        """The sources that seem to define these symbols, else those that mention one, else all the rest."""
-        operators = {found[1] for symbol in symbols if (found := _REGISTRATION.search(symbol))}
-        names = {name for symbol in symbols if not _REGISTRATION.search(symbol) for name in _names_of(symbol)}
-        mentions = [set(re.findall(r"\w+", name)) for name in names | operators]
-        offers = self._offers.items()
-        taken = (
-            [unit for unit, offer in offers if offer.names & names or offer.operators & operators]
-            or [unit for unit, offer in offers if any(words <= offer.words for words in mentions)]
-            or self.waiting
-        )
-        for unit in taken:
-            del self._offers[unit]
-        return taken
+        """Remove and return the sources that define these symbols, else those that mention one, else all."""
+        names, operators = set(), set()
+        for symbol in symbols:
+            if registration := _REGISTERED_OPERATOR.search(symbol):
+                operators.add(registration[1])
+            else:
+                names.add(_name_in_source(symbol))
+        units = self._defining(names, operators) or self._mentioning(names | operators) or self.remaining
+        for unit in units:
+            del self._indexes[unit]
+        return units
+
+    def _defining(self, names: set[str], operators: set[str]) -> list[Unit]:
+        indexes = self._indexes.items()
+        return [unit for unit, index in indexes if index.names & names or index.operators & operators]
+
+    def _mentioning(self, names: set[str]) -> list[Unit]:
+        word_sets = [set(_WORD.findall(name)) for name in names]
+        indexes = self._indexes.items()
+        return [unit for unit, index in indexes if any(words <= index.words for words in word_sets)]
 
 
-def _without_templates(text: str) -> str:
-    while (shorter := _TEMPLATE_ARGUMENTS.sub("", text)) != text:
+def _name_in_source(symbol: str) -> str:
+    """Shorten a demangled symbol to the form in `_SourceIndex.names`."""
+    signature = _strip_template_arguments(_CAST_OR_ABI_TAG.sub("", symbol))
+    qualified_name = signature.partition("(")[0].split()[-1]
+    *scopes, name = qualified_name.split("::")
+    if _CLASS_DATA.match(symbol):
+        return f"{name}::"
+    return f"{scopes[-1]}::{name}" if scopes and _looks_like_class(scopes[-1]) else name
+
+
+def _index_source(unit: Unit, graph: IncludeGraph) -> _SourceIndex:
+    source = graph.file(unit.source)
+    if not source:
+        return _SourceIndex()
+    # The header named after a source may list its macros' arguments, and a .cuh one may hold all its code.
+    headers = [file for file in graph.included_by(source, unit.command) if _is_header_of(source, file)]
+    code = _code_of([source, *(header for header in headers if header.path.endswith(".cuh"))])
+    arguments = frozenset(_ONE_WORD_ARGUMENT.findall(_code_of([source, *headers])))
+    operators = arguments if _KERNEL_REGISTRATION.search(code) else frozenset()
+    return _SourceIndex(_defined_names(code, arguments), operators, frozenset(_WORD.findall(code)))
+
+
+def _defined_names(code: str, macro_arguments: frozenset[str]) -> frozenset[str]:
+    stripped = _strip_template_arguments(code)
+    macros = "\n".join(_MACRO_DEFINITION.findall(stripped))
+    definitions = _DEFINITION_START.findall(stripped) + _INSTANTIATION.findall(macros.replace("\\\n", " "))
+    names = set(_DEFINED_NAME.findall("\n".join(definitions)))
+    # A file that defines a method may hold the vtable of its class.
+    names |= {name.partition("::")[0] + "::" for name in names if "::" in name}
+    names |= _pasted_names(macros, macro_arguments)
+    # `_name_in_source` keeps a namespace that looks like a class.
+    namespaces = set(filter(_looks_like_class, _NAMESPACE.findall(code)))
+    return frozenset(names | {f"{namespace}::{name}" for namespace in namespaces for name in names})
+
+
+def _pasted_names(macros: str, arguments: frozenset[str]) -> set[str]:
+    """In `a##b##c`, either `a` or `b` may be the macro's parameter, so try each argument as both."""
+    names = set()
+    for first, second, third in _PASTED_FUNCTION.findall(macros):
+        for argument in arguments:
+            names |= {argument + second, first + argument + third}
+    return names
+
+
+def _looks_like_class(scope: str) -> bool:
+    """Class names have capitals, and most namespaces have none."""
+    return not scope.islower()
+
+
+def _is_header_of(source: TreeFile, header: TreeFile) -> bool:
+    """For `slice_impl.cu`, both `slice_impl.h` and `slice.h` are."""
+    return posixpath.splitext(source.path)[0].startswith(posixpath.splitext(header.path)[0])
+
+
+def _strip_template_arguments(text: str) -> str:
+    while (shorter := _INNERMOST_TEMPLATE_ARGUMENTS.sub("", text)) != text:
         text = shorter
     return text
 
 
-def _names_of(symbol: str) -> set[str]:
-    # A template argument can hold a cast: `(onnxruntime::cuda::Mode)1`.
-    bare = _without_templates(re.sub(r"\([\w:]+\)(?=-?\d)|\[abi:\w+\]", "", symbol))
-    *scopes, name = bare.partition("(")[0].split()[-1].split("::")
-    if _OF_CLASS.match(symbol):
-        return {f"{name}::"}
-    # Classes have capitals, and most namespaces have none.
-    return {f"{scopes[-1]}::{name}"} if scopes and not scopes[-1].islower() else {name}
-
-
-def _offer(unit: Unit, graph: IncludeGraph) -> _Definitions:
-    file = graph.file(unit.source)
-    if not file:
-        return _Definitions(frozenset(), frozenset(), frozenset())
-    stem = posixpath.splitext(unit.source)[0]
-    # Its own header may list what its macros define, and a .cuh file may be the whole of it.
-    beside = [each for each in graph.included_by(file, unit.command) if stem.startswith(_stem(each))]
-    text = _code([file, *(each for each in beside if each.path.endswith(".cuh"))])
-    arguments = set(_ARGUMENT.findall(_code([file, *beside])))
-    plain = _without_templates(text)
-    macros = "\n".join(_MACRO_BODY.findall(plain))
-    instances = "\n".join(re.findall(r"\btemplate\s+\w[^(;]*\(", macros.replace("\\\n", " ")))
-    names = set(_CALLED.findall("\n".join([*_HEAD.findall(plain), instances])))
-    names |= {name.partition("::")[0] + "::" for name in names if "::" in name}
-    for before, _, after in _PASTED.findall(macros):
-        names |= {name for word in arguments for name in (f"{before}{word}{after}", f"{word}{_}")}
-    scopes = {scope for scope in _NAMESPACE.findall(text) if not scope.islower()}
-    names |= {f"{scope}::{name}" for scope in scopes for name in names}
-    operators = arguments if _KERNEL_MACRO.search(text) else ()
-    return _Definitions(frozenset(names), frozenset(operators), frozenset(re.findall(r"\w+", text)))
-
-
-def _stem(file: TreeFile) -> str:
-    return posixpath.splitext(file.path)[0]
-
-
-def _code(files: Iterable[TreeFile]) -> str:
+def _code_of(files: Iterable[TreeFile]) -> str:
     return _COMMENT.sub("", "\n".join(file.data.decode(errors="replace") for file in files))

@@ -1,6 +1,6 @@
-"""A quick reading of a C++ file, for what it would leak into the files after it in a batch.
+"""Scan a C++ file for the names that it would leak into the files after it in a batch.
 
-This is no parser. A name that it misses costs a failed batch, which is then split. A name too many
+This is not a parser. A missed name costs a failed batch, which is then split. An extra name
 costs a slightly smaller batch.
 """
 
@@ -40,7 +40,7 @@ _INTERNAL = re.compile(r"\b(?:static|const|constexpr|inline|template|using|typed
 
 
 class Names:
-    """Each fact is worked out when it is first asked for, as most are not needed of a header."""
+    """The names in a file. Each property is computed on first use, as few are needed for a header."""
 
     def __init__(self, text: str = "") -> None:
         self._text = _COMMENT_OR_LITERAL.sub(" ", text.replace("\\\r\n", " ").replace("\\\n", " "))
@@ -52,7 +52,7 @@ class Names:
 
     @cached_property
     def private(self) -> frozenset[str]:
-        """The same without their namespaces, and the macros that it defines only if nothing else has."""
+        """The declared names without namespaces, and the macros that it defines only if they are unset."""
         fallbacks = set(self.macros) & set(_IF_UNDEFINED.findall(self._text) if self.macros else ())
         return frozenset(name.rpartition("::")[2] for name in self.declared) | fallbacks
 
@@ -62,13 +62,13 @@ class Names:
 
     @cached_property
     def macros(self) -> tuple[str, ...]:
-        """What it defines or undefines."""
+        """The macros that it defines or undefines."""
         return tuple(dict.fromkeys(_MACRO.findall(self._text)))
 
     @cached_property
-    def settings(self) -> frozenset[str]:
+    def configuration_macros(self) -> frozenset[str]:
         """Macros that are set ahead of an `#include`, and so may be meant to change a header."""
-        last_include = max((found.start() for found in _INCLUDE.finditer(self._text)), default=0)
+        last_include = max((match.start() for match in _INCLUDE.finditer(self._text)), default=0)
         return frozenset(_MACRO.findall(self._text, 0, last_include))
 
     @cached_property
@@ -85,16 +85,16 @@ class Names:
         return bool(_SPECIALIZATION.search(self._text))
 
     @cached_property
-    def defers_instances(self) -> bool:
+    def has_extern_templates(self) -> bool:
         return "extern template" in self._text
 
     @cached_property
     def macro_calls(self) -> int:
-        """At the top level. Each tends to register a kernel, and so to instantiate its templates."""
+        """The count at the top level. Each tends to register a kernel, which instantiates templates."""
         return len(_TOP_LEVEL_MACRO_CALL.findall(self._text))
 
     @cached_property
-    def registry(self) -> bool:
+    def is_registry(self) -> bool:
         """Whether it lists the kernels or schemas that other files define by specializing a template."""
         return bool(_LISTED_CLASS.search(self._text))
 

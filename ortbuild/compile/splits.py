@@ -1,7 +1,7 @@
 """Split a batch that does not compile, and remember that it did not.
 
-Equal build ids must give equal archives, so memory may save time but never change the outcome. A split
-depends only on the compiler's errors, and is recalled only where the compiler would read the same bytes.
+Equal build ids must give equal archives, so the cache may save time but never change the outcome. A split
+depends only on the compiler's errors, and is reused only where the compiler would read the same bytes.
 """
 
 from __future__ import annotations
@@ -20,24 +20,25 @@ from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util.cache import Cache
 from ortbuild.util.files import hash_value, write_text
 
-_PLACE = re.compile(r"(?:In file included from|\s+from) (?:\./)?(\S+?):\d+")
+_INCLUDED_FROM = re.compile(r"(?:In file included from|\s+from) (?:\./)?(\S+?):\d+")
 _DIAGNOSTIC = re.compile(r"(?:\./)?(\S+?):\d+(?::\d+)?: +(fatal error|error|note|required)")
 
 
 def blame(batch: Batch, output: str) -> tuple[int, ...]:
-    """The members that the errors arose in, be it through a header or a template."""
+    """The positions of the members that caused the errors, directly or through a header or a template."""
     positions = {member.unit.source: index for index, member in enumerate(batch.members)}
     blamed: set[int] = set()
     including: int | None = None
-    unplaced = False
+    needs_location = False
     for line in output.splitlines():
-        if place := _PLACE.match(line):
-            including = positions.get(place[1], including)
+        if include := _INCLUDED_FROM.match(line):
+            including = positions.get(include[1], including)
         elif diagnostic := _DIAGNOSTIC.match(line):
             position = positions.get(diagnostic[1], including)
-            if "error" in diagnostic[2] or unplaced:
-                unplaced = position is None
-                blamed |= set() if position is None else {position}
+            if "error" in diagnostic[2] or needs_location:
+                needs_location = position is None
+                if position is not None:
+                    blamed.add(position)
     return tuple(sorted(blamed))
 
 
@@ -46,13 +47,10 @@ def split(batch: Batch, blamed: Sequence[int]) -> tuple[Batch, ...]:
     members = batch.members
     if len(members) == 1:
         return (Batch(members),)
-    taken = set(blamed) if 0 < len(blamed) < len(members) else set(range(len(members) // 2, len(members)))
-    return tuple(
-        replace(
-            batch, members=tuple(member for index, member in enumerate(members) if (index in taken) == side)
-        )
-        for side in (False, True)
-    )
+    to_move = set(blamed) if 0 < len(blamed) < len(members) else set(range(len(members) // 2, len(members)))
+    kept = tuple(member for index, member in enumerate(members) if index not in to_move)
+    moved = tuple(member for index, member in enumerate(members) if index in to_move)
+    return replace(batch, members=kept), replace(batch, members=moved)
 
 
 @dataclass(frozen=True)
@@ -64,40 +62,39 @@ class ClashCache:
     context: str
     """A hash of what a batch can read besides files of the tree: the toolchain, and generated headers."""
 
-    def apply(self, batches: Iterable[Batch]) -> list[Batch]:
+    def split_known_failures(self, batches: Iterable[Batch]) -> list[Batch]:
         """The batches, with those that are known to fail already split."""
         result = []
         for batch in batches:
-            blamed = None if batch.plain else self._recall(batch)
-            result += [batch] if blamed is None else self.apply(split(batch, blamed))
+            blamed = None if batch.is_standalone else self._load(batch)
+            result += [batch] if blamed is None else self.split_known_failures(split(batch, blamed))
         return result
 
-    def remember(self, batch: Batch, blamed: Sequence[int]) -> None:
+    def store(self, batch: Batch, blamed: Sequence[int]) -> None:
         key = self._key(batch)
         entry = json.dumps({"blamed": blamed, "check": hash_value([key, blamed])})
         write_text(self.cache.area("clashes") / key, entry)
         if self.shared:
             self.shared.put(f"clashes/{key}", entry.encode())
 
-    def _recall(self, batch: Batch) -> list[int] | None:
+    def _load(self, batch: Batch) -> list[int] | None:
         key, shared = self._key(batch), self.shared
         path = self.cache.area("clashes") / key
         with suppress(OSError):
-            if (blamed := _blamed(key, data := path.read_bytes())) is not None:
+            if (blamed := _parse_entry(key, data := path.read_bytes())) is not None:
                 path.touch()
                 if shared and shared.lacks(f"clashes/{key}"):
                     shared.put(f"clashes/{key}", data)
                 return blamed
-        return _blamed(key, shared.get(f"clashes/{key}") or b"") if shared else None
+        return _parse_entry(key, shared.get(f"clashes/{key}") or b"") if shared else None
 
     def _key(self, batch: Batch) -> str:
-        contents = {path: file.sha256 for path in batch.reads if (file := self.graph.file(path))}
-        return hash_value(
-            [self.context, compile_arguments(batch, self.toolchain), unity_text(batch), contents]
-        )
+        contents = {path: file.sha256 for path in batch.reachable_paths if (file := self.graph.file(path))}
+        arguments = compile_arguments(batch, self.toolchain)
+        return hash_value([self.context, arguments, unity_text(batch), contents])
 
 
-def _blamed(key: str, data: bytes) -> list[int] | None:
+def _parse_entry(key: str, data: bytes) -> list[int] | None:
     try:
         entry = json.loads(data)
         blamed: list[int] = entry["blamed"]

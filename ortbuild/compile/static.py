@@ -1,4 +1,4 @@
-"""One static library, from what went into the shared one."""
+"""Make one static library from the inputs of the shared one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from ortbuild.binary.elf import read_elf
 from ortbuild.compile.binaries import run_tool
 from ortbuild.compile.ninja import direct_inputs_of
-from ortbuild.compile.symbols import keep_elf_symbols
+from ortbuild.compile.symbols import extract_elf_symbols
 from ortbuild.compile.workspace import Workspace
 from ortbuild.recipe.plan import Plan
 from ortbuild.recipe.tables import platform_row
@@ -23,23 +23,23 @@ _SYSTEM_LIBRARY = re.compile(
 
 
 @dataclass(frozen=True)
-class Merged:
+class StaticLibrary:
     library: Path
     symbols: tuple[Path, ...]
     link_libraries: tuple[str, ...]
 
 
-def merge(plan: Plan, workspace: Workspace, shared: str, folder: Path) -> Merged:
+def make_static_library(plan: Plan, workspace: Workspace, shared: str, folder: Path) -> StaticLibrary:
     inputs = [name for name in direct_inputs_of(workspace, shared) if name.endswith(_OBJECTS + _ARCHIVES)]
     if platform_row(plan.platform).static_runtime:
-        return _prelinked(plan, workspace, shared, inputs, folder)
-    return _gathered(plan, workspace, shared, inputs, folder)
+        return _prelink(plan, workspace, shared, inputs, folder)
+    return _bundle(plan, workspace, shared, inputs, folder)
 
 
-def _prelinked(plan: Plan, workspace: Workspace, shared: str, inputs: list[str], folder: Path) -> Merged:
+def _prelink(plan: Plan, workspace: Workspace, shared: str, inputs: list[str], folder: Path) -> StaticLibrary:
     """Link the inputs and the C++ runtime into one object that hides all but the API.
 
-    Its protobuf and libstdc++ then cannot meet the application's own.
+    Its protobuf and libstdc++ then cannot clash with the application's own.
     """
     toolchain, platform = workspace.toolchain, platform_row(plan.platform)
     objcopy = toolchain.programs["objcopy"]
@@ -48,7 +48,7 @@ def _prelinked(plan: Plan, workspace: Workspace, shared: str, inputs: list[str],
     run_tool(
         workspace,
         *toolchain.c_command,
-        *toolchain.linking,
+        *toolchain.all_link_flags,
         *(["-flinker-output=nolto-rel"] if toolchain.family == "gcc" else []),
         "-r",
         "-nostdlib",
@@ -64,40 +64,34 @@ def _prelinked(plan: Plan, workspace: Workspace, shared: str, inputs: list[str],
         "-o",
         merged,
     )
-    symbols = keep_elf_symbols(plan, workspace, merged, library)
+    symbols = extract_elf_symbols(plan, workspace, merged, library)
     # GNU objcopy makes a "unique" symbol local only once it is weak.
     weaken = ("--wildcard", "--weaken-symbol=_Z*")
     run_tool(workspace, objcopy, *weaken, "--remove-section=.llvm_addrsig", "--strip-debug", merged, member)
     run_tool(workspace, objcopy, *(f"--keep-global-symbol={name}" for name in exports), member)
     run_tool(workspace, toolchain.programs["ar"], "rcsD", library, member)
-    return Merged(library, (symbols,), tuple(platform.static_links))
+    return StaticLibrary(library, (symbols,), tuple(platform.static_links))
 
 
-def _gathered(plan: Plan, workspace: Workspace, shared: str, inputs: list[str], folder: Path) -> Merged:
-    """Every object once. Neither lld nor MSVC can link Mach-O or COFF objects into one, so none is hidden."""
+def _bundle(plan: Plan, workspace: Workspace, shared: str, inputs: list[str], folder: Path) -> StaticLibrary:
+    """Archive each object once. No symbol is hidden, as lld and MSVC cannot prelink Mach-O or COFF."""
     built = [name for name in inputs if name.endswith(_ARCHIVES) and not Path(name).is_absolute()]
     members = (member for name in built for member in direct_inputs_of(workspace, name))
-    own = [name for name in inputs if not _DLL_ONLY.search(name)]
-    objects = list(dict.fromkeys(name for name in (*own, *members) if name.endswith(_OBJECTS)))
+    direct = [name for name in inputs if not _DLL_ONLY.search(name)]
+    objects = list(dict.fromkeys(name for name in (*direct, *members) if name.endswith(_OBJECTS)))
     archiver = workspace.toolchain.programs["ar"]
     if workspace.toolchain.family == "msvc":
         library, listing = folder / "onnxruntime.lib", folder / "objects.rsp"
         listing.write_text("".join(f'"{name}"\n' for name in objects), encoding="utf-8")
-        run_tool(
-            workspace,
-            archiver,
-            "/NOLOGO",
-            "/Brepro",
-            f"/OUT:finished/{library.name}",
-            "@finished/objects.rsp",
-        )
+        output = f"/OUT:finished/{library.name}"
+        run_tool(workspace, archiver, "/NOLOGO", "/Brepro", output, "@finished/objects.rsp")
     else:
         library = folder / ("onnxruntime" if platform_row(plan.platform).framework else "libonnxruntime.a")
         run_tool(workspace, archiver, "qcs", library, *objects)
     runtime = [] if workspace.toolchain.family == "msvc" else platform_row(plan.platform).static_links
-    ours = {Path(name).stem for name in built}
-    named = (name for name in _system_libraries(workspace, shared) if name not in ours)
-    return Merged(library, (), tuple(dict.fromkeys([*named, *runtime])))
+    built_names = {Path(name).stem for name in built}
+    system = (name for name in _system_libraries(workspace, shared) if name not in built_names)
+    return StaticLibrary(library, (), tuple(dict.fromkeys([*system, *runtime])))
 
 
 def _system_libraries(workspace: Workspace, shared: str) -> list[str]:

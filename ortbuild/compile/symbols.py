@@ -1,4 +1,4 @@
-"""Part a linked library from its symbols, in each platform's way."""
+"""Split the symbols off a linked library, with each platform's tools."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MODULE = re.compile(rb"MODULE \S+ \S+ ([0-9A-Fa-f]{33,40}) ([\w.+-]+)\r?\n")
 
 
 def split_symbols(plan: Plan, workspace: Workspace, linked: str, library: Path) -> Path:
-    """Write the stripped `library`, and beside it the file or folder of symbols that is returned."""
+    """Write the stripped `library`, and return the file or folder of symbols that is written beside it."""
     programs, platform = workspace.toolchain.programs, platform_row(plan.platform)
     if platform.is_windows:
         shutil.copy(workspace.root / linked, library)
@@ -26,29 +26,26 @@ def split_symbols(plan: Plan, workspace: Workspace, linked: str, library: Path) 
     if platform.is_apple:
         bundle = library.with_name(library.name + (".framework.dSYM" if platform.framework else ".dSYM"))
         run_tool(workspace, programs["dsymutil"], linked, "-o", bundle)
-        # Both strips renew the ad hoc signature, without which a Mac with an Arm processor loads nothing.
+        # Apple's and LLVM's strip both renew the ad hoc signature, which an Arm Mac requires.
         run_tool(workspace, programs["strip"], "-S", "-x", "-o", library, linked)
         return bundle
-    symbols = keep_elf_symbols(plan, workspace, linked, library)
+    symbols = extract_elf_symbols(plan, workspace, linked, library)
     run_tool(workspace, programs["objcopy"], "--strip-all", f"--add-gnu-debuglink={symbols}", linked, library)
     return symbols
 
 
-def keep_elf_symbols(plan: Plan, workspace: Workspace, linked: str | Path, library: Path) -> Path:
+def extract_elf_symbols(plan: Plan, workspace: Workspace, linked: str | Path, library: Path) -> Path:
     symbols = library.with_name(f"{library.name}.debug")
     # The C++ runtime brings debug information of its own, several times the size of all the names.
-    names_only = (
-        []
-        if "debug-info" in plan.features
-        else ["--remove-section=.debug_*", "--remove-section=.rela.debug_*"]
-    )
+    sections = () if "debug-info" in plan.features else (".debug_*", ".rela.debug_*")
+    removals = [f"--remove-section={name}" for name in sections]
     objcopy = workspace.toolchain.programs["objcopy"]
-    run_tool(workspace, objcopy, "--only-keep-debug", *names_only, linked, symbols)
+    run_tool(workspace, objcopy, "--only-keep-debug", *removals, linked, symbols)
     return symbols
 
 
 def dump_breakpad(program: Path, workspace: Workspace, libraries: Iterable[tuple[str, Path]]) -> Path:
-    """For each unstripped library and its symbols, write NAME/ID/NAME.sym, as a symbol server has them."""
+    """For each unstripped library and its symbols, write NAME/ID/NAME.sym, a symbol server's layout."""
     folder = empty_folder(workspace, "breakpad")
     for linked, symbols in libraries:
         source = symbols if symbols.suffix == ".pdb" else workspace.root / linked

@@ -22,11 +22,11 @@ class Tuning:
     pool_providers: bool = False
     """Whether the files that read a `USE_<EP>` macro are batched apart from the rest."""
     headers: tuple[str, ...] = ()
-    """What to precompile. A header that a tree lacks is passed over."""
+    """The headers to precompile. One that is missing from the tree is skipped."""
     unused: str | None = None
     """A regular expression for sources that nothing is known to call. They are compiled if a link fails."""
     roots: str | None = None
-    """Likewise for the sources that a reduced build starts from. The rest are compiled if the link asks."""
+    """Likewise for the sources that a reduced build starts from. The rest wait for a link to need them."""
     slow: str | None = None
     """Likewise for sources that take as long as a batch. With others they would lengthen a rebuild."""
     hot: str | None = None

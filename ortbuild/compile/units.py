@@ -25,7 +25,7 @@ _LANGUAGES: dict[str, Language] = {
     ".mm": "objective-c",
 }
 _TARGET = re.compile(r"CMakeFiles/(.+?)\.dir/")
-_PASSED_ON = ("-Wa,", "-Wl,", "-Wp,")
+_PASS_THROUGH = ("-Wa,", "-Wl,", "-Wp,")
 
 
 @dataclass(frozen=True)
@@ -36,20 +36,20 @@ class Command:
     """`-D` and `-U` arguments."""
     includes: tuple[tuple[str, str], ...]
     """Pairs of `-I` or `-isystem` and a folder."""
-    allowances: tuple[str, ...]
+    disabled_warnings: tuple[str, ...]
     """`-Wno-*` options. They matter even with warnings off, as some diagnostics are errors by default."""
 
     @property
     def arguments(self) -> tuple[str, ...]:
         includes = (part for pair in self.includes for part in pair)
-        return (self.compiler, *self.flags, *self.allowances, *self.defines, *includes)
+        return (self.compiler, *self.flags, *self.disabled_warnings, *self.defines, *includes)
 
-    def with_provider_macros(self, wanted: frozenset[str]) -> Command:
-        """Upstream defines `USE_<EP>` everywhere. Without it where it is not read, variants share more."""
+    def with_provider_macros(self, used: frozenset[str]) -> Command:
+        """Upstream defines `USE_<EP>` everywhere. Dropping the unused ones lets variants share objects."""
         defines = tuple(
             define
             for define in self.defines
-            if not define.startswith("-DUSE_") or define[2:].partition("=")[0] in wanted
+            if not define.startswith("-DUSE_") or define[2:].partition("=")[0] in used
         )
         return replace(self, defines=defines)
 
@@ -66,7 +66,7 @@ class Unit:
 
 
 def read_units(work: Path, objects: Collection[str]) -> tuple[Unit, ...]:
-    """The units that make `objects`. Files in a language that is not known here are left to CMake's rules."""
+    """The units that make `objects`. Files in any other language are left to CMake's rules."""
     units = []
     commands: dict[str, Command] = {}
     for entry in json.loads((work / "compile_commands.json").read_bytes()):
@@ -78,14 +78,14 @@ def read_units(work: Path, objects: Collection[str]) -> tuple[Unit, ...]:
         text = entry["command"].rpartition(" -c " if language == "cuda" else " -o ")[0]
         if text not in commands:
             words = [relative_to_work(word, work) for word in shlex.split(text)]
-            commands[text] = parse_command(words, of_nvcc=language == "cuda")
+            commands[text] = parse_command(words, is_nvcc=language == "cuda")
         units.append(Unit(relative_to_work(entry["file"], work), output, target[1], language, commands[text]))
     return tuple(sorted(units, key=lambda unit: (unit.source, unit.target)))
 
 
-def parse_command(words: Sequence[str], *, of_nvcc: bool = False) -> Command:
-    """Sort a command's words by kind. Those that ask for warnings are dropped, as builds run without."""
-    flags, defines, includes, allowances = [], [], [], []
+def parse_command(words: Sequence[str], *, is_nvcc: bool = False) -> Command:
+    """Sort a command's words by kind. Those that enable warnings are dropped, as builds run without."""
+    flags, defines, includes, disabled_warnings = [], [], [], []
     rest: Iterator[str] = iter(words[1:])
     for word in rest:
         if word.startswith(("-D", "-U")):
@@ -93,12 +93,12 @@ def parse_command(words: Sequence[str], *, of_nvcc: bool = False) -> Command:
         elif option := next((option for option in ("-I", "-isystem") if word.startswith(option)), None):
             includes.append((option, word.removeprefix(option) or next(rest)))
         elif word.startswith("-Wno-"):
-            allowances.append(word)
-        elif (of_nvcc and nvcc.takes_value(word)) or (word.startswith("-X") and "=" not in word):
+            disabled_warnings.append(word)
+        elif (is_nvcc and word in nvcc.VALUE_OPTIONS) or (word.startswith("-X") and "=" not in word):
             flags += [word, next(rest)]
-        elif word.startswith(_PASSED_ON) or not (word.startswith("-W") or word in ("-w", "-pedantic")):
+        elif word.startswith(_PASS_THROUGH) or not (word.startswith("-W") or word in ("-w", "-pedantic")):
             flags.append(word)
-    return Command(words[0], tuple(flags), tuple(defines), tuple(includes), tuple(allowances))
+    return Command(words[0], tuple(flags), tuple(defines), tuple(includes), tuple(disabled_warnings))
 
 
 def relative_to_work(word: str, work: Path) -> str:

@@ -49,7 +49,7 @@ function(ortbuild_product)
       COMPILE_FLAGS "-s DISABLE_EXCEPTION_CATCHING=0")
   endif()
 
-  # Nothing else links the library, and only a link shows whether it lacks anything.
+  # Nothing else links the library, and only a link shows whether a symbol is missing.
   file(TOUCH "${CMAKE_BINARY_DIR}/ortbuild-link.cc")
   add_executable(ortbuild_link "${CMAKE_BINARY_DIR}/ortbuild-link.cc")
   target_link_libraries(ortbuild_link PRIVATE onnxruntime_webassembly)

@@ -26,18 +26,18 @@ def build_binaries(
     workspace: Workspace,
     cache: Cache,
     reporter: Reporter,
-    settings: CompileOptions,
+    options: CompileOptions,
 ) -> Binaries:
     linked = configured.outputs[-1]
-    with reporter.step(f"Compiling, {settings.jobs} at a time"):
-        compilation = Compilation(workspace, [linked], cache, reporter, settings)
+    with reporter.step(f"Compiling, {options.jobs} at a time"):
+        compilation = Compilation(workspace, [linked], cache, reporter, options)
         compilation.make_inputs_of(linked)
         reporter.note(str(compilation.statistics))
     folder = empty_folder(workspace, "finished")
     if "static" in plan.features:
         with reporter.step("Merging into one static library"):
             compilation.make(*configured.outputs)
-            library = _without_repeats(workspace, configured.outputs[0], folder / "libonnxruntime.a")
+            library = _deduplicate(workspace, configured.outputs[0], folder / "libonnxruntime.a")
         return Binaries(library, (), configured.headers, compilation.statistics)
     with reporter.step("Linking and optimizing"):
         _link(compilation, linked, workspace, cache, reporter, folder)
@@ -48,33 +48,38 @@ def build_binaries(
 
 
 def _link(
-    compilation: Compilation, glue: str, workspace: Workspace, cache: Cache, reporter: Reporter, into: Path
+    compilation: Compilation,
+    glue: str,
+    workspace: Workspace,
+    cache: Cache,
+    reporter: Reporter,
+    folder: Path,
 ) -> None:
-    """wasm-opt takes minutes, so the cache keeps what came of each set of inputs."""
+    """wasm-opt takes minutes, so the cache keeps the output for each set of inputs."""
     key = _link_key(glue, workspace)
     with cache.locked("links", key, reporter) as entry:
         if is_sealed(entry):
             for file in _outputs(glue, entry):
-                shutil.copy(file, into)
+                shutil.copy(file, folder)
             return
         compilation.make(glue)
         for file in _outputs(glue, workspace.root):
-            shutil.copy(file, into)
-        # The key changes if the link called for more sources.
+            shutil.copy(file, folder)
+        # The key changes if the link needed more sources.
         if key == _link_key(glue, workspace):
             with replacing(entry) as scratch:
-                shutil.copytree(into, scratch)
+                shutil.copytree(folder, scratch)
                 seal(scratch)
 
 
 def _link_key(glue: str, workspace: Workspace) -> str:
     root = workspace.root
-    # Programs are named by absolute paths, and stand in the toolchain's identity.
+    # Programs are named by absolute paths, and the toolchain's identity covers them.
     words = [relative_to_work(word, root) for word in shlex.split(command_of(workspace, glue))]
     words = [Path(word).name if Path(word).is_absolute() else word for word in words]
     # JavaScript for the glue is named only in options, and so is the script that edits it.
-    named = [word.rpartition("=")[2] for word in words]
-    scripts = [name for name in named if name.startswith(f"{SOURCES}/") or name.endswith(".js")]
+    values = [word.rpartition("=")[2] for word in words]
+    scripts = [name for name in values if name.startswith(f"{SOURCES}/") or name.endswith(".js")]
     files = {
         relative_to_work(name, root): hash_file(root / name)
         for name in (*direct_inputs_of(workspace, glue), *scripts)
@@ -90,7 +95,7 @@ def _outputs(glue: str, folder: Path) -> list[Path]:
     return [folder / name for name in names if (folder / name).is_file()]
 
 
-def _without_repeats(workspace: Workspace, bundle: str, library: Path) -> Path:
+def _deduplicate(workspace: Workspace, bundle: str, library: Path) -> Path:
     """A batch across targets is in each one's archive, and so several times in upstream's bundle of them."""
     folder = empty_folder(workspace, "members")
     names = {}

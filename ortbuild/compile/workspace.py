@@ -14,8 +14,8 @@ from ortbuild.util.errors import InputError
 from ortbuild.util.files import remove
 
 SOURCES = "src"
-_MARK = "ORTBUILD_WORK"
-# A compiler allocates a great deal and is gone soon: grow its heap in large steps of huge pages, and keep it.
+_WORK_VARIABLE = "ORTBUILD_WORK"
+# A compiler allocates a great deal and exits soon: grow its heap in large steps of huge pages, and keep it.
 _MALLOC = (
     "hugetlb=1",
     "top_pad=0x4000000",
@@ -24,7 +24,7 @@ _MALLOC = (
     "tcache_count=1024",
 )
 # CMake splits lists at `;` and globs at `[`, linker options split at `,`, and the rest upset its quoting.
-_UNUSABLE = ';,[]$#"\\\n'
+_UNUSABLE_CHARACTERS = ';,[]$#"\\\n'
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Workspace:
     toolchain: Toolchain
     log: Path
     host: str
-    """The platform that it is on."""
+    """The build machine's platform."""
 
     @property
     def sources(self) -> Path:
@@ -46,13 +46,13 @@ class Workspace:
             **process.clean_environment(),
             **(emscripten.environment if emscripten else {}),
             **self.toolchain.environment,
-            _MARK: str(self.root),
+            _WORK_VARIABLE: str(self.root),
             "SOURCE_DATE_EPOCH": "0",
             "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC),
         }
 
     def link(self, name: str, target: Path) -> Path:
-        """A way to `target` from here, so that its headers have relative paths as well."""
+        """Link to `target` from the workspace, so that its headers have relative paths as well."""
         if self.host == "windows":
             return target  # Links there need a privilege.
         path = self.root / name
@@ -68,11 +68,11 @@ def takes_batches(toolchain: Toolchain, host: str) -> bool:
 
 
 def check_location(cache_root: Path) -> None:
-    if unusable := sorted(set(_UNUSABLE) & set(cache_root.as_posix())):
+    if unusable := sorted(set(_UNUSABLE_CHARACTERS) & set(cache_root.as_posix())):
         raise InputError(
             "unusable-path",
-            f"CMake cannot build below {cache_root}, as the path holds {' and '.join(map(repr, unusable))}.",
-            "Set ORTBUILD_CACHE to a folder without that.",
+            f"CMake cannot build below {cache_root}, which contains {' and '.join(map(repr, unusable))}.",
+            "Set ORTBUILD_CACHE to a path without such characters.",
         )
 
 
@@ -80,7 +80,7 @@ def open_workspace(root: Path, toolchain: Toolchain, log: Path, host: BuildHost)
     """The caller holds the lock on `root`, and has stopped its orphans."""
     root.mkdir(parents=True, exist_ok=True)
     workspace = Workspace(root, toolchain, log, host.platform)
-    return replace(workspace, toolchain=_linked_into(workspace))
+    return replace(workspace, toolchain=_link_toolchain(workspace))
 
 
 def stop_orphans(root: Path) -> None:
@@ -89,35 +89,37 @@ def stop_orphans(root: Path) -> None:
         return
     import psutil
 
-    def kill_marked() -> list[psutil.Process]:
+    def kill_orphans() -> list[psutil.Process]:
         killed = []
         for other in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if other.environ().get(_MARK) == str(root):
+                if other.environ().get(_WORK_VARIABLE) == str(root):
                     other.kill()
                     killed.append(other)
         return killed
 
     # Ninja may start another compiler between the listing and its own death.
-    while killed := kill_marked():
+    while killed := kill_orphans():
         psutil.wait_procs(killed, timeout=0.2)
 
 
-def _linked_into(workspace: Workspace) -> Toolchain:
+def _link_toolchain(workspace: Workspace) -> Toolchain:
     toolchain = workspace.toolchain
     folders = {"toolchain": toolchain.prefix, "gcc": toolchain.gcc}
     linked = {folder: workspace.link(name, folder) for name, folder in folders.items() if folder}
 
-    def moved(path: Path) -> Path:
+    def through_link(path: Path) -> Path:
         inside = (link / path.relative_to(real) for real, link in linked.items() if path.is_relative_to(real))
         return next(inside, path)
 
-    sysroot = toolchain.sysroot and moved(toolchain.sysroot)
+    sysroot = toolchain.sysroot and through_link(toolchain.sysroot)
     if sysroot and toolchain.sysroot_parts:
         for part in toolchain.sysroot_parts:
             workspace.link(f"{toolchain.sysroot_name}/{part}", sysroot / part)
         sysroot = workspace.root / toolchain.sysroot_name
     elif sysroot and sysroot == toolchain.sysroot:
         sysroot = workspace.link(toolchain.sysroot_name, sysroot)
-    gcc = toolchain.gcc and moved(toolchain.gcc)
-    return replace(toolchain, cc=moved(toolchain.cc), cxx=moved(toolchain.cxx), sysroot=sysroot, gcc=gcc)
+    gcc = toolchain.gcc and through_link(toolchain.gcc)
+    return replace(
+        toolchain, cc=through_link(toolchain.cc), cxx=through_link(toolchain.cxx), sysroot=sysroot, gcc=gcc
+    )

@@ -9,7 +9,7 @@ from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.tables import arch_name, arch_row, platform_row
 from ortbuild.toolchains.protoc import protocs_on_path
 from ortbuild.toolchains.sdks import Sdk
-from ortbuild.toolchains.system import ask, ccache_on_path
+from ortbuild.toolchains.system import ccache_on_path, tool_output
 from ortbuild.toolchains.toolchain import Toolchain, ToolchainTarget
 from ortbuild.util.errors import MissingTool
 from ortbuild.util.files import hash_value
@@ -21,15 +21,14 @@ def probe(target: ToolchainTarget, ndk: Sdk, host: BuildHost) -> Toolchain:
     advice = f"Install the NDK for {host.platform} again."
 
     def program(name: str) -> Path:
-        if found := shutil.which(name, path=prebuilt / "bin"):
-            return Path(found)
+        if path := shutil.which(name, path=prebuilt / "bin"):
+            return Path(path)
         raise MissingTool("missing-compiler", f"The NDK has no {name} in {prebuilt / 'bin'}.", advice)
 
-    version = ask(program("clang"), "--version", advice=advice).splitlines()[0]
+    version = tool_output(program("clang"), "--version", advice=advice).splitlines()[0]
     triple = f"{arch_name(target.arch, 'ndk')}-linux-android{arch_row(target.arch).abi}"
     level = target.requires["os"]
     return Toolchain(
-        name="system",
         family="clang",
         identity={
             "name": "system",
@@ -38,7 +37,6 @@ def probe(target: ToolchainTarget, ndk: Sdk, host: BuildHost) -> Toolchain:
             "sdk": f"{ndk.name} {ndk.identity}",
             "digest": hash_value([version, ndk.digest]),
         },
-        requires={},
         cc=program("clang"),
         cxx=program("clang++"),
         programs={name: program(f"llvm-{name}") for name in ("ar", "ranlib", "objcopy")},

@@ -9,7 +9,7 @@ from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.tables import arch_name, platform_row
 from ortbuild.toolchains.protoc import protocs_on_path
 from ortbuild.toolchains.sdks import Sdk
-from ortbuild.toolchains.system import ask, ccache_on_path
+from ortbuild.toolchains.system import ccache_on_path, tool_output
 from ortbuild.toolchains.toolchain import Toolchain, ToolchainTarget
 from ortbuild.util.errors import MissingTool
 from ortbuild.util.files import hash_value
@@ -17,21 +17,19 @@ from ortbuild.util.units import numbers
 
 LINKER = "ld64.lld"
 PROGRAMS = ("ar", "ranlib", "strip", "dsymutil", "install-name-tool")
-_XCODE = "Run `xcode-select --install`, or select an Xcode with `xcode-select --switch`."
+_XCODE_ADVICE = "Run `xcode-select --install`, or select an Xcode with `xcode-select --switch`."
 _SDK_NAMES = {"macos-sdk": "MacOSX", "ios-sdk": "iPhoneOS", "ios-simulator-sdk": "iPhoneSimulator"}
 
 
 def xcode() -> Toolchain:
     def find(*arguments: str) -> Path:
-        return Path(ask(Path("xcrun"), "--find", *arguments, advice=_XCODE).splitlines()[-1])
+        return Path(tool_output(Path("xcrun"), "--find", *arguments, advice=_XCODE_ADVICE).splitlines()[-1])
 
     cc = find("clang")
-    version = ask(cc, "--version", advice=_XCODE).splitlines()[0]
+    version = tool_output(cc, "--version", advice=_XCODE_ADVICE).splitlines()[0]
     return Toolchain(
-        name="system",
         family="clang",
         identity={"name": "system", "compiler": version, "linker": "Xcode's", "digest": hash_value(version)},
-        requires={},
         cc=cc,
         cxx=find("clang++"),
         programs={name: find(name.replace("-", "_")) for name in PROGRAMS},
@@ -52,7 +50,8 @@ def for_target(compiler: Toolchain, target: ToolchainTarget, sdk: Sdk, host: Bui
             "Use a newer SDK, or lower CMAKE_OSX_DEPLOYMENT_TARGET in the recipe.",
         )
     cpu = arch_name(target.arch, "apple")
-    triple = f"{cpu}-apple-{target.platform}{oldest}" + "-simulator" * ("simulator" in target.features)
+    suffix = "-simulator" if "simulator" in target.features else ""
+    triple = f"{cpu}-apple-{target.platform}{oldest}{suffix}"
     cross = (target.platform, target.arch) != (host.platform, host.arch)
     system = {
         "CMAKE_SYSTEM_NAME": platform_row(target.platform).names["cmake"],
@@ -69,8 +68,7 @@ def for_target(compiler: Toolchain, target: ToolchainTarget, sdk: Sdk, host: Bui
     }
     return replace(
         compiler,
-        identity={name: value for name, value in compiler.identity.items() if not name.startswith("lib")}
-        | {"sdk": f"{sdk.name} {sdk.identity}"},
+        identity=compiler.identity_without_libraries | {"sdk": f"{sdk.name} {sdk.identity}"},
         requires={},
         driver_flags=(*compiler.driver_flags, f"--target={triple}"),
         cmake=cmake | (system if cross else {}),

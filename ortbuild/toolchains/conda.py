@@ -34,8 +34,7 @@ class Pins:
 
     packages: dict[str, Package]
     triple: str = ""
-    alone: bool = False
-    """Whether their dependencies are left out."""
+    no_deps: bool = False
 
     @property
     def digest(self) -> str:
@@ -53,7 +52,7 @@ class Pins:
 
 
 def pins_for(host: BuildHost) -> dict[str, Pins]:
-    """By prefix, as in `conda.toml`. Empty for a host that has none."""
+    """The host's pins by prefix, as in `conda.toml`. Some hosts have none."""
     table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
     return {
         name: Pins(**row | {"packages": {package: Package(*pin) for package, pin in row["packages"].items()}})
@@ -71,18 +70,17 @@ def is_installed(pins: Pins, cache: Cache) -> bool:
     return (pins.prefix(cache) / STAMP).is_file()
 
 
-def describe(pins: Pins, cache: Cache, foreign: Pins | None = None) -> Toolchain:
+def describe(pins: Pins, cache: Cache, cross_pins: Pins | None = None) -> Toolchain:
     """The toolchain as it will be once installed. A build that is in the cache needs no more than this.
 
-    `foreign` is the sysroot and C++ runtime of another architecture.
+    `cross_pins` is the sysroot and C++ runtime of another architecture.
     """
-    prefix, target = pins.prefix(cache), foreign or pins
+    prefix, target = pins.prefix(cache), cross_pins or pins
     tools = prefix / "bin"
     packages = pins.packages | target.packages
     versions = {name.split("_linux")[0]: package.version for name, package in packages.items()}
     programs = ("ar", "ranlib", "objcopy", "strip", "install-name-tool", "windres")
     return Toolchain(
-        name="conda",
         family="clang",
         identity={
             "name": "conda",
@@ -101,35 +99,34 @@ def describe(pins: Pins, cache: Cache, foreign: Pins | None = None) -> Toolchain
         driver_flags=(
             "--no-default-config",
             "-no-canonical-prefixes",
-            *([f"--target={foreign.triple}"] if foreign else []),
+            *([f"--target={cross_pins.triple}"] if cross_pins else []),
         ),
         prefix=prefix,
-        installs=(pins, foreign) if foreign else (pins,),
+        installs=(pins, cross_pins) if cross_pins else (pins,),
         sysroot=target.prefix(cache) / target.triple / "sysroot",
-        gcc=foreign.prefix(cache) if foreign else None,
+        gcc=cross_pins.prefix(cache) if cross_pins else None,
         ccache=tools / "ccache",
         protocs={versions["libprotobuf"].removeprefix("3."): tools / "protoc"},
     )
 
 
 def install(pins: Pins, cache: Cache, reporter: Reporter, log: Path) -> None:
-    """A conda prefix cannot be renamed into place, so a stamp of its files, written last, marks it whole."""
+    """A conda prefix cannot be renamed into place, so a stamp, written last, marks it complete."""
     with cache.locked("toolchains", pins.entry, reporter) as prefix:
-        stamp = prefix / STAMP
-        if stamp.is_file() and stamp.read_bytes() == fingerprint(prefix).encode():
+        if is_intact(prefix):
             return
         with (
-            reporter.step(f"Installing {_leading(pins)}"),
+            reporter.step(f"Installing {_label(pins)}"),
             cache.locked("toolchains", f"{pins.entry}-packages", reporter) as packages,
         ):
             remove(prefix)
             _create(pins, prefix, packages, log)
             _check_pins(pins, prefix, packages)
             remove(packages)
-            write_text(stamp, fingerprint(prefix))
+            write_stamp(prefix)
 
 
-def _leading(pins: Pins) -> str:
+def _label(pins: Pins) -> str:
     if "clang" in pins.packages:
         return "clang"
     return f"the libraries for {pins.triple}" if pins.triple else " and ".join(pins.packages)
@@ -141,7 +138,7 @@ def _create(pins: Pins, prefix: Path, packages: Path, log: Path) -> None:
     # Files are hard links into the package folder. In the user's own, damage would outlive a reinstall.
     environment["CONDA_PKGS_DIRS"] = str(packages)
     command = ["create", "--yes", "--prefix", str(prefix), "--override-channels", "--channel", "conda-forge"]
-    command += ["--no-deps"] * pins.alone
+    command += ["--no-deps"] if pins.no_deps else []
     finished = process.run([find_client() or CLIENTS[0], *command, *specs], env=environment, log=log)
     if not finished.ok:
         last_lines = "\n".join(finished.output.strip().splitlines()[-8:])
@@ -153,22 +150,31 @@ def _create(pins: Pins, prefix: Path, packages: Path, log: Path) -> None:
 
 
 def _check_pins(pins: Pins, prefix: Path, packages: Path) -> None:
-    """The client checks each download against the channel's index; this holds the index to our pins."""
+    """The client checks each download against the channel's index; this checks the index against our pins."""
     for name, package in pins.packages.items():
         record = prefix / "conda-meta" / f"{name}-{package.version}-{package.build}.json"
-        found = json.loads(record.read_bytes()).get("sha256") if record.is_file() else None
-        if found != package.sha256:
+        actual = json.loads(record.read_bytes()).get("sha256") if record.is_file() else None
+        if actual != package.sha256:
             remove(prefix)
             remove(packages)
             raise DownloadError(
                 "hash-mismatch",
-                f"The conda package {name} has sha256 {found}, but the pin is {package.sha256}.",
+                f"The conda package {name} has sha256 {actual}, but the pin is {package.sha256}.",
                 "Check which conda-forge mirror your client uses, or pass `--toolchain system`.",
             )
 
 
-def fingerprint(prefix: Path) -> str:
-    """Names, sizes and times, which tell a damaged prefix at a fraction of the cost of hashing it."""
+def write_stamp(prefix: Path) -> None:
+    write_text(prefix / STAMP, _fingerprint(prefix))
+
+
+def is_intact(prefix: Path) -> bool:
+    stamp = prefix / STAMP
+    return stamp.is_file() and stamp.read_bytes() == _fingerprint(prefix).encode()
+
+
+def _fingerprint(prefix: Path) -> str:
+    """Hash names, sizes and times, which reveals damage at a fraction of the cost of hashing contents."""
     files = []
     for folder, subfolders, names in os.walk(prefix):
         # Emscripten's scripts leave bytecode as they run.

@@ -12,24 +12,24 @@ from pathlib import Path
 
 from ortbuild.toolchains import conda
 from ortbuild.toolchains.protoc import protocs_on_path
-from ortbuild.toolchains.system import ask, ccache_on_path
+from ortbuild.toolchains.system import ccache_on_path, tool_output
 from ortbuild.toolchains.toolchain import Emscripten, Toolchain
 from ortbuild.util import process
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import MissingTool
 from ortbuild.util.files import hash_file, hash_value
 
-INSTALL = (
+_ADVICE = (
     "Install micromamba, which lets ortbuild fetch its pinned Emscripten, or activate an emsdk "
     "of 4.0 or later: `source emsdk_env.sh`."
 )
 _OLDEST = 4
-# EMCC_CFLAGS and its kin stay out, as they would change a build and not its id.
-_OWN_SETTINGS = ("EM_CONFIG", "EM_CACHE", "EM_LLVM_ROOT", "EM_BINARYEN_ROOT", "EM_NODE_JS", "EMSDK")
+# EMCC_CFLAGS and the like are left out, as they would change a build and not its id.
+_INHERITED_VARIABLES = ("EM_CONFIG", "EM_CACHE", "EM_LLVM_ROOT", "EM_BINARYEN_ROOT", "EM_NODE_JS", "EMSDK")
 
 
 def describe(pins: Mapping[str, conda.Pins], cache: Cache) -> Toolchain:
-    """The pinned one, as it will be once installed. It shares its clang with native builds."""
+    """The pinned Emscripten, as it will be once installed. It shares its clang with native builds."""
     llvm = conda.describe(pins["llvm"], cache)
     version = pins["emscripten"].packages["emscripten"].version
     binaryen = pins["binaryen"].prefix(cache)
@@ -45,14 +45,11 @@ def describe(pins: Mapping[str, conda.Pins], cache: Cache) -> Toolchain:
         "EMCC_SKIP_SANITY_CHECK": "1",
     }
     root = pins["emscripten"].prefix(cache) / f"lib/emscripten-{version}"
+    llvm_identity = {name: llvm.identity[name] for name in ("name", "compiler", "linker")}
+    binaryen_version = pins["binaryen"].packages["binaryen"].version
     return replace(
         llvm,
-        identity={name: llvm.identity[name] for name in ("name", "compiler", "linker")}
-        | {
-            "emscripten": version,
-            "binaryen": pins["binaryen"].packages["binaryen"].version,
-            "digest": digest,
-        },
+        identity=llvm_identity | {"emscripten": version, "binaryen": binaryen_version, "digest": digest},
         requires={},
         cross=True,
         installs=tuple(pins.values()),
@@ -62,18 +59,18 @@ def describe(pins: Mapping[str, conda.Pins], cache: Cache) -> Toolchain:
 
 
 def locate(emcc: str | None) -> Emscripten:
-    """The user's own: `emcc` is its name or path, or the folder of an emsdk."""
-    places = [emcc or "emcc", *([f"{emcc}/upstream/emscripten/emcc", f"{emcc}/emcc"] if emcc else [])]
-    found = next(filter(None, map(shutil.which, places)), None)
-    config = found and shutil.which(Path(found).with_name("em-config"))
+    """Find the user's Emscripten. `emcc` is its name or path, or the folder of an emsdk."""
+    candidates = [emcc or "emcc", *([f"{emcc}/upstream/emscripten/emcc", f"{emcc}/emcc"] if emcc else [])]
+    program = next(filter(None, map(shutil.which, candidates)), None)
+    config = program and shutil.which(Path(program).with_name("em-config"))
     if not config:
-        what = f"There is no Emscripten at {emcc!r}." if emcc else "Emscripten's emcc was not found."
-        raise MissingTool("missing-compiler", what, INSTALL)
+        message = f"There is no Emscripten at {emcc!r}." if emcc else "Emscripten's emcc was not found."
+        raise MissingTool("missing-compiler", message, _ADVICE)
     environment = {"EMSDK_PYTHON": sys.executable} | {
-        name: value for name, value in os.environ.items() if name.startswith(_OWN_SETTINGS)
+        name: value for name, value in os.environ.items() if name.startswith(_INHERITED_VARIABLES)
     }
     root, node, libraries = (
-        _setting(Path(config), name, environment) for name in ("EMSCRIPTEN_ROOT", "NODE_JS", "CACHE")
+        _read_setting(Path(config), name, environment) for name in ("EMSCRIPTEN_ROOT", "NODE_JS", "CACHE")
     )
     # NODE_JS is printed as a Python list.
     node = next(iter(re.findall(r"'(.*?)'", node)), node)
@@ -84,16 +81,17 @@ def probe(emcc: str | None) -> Toolchain:
     emscripten = locate(emcc)
     version = version_of(emscripten)
     if int(version.partition(".")[0]) < _OLDEST:
-        raise MissingTool("old-compiler", f"Emscripten {version} is older than {_OLDEST}.0.", INSTALL)
+        raise MissingTool("old-compiler", f"Emscripten {version} is older than {_OLDEST}.0.", _ADVICE)
     llvm, binaryen = (
-        Path(_setting(emscripten.root / "em-config", name, emscripten.environment))
+        Path(_read_setting(emscripten.root / "em-config", name, emscripten.environment))
         for name in ("LLVM_ROOT", "BINARYEN_ROOT")
     )
     tools = (llvm / "clang", llvm / "wasm-ld", binaryen / "bin/wasm-opt")
-    compiler, linker, optimizer = (ask(tool, "--version", advice=INSTALL).splitlines()[0] for tool in tools)
+    compiler, linker, optimizer = (
+        tool_output(tool, "--version", advice=_ADVICE).splitlines()[0] for tool in tools
+    )
     scripts = sorted(path for folder in ("tools", "src") for path in (emscripten.root / folder).glob("*.*"))
     return Toolchain(
-        name="system",
         family="clang",
         identity={
             "name": "system",
@@ -103,7 +101,6 @@ def probe(emcc: str | None) -> Toolchain:
             "binaryen": optimizer.removeprefix("wasm-opt version "),
             "digest": hash_value([compiler, [hash_file(path) for path in (*tools, *scripts)]]),
         },
-        requires={},
         cc=llvm / "clang",
         cxx=llvm / "clang++",
         programs={name: llvm / f"llvm-{name}" for name in ("ar", "ranlib")},
@@ -121,5 +118,5 @@ def version_of(emscripten: Emscripten) -> str:
     return text.strip().strip('"').removesuffix("-git")
 
 
-def _setting(config: Path, name: str, environment: Mapping[str, str]) -> str:
-    return ask(config, name, env=process.clean_environment() | dict(environment), advice=INSTALL)
+def _read_setting(config: Path, name: str, environment: Mapping[str, str]) -> str:
+    return tool_output(config, name, env=process.clean_environment() | dict(environment), advice=_ADVICE)

@@ -28,13 +28,11 @@ def for_target(compiler: Toolchain, sdk: Sdk) -> Toolchain:
             "Install it: `apt-get install g++-mingw-w64-x86-64-posix`.",
         )
     runtime = runtimes[-1]
+    libstdcxx = f"{runtime.parent.name} {hash_file(runtime)[:16]}"
     return replace(
         compiler,
-        identity={name: value for name, value in compiler.identity.items() if not name.startswith("lib")}
-        | {
-            "sdk": f"{sdk.name} {sdk.identity}",
-            "libstdc++": f"{runtime.parent.name} {hash_file(runtime)[:16]}",
-        },
+        identity=compiler.identity_without_libraries
+        | {"sdk": f"{sdk.name} {sdk.identity}", "libstdc++": libstdcxx},
         requires={},
         # GCC built that libstdc++, and keeps its thread-local variables in this way.
         driver_flags=(*compiler.driver_flags, f"--target={_TRIPLE}", "-femulated-tls"),

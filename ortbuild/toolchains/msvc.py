@@ -17,16 +17,16 @@ from ortbuild.util import process
 from ortbuild.util.errors import MissingTool
 from ortbuild.util.files import hash_file, hash_value
 
-_SETTINGS = ("PATH", "INCLUDE", "EXTERNAL_INCLUDE", "LIB", "LIBPATH", "VCTOOLSVERSION", "WINDOWSSDKVERSION")
+_VARIABLES = ("PATH", "INCLUDE", "EXTERNAL_INCLUDE", "LIB", "LIBPATH", "VCTOOLSVERSION", "WINDOWSSDKVERSION")
 _VCVARS = "VC/Auxiliary/Build/vcvarsall.bat"
-_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 def probe(target: ToolchainTarget, sdk: Sdk, host: BuildHost) -> Toolchain:
     name = arch_name(target.arch, "msvc")
     advice = f"In Visual Studio's installer, add the MSVC build tools for {name} and a Windows SDK."
     if host.platform == "windows":
-        environment = _developer_prompt(sdk.root, arch_name(host.arch, "msvc"), name)
+        environment = _developer_environment(sdk.root, arch_name(host.arch, "msvc"), name)
     else:
         environment = {"PATH": os.pathsep.join([str(sdk.root / "bin" / name), os.environ.get("PATH", "")])}
         environment |= {key: value for key, value in os.environ.items() if key.startswith("WINE")}
@@ -39,29 +39,29 @@ def probe(target: ToolchainTarget, sdk: Sdk, host: BuildHost) -> Toolchain:
         raise MissingTool("missing-compiler", f"{sdk.root} has no {program_name} for {name}.", advice)
 
     cl = program("cl")
-    banner = process.run([cl], env=process.clean_environment() | environment, timeout=_SECONDS).output
+    banner = process.run([cl], env=process.clean_environment() | environment, timeout=_TIMEOUT_SECONDS).output
     version = re.search(r"\b19\.(\d+)\.[\d.]+", banner)
     if not version:
         raise MissingTool("broken-compiler", f"{cl} does not work: {banner.strip()[:300]}", advice)
     if int(version[1]) < 30:
-        raise MissingTool("old-compiler", f"{cl} is older than Visual Studio 2022's.", "Install that.")
+        raise MissingTool("old-compiler", f"{cl} is older than Visual Studio 2022's.", "Upgrade to 2022.")
     cross = (host.platform, host.arch) != ("windows", target.arch)
-    kit = environment.get("WINDOWSSDKVERSION", "").strip("\\")
+    sdk_version = environment.get("WINDOWSSDKVERSION", "").strip("\\")
     tools = {"CMAKE_LINKER": "link", "CMAKE_RC_COMPILER": "rc", "CMAKE_MT": "mt"}
-    tools |= {"CMAKE_ASM_MARMASM_COMPILER": "armasm64"} if name == "arm64" else {}
-    tools |= {"CMAKE_ASM_MASM_COMPILER": "ml64" if name == "x64" else "ml"} if name != "arm64" else {}
+    if name == "arm64":
+        tools["CMAKE_ASM_MARMASM_COMPILER"] = "armasm64"
+    else:
+        tools["CMAKE_ASM_MASM_COMPILER"] = "ml64" if name == "x64" else "ml"
     system = {"CMAKE_SYSTEM_NAME": "Windows", "CMAKE_SYSTEM_PROCESSOR": arch_name(target.arch, "windows")}
     return Toolchain(
-        name="system",
         family="msvc",
         identity={
             "name": "system",
             "compiler": f"MSVC {version[0]}",
             "linker": "MSVC's",
-            "sdk": f"{sdk.name} {kit}".strip(),
-            "digest": hash_value([version[0], kit, sdk.digest, hash_file(cl)]),
+            "sdk": f"{sdk.name} {sdk_version}".strip(),
+            "digest": hash_value([version[0], sdk_version, sdk.digest, hash_file(cl)]),
         },
-        requires={},
         cc=cl,
         cxx=cl,
         programs={"ar": program("lib")},
@@ -76,20 +76,20 @@ def probe(target: ToolchainTarget, sdk: Sdk, host: BuildHost) -> Toolchain:
     )
 
 
-def _developer_prompt(root: Path, host: str, target: str) -> dict[str, str]:
+def _developer_environment(root: Path, host: str, target: str) -> dict[str, str]:
     """The variables that Visual Studio's own script sets."""
     tools = target if host == target else f"{host}_{target}"
     with tempfile.TemporaryDirectory() as folder:
-        # A script, as cmd has rules for quotes on its command line that no argument list can meet.
+        # A script, as cmd has rules for quotes on its command line that no argument list can satisfy.
         script = Path(folder, "prompt.bat")
         script.write_text(f'@chcp 65001 >nul\n@call "%ORTBUILD_VCVARS%" {tools} >nul && set\n')
-        # It finds the Windows SDK by way of many variables, so it gets all but those that it adds to.
-        given = {name: value for name, value in os.environ.items() if name.upper() not in _SETTINGS[1:]}
-        given = {
-            name: value for name, value in given.items() if not name.upper().startswith(("VSCMD", "__VSCMD"))
+        # It finds the Windows SDK through many variables, so it inherits all except those that it extends.
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if name.upper() not in _VARIABLES[1:] and not name.upper().startswith(("VSCMD", "__VSCMD"))
         }
-        finished = process.run(
-            [script], env=given | {"ORTBUILD_VCVARS": str(root / _VCVARS)}, timeout=_SECONDS
-        )
+        inherited["ORTBUILD_VCVARS"] = str(root / _VCVARS)
+        finished = process.run([script], env=inherited, timeout=_TIMEOUT_SECONDS)
     pairs = (line.partition("=") for line in finished.output.splitlines())
-    return {name.upper(): value for name, _, value in pairs if name.upper() in _SETTINGS}
+    return {name.upper(): value for name, _, value in pairs if name.upper() in _VARIABLES}

@@ -17,19 +17,19 @@ def toolchain_protoc(plan: Plan, toolchain: Toolchain) -> Path | None:
 
 
 def has_protoc(plan: Plan, toolchain: Toolchain) -> bool:
-    """Or needs none yet: a Plan that is not locked names neither protobuf nor its compiler."""
+    """Also true for a Plan that is not locked yet, which names neither protobuf nor its compiler."""
     names = {source.name for source in plan.sources}
     return "protoc" in names or "protobuf" not in names or bool(toolchain_protoc(plan, toolchain))
 
 
 def protocs_on_path() -> dict[str, Path]:
-    found = shutil.which("protoc")
-    said = process.run([found, "--version"], timeout=60).output.strip() if found else ""
-    release = _release(said.removeprefix("libprotoc "))
-    return {release: Path(found)} if found and release else {}
+    program = shutil.which("protoc")
+    output = process.run([program, "--version"], timeout=60).output.strip() if program else ""
+    release = _release(output.removeprefix("libprotoc "))
+    return {release: Path(program)} if program and release else {}
 
 
 def _release(version: str) -> str:
     """`3.21.12-11` and `v21.12` are both 21.12."""
-    found = re.match(r"v?(?:3\.(?=\d+\.))?(\d+\.\d+)", version)
-    return found[1] if found else ""
+    match = re.match(r"v?(?:3\.(?=\d+\.))?(\d+\.\d+)", version)
+    return match[1] if match else ""

@@ -1,4 +1,4 @@
-"""Whether this host can build a Plan: all that can be known before a download."""
+"""Whether this host can build a Plan, as far as can be known before a download."""
 
 from __future__ import annotations
 
@@ -30,12 +30,13 @@ _SYSROOT = "sysroot"
 class Finding:
     name: str
     status: Literal["found", "missing", "optional"]
-    """`optional` is absent too, but a build can do without it."""
+    """`optional` means missing, but not required."""
     detail: str
     install: str = ""
     code: str = "missing-tool"
 
 
+_NO_GIT = Finding("git", "missing", "git was not found.", "Install it, as with `apt-get install git`.")
 _NO_PROTOC = Finding(
     "protoc",
     "missing",
@@ -46,24 +47,24 @@ _NO_PROTOC = Finding(
 
 @dataclass(frozen=True)
 class Tools:
-    """All that one slice is built with."""
+    """The toolchain and SDKs for one slice."""
 
     toolchain: Toolchain
     sdks: Mapping[str, Sdk]
-    """Those that are no part of the toolchain."""
+    """The SDKs that are not part of the toolchain."""
 
     def fitted(self, plan: Plan) -> Plan:
-        """Without the patches that are for other versions of its SDKs."""
+        """The Plan without the patches that are for other versions of these SDKs."""
 
-        def fits(name: str, versions: str) -> bool:
+        def has_version(name: str, versions: str) -> bool:
             return name in self.sdks and SpecifierSet(versions).contains(self.sdks[name].version or "0")
 
-        return replace(plan, patches=tuple(p for p in plan.patches if all(fits(*pair) for pair in p.sdks)))
+        patches = tuple(patch for patch in plan.patches if all(has_version(*pair) for pair in patch.sdks))
+        return replace(plan, patches=patches)
 
     @property
     def pins(self) -> list[Installable]:
-        wanted = [*self.toolchain.installs, *(sdk.pins for sdk in self.sdks.values())]
-        return [each for each in wanted if each]
+        return [*self.toolchain.installs, *(sdk.pins for sdk in self.sdks.values() if sdk.pins)]
 
     def install(self, cache: Cache, reporter: Reporter, log: Path) -> None:
         for pins in self.pins:
@@ -88,74 +89,77 @@ def check_readiness(
     plan: Plan,
     host: BuildHost,
     cache: Cache,
-    wanted: str | None = None,
+    requested: str | None = None,
     folders: Sequence[str] = (),
     *,
     offline: bool = False,
 ) -> Readiness:
-    """`folders` are the values of `--sdk`. An `offline` build has its sources in a bundle."""
+    """`requested` is the value of `--toolchain`, and `folders` those of `--sdk`.
+
+    An `offline` build has its sources in a bundle.
+    """
     optional = [_SYSROOT] if platform_row(plan.platform).glibc else []
-    named = sdks.named_folders(folders, [*_sdk_names(plan), *optional])
+    roots = sdks.named_folders(folders, [*_sdk_names(plan), *optional])
     findings: list[Finding] = []
-    tools = [_tools(part, host, cache, wanted, named, findings, offline) for part in plan.slices or [plan]]
+    tools = [
+        _find_tools(part, host, cache, requested, roots, findings, offline) for part in plan.slices or [plan]
+    ]
     if not offline and (plan.online or any(isinstance(source.origin, GitCommit) for source in plan.sources)):
         git = shutil.which("git")
-        missing = Finding(
-            "git", "missing", "git was not found.", "Install it, as with `apt-get install git`."
-        )
-        findings.append(Finding("git", "found", git) if git else missing)
+        findings.append(Finding("git", "found", git) if git else _NO_GIT)
     if offline and plan.online:
-        message = "Dawn clones its own dependencies while CMake runs, so a bundle cannot hold them."
+        message = "Dawn clones its own dependencies while CMake runs, so a bundle cannot contain them."
         findings.append(Finding("network", "missing", message, "Build it without --bundle.", "needs-network"))
     return Readiness(tuple(filter(None, tools)), tuple(dict.fromkeys(findings)))
 
 
-def _tools(
+def _find_tools(
     plan: Plan,
     host: BuildHost,
     cache: Cache,
-    wanted: str | None,
-    named: Mapping[str, Path],
+    requested: str | None,
+    roots: Mapping[str, Path],
     findings: list[Finding],
     offline: bool,
 ) -> Tools | None:
-    rows, own = tables().sdks, plan.toolchain
+    rows, in_recipe = tables().sdks, plan.toolchain
     names = _sdk_names(plan)
-    if platform_row(plan.platform).glibc and _SYSROOT in {*named, *own.sdks}:
+    if platform_row(plan.platform).glibc and _SYSROOT in {*roots, *in_recipe.sdks}:
         names.append(_SYSROOT)
     is_native = (plan.platform, plan.arch) == (host.platform, host.arch)
-    only_pinned = (wanted or own.compiler or "").lower() == "conda"
+    only_pinned = (requested or in_recipe.compiler or "").lower() == "conda"
     found = {}
     for name in names:
         try:
-            folder = named.get(name) or (Path(sdks.expand(own.sdks[name])) if name in own.sdks else None)
+            folder = roots.get(name) or (
+                Path(sdks.expand(in_recipe.sdks[name])) if name in in_recipe.sdks else None
+            )
             found[name] = sdk = sdks.find(
                 name, folder, host, cache, pinned=is_native, offline=offline, only_pinned=only_pinned
             )
             findings.append(Finding(name, "found", f"{sdk.version} ({sdk.root})".strip()))
         except MissingTool as error:
-            findings += _missing(name, error)
+            findings += _findings_from(name, error)
     if any(rows[name].toolchain and name not in found for name in names):
         return None
-    platforms = {name: sdk for name, sdk in found.items() if rows[name].toolchain}
+    toolchain_sdks = {name: sdk for name, sdk in found.items() if rows[name].toolchain}
     try:
-        wanted = wanted or (own.compiler and sdks.expand(own.compiler))
-        toolchain = choose_toolchain(plan, host, cache, wanted, platforms, offline=offline)
+        requested = requested or (in_recipe.compiler and sdks.expand(in_recipe.compiler))
+        toolchain = choose_toolchain(plan, host, cache, requested, toolchain_sdks, offline=offline)
     except MissingTool as error:
-        findings += _missing("compiler", error)
+        findings += _findings_from("compiler", error)
         return None
-    findings += _describe(toolchain)
+    findings += _toolchain_findings(toolchain)
     if plan.cuda_arches and CUDA_TOOLKIT in found:
-        findings += _unknown_cards(plan, found[CUDA_TOOLKIT])
+        findings += _unsupported_gpu_arches(plan, found[CUDA_TOOLKIT])
     if toolchain.cross and not has_protoc(plan, toolchain):
         findings.append(_NO_PROTOC)
-    return Tools(toolchain, {name: sdk for name, sdk in found.items() if name not in platforms})
+    return Tools(toolchain, {name: sdk for name, sdk in found.items() if name not in toolchain_sdks})
 
 
-def _unknown_cards(plan: Plan, toolkit: Sdk) -> Iterator[Finding]:
-    known = tables().sdks[CUDA_TOOLKIT].cards
+def _unsupported_gpu_arches(plan: Plan, toolkit: Sdk) -> Iterator[Finding]:
     for arch in plan.cuda_arches:
-        versions = known.get(str(cuda.number(arch)))
+        versions = tables().sdks[CUDA_TOOLKIT].cards.get(str(cuda.number(arch)))
         if versions and toolkit.version not in SpecifierSet(versions):
             message = (
                 f"CUDA {toolkit.version} cannot compile for the architecture {arch}, which needs {versions}."
@@ -165,23 +169,22 @@ def _unknown_cards(plan: Plan, toolkit: Sdk) -> Iterator[Finding]:
 
 
 def _sdk_names(plan: Plan) -> list[str]:
-    """Emscripten has no marker, as it is found as a compiler is."""
+    """The SDKs to search for. Emscripten has no marker file, because it is found like a compiler."""
     return [need.name for need in plan.needs if tables().sdks[need.name].markers]
 
 
-def _missing(name: str, error: MissingTool) -> list[Finding]:
+def _findings_from(name: str, error: MissingTool) -> list[Finding]:
     return [
         Finding(name, "missing", problem.message, problem.next, problem.code) for problem in error.problems
     ]
 
 
-def _describe(toolchain: Toolchain) -> Iterator[Finding]:
+def _toolchain_findings(toolchain: Toolchain) -> Iterator[Finding]:
     identity = toolchain.identity
     place = f"pinned from conda-forge, kept in {toolchain.prefix}" if toolchain.prefix else str(toolchain.cxx)
     target = f"Emscripten {identity['emscripten']}" if toolchain.emscripten else identity.get("libc")
-    yield Finding(
-        "compiler", "found", f"{identity['compiler']}{f' for {target}' if target else ''} ({place})"
-    )
+    compiler = f"{identity['compiler']} for {target}" if target else identity["compiler"]
+    yield Finding("compiler", "found", f"{compiler} ({place})")
     if toolchain.lld or "libc" not in identity:
         yield Finding("linker", "found", identity["linker"])
     else:

@@ -6,7 +6,6 @@ import glob
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +23,7 @@ from ortbuild.util import process
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError, MissingTool
 from ortbuild.util.files import hash_file
+from ortbuild.util.programs import EXE
 from ortbuild.util.units import numbers
 
 _MARKER_BYTES = 200_000
@@ -37,14 +37,14 @@ class Sdk:
     version: str
     digest: str
     pins: Installable | None = None
-    """If ortbuild installs it."""
+    """What to install, if ortbuild installs this SDK."""
 
     @property
     def identity(self) -> str:
         return f"{self.version} {self.digest[:16]}".strip()
 
     @property
-    def lacking(self) -> list[str]:
+    def missing_parts(self) -> list[str]:
         parts = [] if self.pins else tables().sdks[self.name].parts
         return [part for part in parts if not self.marker.with_name(part).is_file()]
 
@@ -54,8 +54,8 @@ class Sdk:
         return [folder for folder in folders if folder.is_dir()]
 
 
-def named_folders(arguments: Sequence[str], wanted: Sequence[str]) -> dict[str, Path]:
-    """From `--sdk` values. A folder without a name goes to each wanted SDK that it is."""
+def named_folders(arguments: Sequence[str], required: Sequence[str]) -> dict[str, Path]:
+    """Parse `--sdk` values. A folder without a name is assigned to each required SDK that it matches."""
     folders: dict[str, Path] = {}
     for argument in arguments:
         name, equals, rest = argument.partition("=")
@@ -63,21 +63,21 @@ def named_folders(arguments: Sequence[str], wanted: Sequence[str]) -> dict[str, 
         folder = Path(os.path.expanduser(rest if has_name else argument)).absolute()  # noqa: PTH111
         if not folder.is_dir():
             raise InputError("usage", f"There is no folder {folder}, which --sdk names.", "Check the path.")
-        names = [canonical("sdk", name)] if has_name else [n for n in wanted if recognize(n, folder)]
-        if not names or names[0] not in wanted:
-            what = f"the SDK {names[0]}" if names else str(folder)
-            shapes = "; ".join(f"{n} has {tables().sdks[n].markers[0]}" for n in wanted)
+        names = [canonical("sdk", name)] if has_name else [sdk for sdk in required if recognize(sdk, folder)]
+        if not names or names[0] not in required:
+            unused = f"the SDK {names[0]}" if names else str(folder)
+            markers = "; ".join(f"{sdk} has {tables().sdks[sdk].markers[0]}" for sdk in required)
             raise InputError(
                 "wrong-sdk",
-                f"This selection has no use for {what}.",
-                f"Name the top folder of one that it uses: {shapes}." if shapes else "Leave out --sdk.",
+                f"This selection has no use for {unused}.",
+                f"Name the top folder of one that it uses: {markers}." if markers else "Leave out --sdk.",
             )
         folders |= dict.fromkeys(names, folder)
     return folders
 
 
 def expand(text: str) -> str:
-    """A recipe's path, on this machine."""
+    """Expand `~` and environment variables in a recipe's path."""
     expanded = os.path.expanduser(os.path.expandvars(text))  # noqa: PTH111
     if unset := re.search(r"\$\{?(\w+)", expanded):
         raise MissingTool(
@@ -90,7 +90,7 @@ def expand(text: str) -> str:
 
 def find(
     name: str,
-    named: Path | None,
+    folder: Path | None,
     host: BuildHost,
     cache: Cache,
     *,
@@ -98,31 +98,31 @@ def find(
     offline: bool,
     only_pinned: bool = False,
 ) -> Sdk:
-    """A `pinned` one, which is for this host, comes after those that the user has pointed to."""
+    """Find an SDK. `pinned` allows ortbuild's pinned copy for this host, after those that the user set up."""
     row = tables().sdks[name]
     found: Sdk | None
-    if named:
-        found = recognize(name, named)
+    if folder:
+        found = recognize(name, folder)
         if not found:
-            message = f"{named} is not the SDK {name}: it has no such {' or '.join(row.markers)}."
+            message = f"{folder} is not the SDK {name}: it has no such {' or '.join(row.markers)}."
             raise MissingTool("missing-sdk", message, f"Name its top folder. {row.install}")
     else:
         packaged = _from_wheels(name, row, host, cache, offline and not only_pinned) if pinned else None
-        own = () if only_pinned and packaged else _search(name, row, host, cache, pinned, offline)
+        installed = () if only_pinned and packaged else _search(name, row, host, cache, pinned, offline)
         # A toolkit without its libraries is common, as a compiler alone is packaged that way.
-        found = next((sdk for sdk in own if sdk and not (packaged and sdk.lacking)), packaged)
+        found = next((sdk for sdk in installed if sdk and not (packaged and sdk.missing_parts)), packaged)
     if not found:
-        places = [f"pass `--sdk {name}=DIR`", *(f"set {variable}" for variable in row.variables[:1])]
+        options = [f"pass `--sdk {name}=DIR`", *(f"set {variable}" for variable in row.variables[:1])]
         raise MissingTool(
             "missing-sdk",
             f"This selection needs {name}, which was not found. {row.why}.",
-            f"{row.install} To name its folder, {' or '.join(places)}.",
+            f"{row.install} To name its folder, {' or '.join(options)}.",
         )
     if found.version and found.version not in SpecifierSet(row.versions):
         message = f"{found.root} is {name} {found.version}, and this build needs {row.versions}."
         raise MissingTool("old-sdk", message, row.install)
-    if found.lacking:
-        message = f"The {name} in {found.root} lacks {', '.join(found.lacking)}."
+    if found.missing_parts:
+        message = f"The {name} in {found.root} lacks {', '.join(found.missing_parts)}."
         raise MissingTool("missing-sdk", message, row.install)
     return found
 
@@ -133,27 +133,27 @@ def recognize(name: str, folder: Path) -> Sdk | None:
         if not marker.is_file():
             continue
         with marker.open("rb") as stream:
-            stated = re.search(row.version or "", stream.read(_MARKER_BYTES).decode(errors="replace"))
-        if stated:
-            version = ".".join(map(str, numbers(".".join(stated.groups()))))
+            match = re.search(row.version or "", stream.read(_MARKER_BYTES).decode(errors="replace"))
+        if match:
+            version = ".".join(map(str, numbers(".".join(match.groups()))))
             return Sdk(name, folder, marker, version, hash_file(marker))
     return None
 
 
 def cmake_options(options: Mapping[str, str], sdk: Sdk, root: Path) -> dict[str, str]:
     """`root` is the SDK's folder, or a link to it."""
-    places = {
+    values = {
         "{root}": root.as_posix(),
         "{beside}": (root / sdk.marker.parent.relative_to(sdk.root)).as_posix(),
-        "{exe}": ".exe" if sys.platform == "win32" else "",
+        "{exe}": EXE,
     }
-    return {name: re.sub(r"\{\w+\}", lambda word: places[word[0]], value) for name, value in options.items()}
+    return {name: re.sub(r"\{\w+\}", lambda word: values[word[0]], value) for name, value in options.items()}
 
 
 def _search(
     name: str, row: SdkRow, host: BuildHost, cache: Cache, pinned: bool, offline: bool
 ) -> Iterator[Sdk | None]:
-    for folder in _stated_folders(row, host):
+    for folder in _configured_folders(row, host):
         yield recognize(name, Path(folder).absolute())
     if row.pinned and pinned:
         pins = conda.pins_for(host).get(name)
@@ -168,30 +168,29 @@ def _search(
 
 
 def _from_wheels(name: str, row: SdkRow, host: BuildHost, cache: Cache, offline: bool) -> Sdk | None:
-    if not (listed := row.wheels.get(f"{host.platform}-{host.arch}")):
+    if not (wheels := row.wheels.get(f"{host.platform}-{host.arch}")):
         return None
-    pins = Wheels(
-        name, listed.folder, tuple(WheelFile(pin.file, pin.digest, pin.size) for pin in listed.files)
-    )
+    files = tuple(WheelFile(pin.file, pin.digest, pin.size) for pin in wheels.files)
+    pins = Wheels(name, wheels.folder, files)
     root = pins.prefix(cache)
     if offline and not (root / conda.STAMP).is_file():
         return None
-    return Sdk(name, root, root / row.markers[0], listed.version, pins.digest, pins)
+    return Sdk(name, root, root / row.markers[0], wheels.version, pins.digest, pins)
 
 
-def _stated_folders(row: SdkRow, host: BuildHost) -> Iterator[str]:
+def _configured_folders(row: SdkRow, host: BuildHost) -> Iterator[str]:
     yield from filter(None, map(os.environ.get, row.variables))
     if row.xcrun and host.platform == "macos":
-        yield from _said("xcrun", "--sdk", row.xcrun, "--show-sdk-path")
+        yield from _output_lines("xcrun", "--sdk", row.xcrun, "--show-sdk-path")
     if row.vswhere and host.platform == "windows":
         installer = Path(os.environ.get("PROGRAMFILES(X86)", ""), "Microsoft Visual Studio/Installer")
         query = ("-products", "*", "-sort", "-utf8", "-property", "installationPath")
-        yield from _said(shutil.which("vswhere") or str(installer / "vswhere.exe"), *query)
+        yield from _output_lines(shutil.which("vswhere") or str(installer / "vswhere.exe"), *query)
     if program := row.program and shutil.which(row.program):
         yield str(Path(program).parent)
 
 
-def _said(program: str, *arguments: str) -> list[str]:
+def _output_lines(program: str, *arguments: str) -> list[str]:
     if not shutil.which(program):
         return []
     finished = process.run([program, *arguments], timeout=60)

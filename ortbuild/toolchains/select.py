@@ -21,14 +21,14 @@ def choose_toolchain(
     target: ToolchainTarget,
     host: BuildHost,
     cache: Cache,
-    wanted: str | None,
+    requested: str | None,
     sdks: Mapping[str, Sdk],
     *,
     offline: bool,
 ) -> Toolchain:
-    """`wanted` is `conda`, `system`, or a C compiler. `sdks` has those that the platform needs."""
-    kind = wanted.lower() if wanted else None
-    compiler = None if kind in (None, "system", "conda") else wanted
+    """`requested` is `conda`, `system`, or a C compiler. `sdks` has those that the platform needs."""
+    kind = requested.lower() if requested else None
+    compiler = None if kind in (None, "system", "conda") else requested
 
     def pinned(*names: str) -> dict[str, conda.Pins] | None:
         return _usable_pins(names, host, cache, kind, offline=offline)
@@ -44,18 +44,17 @@ def choose_toolchain(
         pins = pinned(*_WASM_PREFIXES)
         return emscripten.describe(pins, cache) if pins else emscripten.probe(compiler)
     if platform.glibc:
-        return _linux(target, host, cache, compiler, sdks.get("sysroot"), pinned)
+        return _linux_toolchain(target, host, cache, compiler, sdks.get("sysroot"), pinned)
     (sdk,) = sdks.values()
     if platform.is_apple:
-        own = host.platform == "macos" and kind in (None, "system")
-        return apple.for_target(
-            apple.xcode() if own else llvm(apple.LINKER, apple.PROGRAMS), target, sdk, host
-        )
+        use_xcode = host.platform == "macos" and kind in (None, "system")
+        base = apple.xcode() if use_xcode else llvm(apple.LINKER, apple.PROGRAMS)
+        return apple.for_target(base, target, sdk, host)
     if sdk.name == "mingw":
         return mingw.for_target(llvm(mingw.LINKER, mingw.PROGRAMS), sdk)
     if kind not in (None, "system"):
         message = (
-            f"A build for {target.platform} takes its compiler from {sdk.name}, so it cannot use {wanted}."
+            f"A build for {target.platform} takes its compiler from {sdk.name}, so it cannot use {requested}."
         )
         raise InputError("usage", message, f"Leave out --toolchain, and choose with `--sdk {sdk.name}=DIR`.")
     toolchain = (msvc.probe if sdk.name == "msvc" else android.probe)(target, sdk, host)
@@ -67,7 +66,7 @@ def choose_toolchain(
 
 
 def emscriptens_at_hand(host: BuildHost, cache: Cache) -> list[Emscripten]:
-    """Those that work with no download: the pinned one if it is installed, then the user's own."""
+    """The Emscriptens that need no download: the pinned one if it is installed, then the user's."""
     pins = _usable_pins(_WASM_PREFIXES, host, cache, None, offline=True)
     found = [emscripten.describe(pins, cache).emscripten] if pins else []
     with suppress(MissingTool):
@@ -75,7 +74,7 @@ def emscriptens_at_hand(host: BuildHost, cache: Cache) -> list[Emscripten]:
     return list(filter(None, found))
 
 
-def _linux(
+def _linux_toolchain(
     target: ToolchainTarget,
     host: BuildHost,
     cache: Cache,
@@ -85,10 +84,9 @@ def _linux(
 ) -> Toolchain:
     cross = (target.platform, target.arch) != (host.platform, host.arch)
     if host.platform != "linux" and not sysroot:
-        raise _wrong_host(
-            target, host, "Linux, or pass `--sdk` with a sysroot and `--toolchain` with LLVM's clang"
-        )
-    if pins := pinned("llvm", *[target.arch] * cross):
+        alternative = "Linux, or pass `--sdk` with a sysroot and `--toolchain` with LLVM's clang"
+        raise _wrong_host(target, host, alternative)
+    if pins := pinned("llvm", target.arch) if cross else pinned("llvm"):
         toolchain = conda.describe(pins["llvm"], cache, pins.get(target.arch))
         if sysroot:
             identity = {"libc": f"glibc {sysroot.version}", "sdk": f"{sysroot.name} {sysroot.identity}"}
@@ -103,17 +101,16 @@ def _linux(
     if not cross:
         return toolchain
     system_name = platform_row(target.platform).names["cmake"]
-    return replace(
-        toolchain, cross=True, cmake={"CMAKE_SYSTEM_NAME": system_name, "CMAKE_SYSTEM_PROCESSOR": target.arch}
-    )
+    cmake = {"CMAKE_SYSTEM_NAME": system_name, "CMAKE_SYSTEM_PROCESSOR": target.arch}
+    return replace(toolchain, cross=True, cmake=cmake)
 
 
 def _usable_pins(
     names: Sequence[str], host: BuildHost, cache: Cache, kind: str | None, *, offline: bool
 ) -> dict[str, conda.Pins] | None:
-    """The default is conda's toolchain wherever it can be had."""
-    known = conda.pins_for(host)
-    pins = {name: known[name] for name in names} if known.keys() >= set(names) else {}
+    """The default is conda's toolchain wherever it is available."""
+    available = conda.pins_for(host)
+    pins = {name: available[name] for name in names} if available.keys() >= set(names) else {}
     if kind in (None, "conda") and pins:
         installable = (kind == "conda" or not offline) and conda.find_client()
         if installable or all(conda.is_installed(part, cache) for part in pins.values()):

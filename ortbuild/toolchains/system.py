@@ -15,40 +15,41 @@ from ortbuild.util import process
 from ortbuild.util.errors import MissingTool
 from ortbuild.util.files import hash_file, hash_value
 
-INSTALL = (
+_ADVICE = (
     "Install micromamba, which lets ortbuild fetch its pinned compiler, or a system compiler: "
     "`apt-get install clang lld ccache` or `dnf install clang lld libstdc++-static ccache`."
 )
 _OLDEST = {"clang": 11, "gcc": 9}
+_CXX_NAMES = {"clang": "clang++", "gcc": "g++", "cc": "c++"}
 _PROBE = Path(__file__).with_name("probe.cc")
 
 
 def probe_linux(compiler: str | None, arch: str, sysroot: Path | None, *, cross: bool) -> Toolchain:
     """`compiler` is the name or path of a C compiler. Without one, clang is preferred."""
     triple = f"{arch}-linux-gnu{arch_row(arch).abi}"
-    foreign = ("clang", f"{triple}-gcc") if sysroot else (f"{triple}-gcc", "clang")
-    cc, cxx = _compilers(compiler, foreign if cross else ("clang", "gcc", "cc"))
+    cross_compilers = ("clang", f"{triple}-gcc") if sysroot else (f"{triple}-gcc", "clang")
+    cc, cxx = _find_compilers(compiler, cross_compilers if cross else ("clang", "gcc", "cc"))
     family = _family(cxx)
     target = (f"--target={triple}",) if cross and family == "clang" else ()
     flags = (*target, *([f"--sysroot={sysroot}"] if sysroot else []))
     advice = f"Pass `--sdk` with a sysroot that has libstdc++, or install g++-{triple.replace('_', '-')}."
-    macros = _macros(cxx, flags, advice if flags else INSTALL)
+    macros = _macros(cxx, flags, advice if flags else _ADVICE)
     if arch_row(arch).names.get("macro", f"__{arch}__") not in macros:
         raise MissingTool("wrong-compiler", f"{cxx} does not compile for {arch}.", advice)
-    lld = _program(cxx, "ld.lld") if family == "clang" else None
-    linker = lld or _require(cxx, "ld", flags)
-    runtime = Path(ask(cxx, *flags, "-print-file-name=libstdc++.a"))
+    lld = _find_program(cxx, "ld.lld") if family == "clang" else None
+    linker = lld or _require_program(cxx, "ld", flags)
+    runtime = Path(tool_output(cxx, *flags, "-print-file-name=libstdc++.a"))
     if not runtime.is_absolute():
-        raise MissingTool("missing-library", f"{cxx} has no static C++ library, libstdc++.a.", INSTALL)
+        raise MissingTool("missing-library", f"{cxx} has no static C++ library, libstdc++.a.", _ADVICE)
     programs = {
         # LLVM's own tools where clang has them, as only they index its LTO objects.
-        name: (_program(cxx, f"llvm-{name}") if family == "clang" else None) or _require(cxx, name, flags)
+        name: (_find_program(cxx, f"llvm-{name}") if family == "clang" else None)
+        or _require_program(cxx, name, flags)
         for name in ("ar", "ranlib", "objcopy")
     }
     glibc = f"{macros['__GLIBC__']}.{macros['__GLIBC_MINOR__']}" if "__GLIBC__" in macros else None
     versions = [_version(tool) for tool in (linker, programs["objcopy"])]
     return Toolchain(
-        name="system",
         family=family,
         identity={
             "name": "system",
@@ -70,20 +71,19 @@ def probe_linux(compiler: str | None, arch: str, sysroot: Path | None, *, cross:
 
 
 def probe_llvm(compiler: str | None, linker: str, programs: Sequence[str]) -> Toolchain:
-    """A clang with one of LLVM's linkers and its tools, for another system. It is not aimed there yet."""
-    cc, cxx = _compilers(compiler, ("clang",))
-    advice = "Install micromamba for the pinned clang, or a whole LLVM: `apt-get install clang lld llvm`."
+    """A clang with one of LLVM's linkers and its tools, for another system. The caller sets its target."""
+    cc, cxx = _find_compilers(compiler, ("clang",))
+    advice = "Install micromamba for the pinned clang, or a full LLVM: `apt-get install clang lld llvm`."
     if _family(cxx) != "clang":
         raise MissingTool("wrong-compiler", f"{cxx} is not clang, which this platform needs.", advice)
     found = {}
     for name in (linker, *programs):
-        path = _program(cxx, name if name in (linker, "dsymutil") else f"llvm-{name}")
+        path = _find_program(cxx, name if name in (linker, "dsymutil") else f"llvm-{name}")
         if not path:
             raise MissingTool("missing-tool", f"LLVM's {name} was not found beside {cxx}.", advice)
         found[name] = path
     versions = [_version(cxx), _version(found.pop(linker))]
     return Toolchain(
-        name="system",
         family="clang",
         identity={
             "name": "system",
@@ -91,7 +91,6 @@ def probe_llvm(compiler: str | None, linker: str, programs: Sequence[str]) -> To
             "linker": versions[1].partition(" (")[0],
             "digest": hash_value([versions, hash_file(cxx)]),
         },
-        requires={},
         cc=cc,
         cxx=cxx,
         programs=found,
@@ -106,63 +105,61 @@ def ccache_on_path() -> Path | None:
     return Path(found) if found else None
 
 
-def ask(program: Path, *arguments: str, env: Mapping[str, str] | None = None, advice: str = INSTALL) -> str:
+def tool_output(
+    program: Path, *arguments: str, env: Mapping[str, str] | None = None, advice: str = _ADVICE
+) -> str:
     finished = process.run([program, *arguments], env=env, timeout=60)
     if not finished.ok:
         raise MissingTool("broken-compiler", f"{program} does not work: {finished.output.strip()}", advice)
     return finished.output.strip()
 
 
-def _compilers(compiler: str | None, defaults: Sequence[str]) -> tuple[Path, Path]:
+def _find_compilers(compiler: str | None, defaults: Sequence[str]) -> tuple[Path, Path]:
     found = next(filter(None, map(shutil.which, [compiler] if compiler else defaults)), None)
     if not found:
-        what = f"The compiler {compiler!r} was not found." if compiler else "No C++ compiler was found."
-        raise MissingTool("missing-compiler", what, INSTALL)
+        message = f"The compiler {compiler!r} was not found." if compiler else "No C++ compiler was found."
+        raise MissingTool("missing-compiler", message, _ADVICE)
     cc = Path(found).absolute()
-    name = re.sub(
-        r"clang|gcc|^cc$", lambda match: {"gcc": "g++", "cc": "c++"}.get(match[0], "clang++"), cc.name
-    )
+    name = re.sub(r"clang|gcc|^cc$", lambda match: _CXX_NAMES[match[0]], cc.name)
     if name == cc.name or not shutil.which(cc.with_name(name)):
         raise MissingTool(
             "missing-compiler",
             f"There is no C++ compiler beside {cc}.",
-            f"Name the C compiler of a full installation, such as `--toolchain clang-19`. {INSTALL}",
+            f"Name the C compiler of a full installation, such as `--toolchain clang-19`. {_ADVICE}",
         )
     return cc, cc.with_name(name)
 
 
 def _family(cxx: Path) -> Literal["clang", "gcc"]:
-    macros = _macros(cxx, ("-DORTBUILD_NO_HEADERS",), INSTALL)
+    macros = _macros(cxx, ("-DORTBUILD_NO_HEADERS",), _ADVICE)
     family: Literal["clang", "gcc"] = "clang" if "__clang__" in macros else "gcc"
     major = macros["__clang_major__" if family == "clang" else "__GNUC__"]
     if int(major) < _OLDEST[family]:
-        raise MissingTool(
-            "old-compiler", f"{cxx} is {family} {major}; {_OLDEST[family]} is the oldest.", INSTALL
-        )
+        message = f"{cxx} is {family} {major}, and the oldest supported is {_OLDEST[family]}."
+        raise MissingTool("old-compiler", message, _ADVICE)
     return family
 
 
 def _macros(cxx: Path, flags: Sequence[str], advice: str) -> dict[str, str]:
     """The macros of the compiler and of its C and C++ libraries: their versions and configuration."""
-    said = ask(cxx, *flags, "-dM", "-E", str(_PROBE), advice=advice)
-    macros = dict(re.findall(r"^#define (\S+) ?(.*)$", said, re.MULTILINE))
+    output = tool_output(cxx, *flags, "-dM", "-E", str(_PROBE), advice=advice)
+    macros = dict(re.findall(r"^#define (\S+) ?(.*)$", output, re.MULTILINE))
     if "__GNUC__" not in macros:
-        raise MissingTool("broken-compiler", f"{cxx} is neither clang nor gcc.", INSTALL)
+        raise MissingTool("broken-compiler", f"{cxx} is neither clang nor gcc.", _ADVICE)
     return macros
 
 
 def _version(program: Path) -> str:
-    return ask(program, "--version").partition("\n")[0]
+    return tool_output(program, "--version").partition("\n")[0]
 
 
-def _program(cxx: Path, name: str, flags: Sequence[str] = ()) -> Path | None:
-    found = shutil.which(ask(cxx, *flags, f"-print-prog-name={name}"))
+def _find_program(cxx: Path, name: str, flags: Sequence[str] = ()) -> Path | None:
+    found = shutil.which(tool_output(cxx, *flags, f"-print-prog-name={name}"))
     return Path(found) if found else None
 
 
-def _require(cxx: Path, name: str, flags: Sequence[str]) -> Path:
-    if found := _program(cxx, name, flags):
+def _require_program(cxx: Path, name: str, flags: Sequence[str]) -> Path:
+    if found := _find_program(cxx, name, flags):
         return found
-    raise MissingTool(
-        "missing-tool", f"{name} was not found.", "Install binutils: `apt-get install binutils`."
-    )
+    advice = "Install binutils: `apt-get install binutils`."
+    raise MissingTool("missing-tool", f"{name} was not found.", advice)

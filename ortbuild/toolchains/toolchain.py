@@ -1,4 +1,4 @@
-"""What every toolchain tells the compile stage."""
+"""The description of a toolchain that the compile stage works from."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Emscripten:
     libraries: Path
     """Emscripten's cache, which holds the sysroot."""
     environment: Mapping[str, str]
-    """What its programs need in order to find all that."""
+    """The variables through which its programs find these paths."""
 
     @property
     def cmake_file(self) -> Path:
@@ -48,24 +48,22 @@ class Emscripten:
 
 @dataclass(frozen=True)
 class Toolchain:
-    name: str
-    """`conda` or `system`."""
     family: Literal["clang", "gcc", "msvc"]
     identity: Mapping[str, str]
-    """Whatever tells this toolchain from one that could give other bytes. It holds no path."""
-    requires: Mapping[str, str]
-    """The floors of the systems that can load what it links."""
+    """Versions and hashes that distinguish it from a toolchain that could give other bytes. No paths."""
     cc: Path
     cxx: Path
     programs: Mapping[str, Path]
     """Those of `ar`, `ranlib`, `objcopy`, `strip` and `dsymutil` that its target needs."""
     lld: bool
     """Whether it links with lld, and not with the compiler's default linker."""
+    requires: Mapping[str, str] = field(default_factory=dict)
+    """The oldest system versions that can load what it links."""
     driver_flags: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()
-    """What any link needs."""
+    """The flags that every link needs."""
     cmake: Mapping[str, str] = field(default_factory=dict)
-    """The variables that aim CMake at its target. `{sysroot}` stands for that."""
+    """The CMake variables that select its target. `{sysroot}` stands for the sysroot's path."""
     environment: Mapping[str, str] = field(default_factory=dict)
     cross: bool = False
     """Whether this host cannot simply run what it links."""
@@ -75,9 +73,9 @@ class Toolchain:
     """What ortbuild must install first."""
     sysroot: Path | None = None
     sysroot_name: str = "sysroot"
-    """What to call a link to it. CMake tells Apple's SDKs apart by name."""
+    """The name of the link to the sysroot. CMake tells Apple's SDKs apart by name."""
     sysroot_parts: tuple[str, ...] = ()
-    """If it is shared with the host, the only parts of it that a build may see."""
+    """If the sysroot is shared with the host, the only parts of it that a build may see."""
     gcc: Path | None = None
     """Where clang finds GCC's runtime libraries, if neither beside itself nor in the sysroot."""
     ccache: Path | None = None
@@ -87,23 +85,30 @@ class Toolchain:
     """For WebAssembly. It configures and links, and `cc` and `cxx` are the clang behind it."""
 
     @property
+    def name(self) -> str:
+        """`conda` or `system`."""
+        return self.identity["name"]
+
+    @property
     def flags(self) -> tuple[str, ...]:
         return (*self.driver_flags, *([f"--gcc-toolchain={self.gcc}"] if self.gcc else []))
 
     @property
-    def linking(self) -> tuple[str, ...]:
-        return (*["-fuse-ld=lld"] * self.lld, *self.link_flags)
+    def all_link_flags(self) -> tuple[str, ...]:
+        return ("-fuse-ld=lld", *self.link_flags) if self.lld else self.link_flags
 
     @property
     def c_command(self) -> tuple[str, ...]:
         """A C compiler and linker that works from any folder."""
         sysroot = (f"--sysroot={self.sysroot}",) if self.sysroot else ()
-        return (str(self.cc), *self.flags, *sysroot, *(self.linking if self.cross else ()))
+        return (str(self.cc), *self.flags, *sysroot, *(self.all_link_flags if self.cross else ()))
 
     @property
     def cmake_variables(self) -> dict[str, str]:
-        return {name: value.replace("{sysroot}", self._sysroot_text) for name, value in self.cmake.items()}
+        sysroot = self.sysroot.as_posix() if self.sysroot else ""
+        return {name: value.replace("{sysroot}", sysroot) for name, value in self.cmake.items()}
 
     @property
-    def _sysroot_text(self) -> str:
-        return self.sysroot.as_posix() if self.sysroot else ""
+    def identity_without_libraries(self) -> dict[str, str]:
+        """For a target whose SDK brings the C and C++ libraries."""
+        return {name: value for name, value in self.identity.items() if not name.startswith("lib")}

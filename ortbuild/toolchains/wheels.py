@@ -1,4 +1,4 @@
-"""SDKs that their makers publish as wheels, unpacked into one folder as an installer would lay them out."""
+"""SDKs that their vendors publish as wheels, unpacked into one folder as an installer would lay them out."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ortbuild.recipe.plan import Source, WheelFile
 from ortbuild.sources.fetch import fetch
-from ortbuild.toolchains.conda import STAMP, fingerprint
+from ortbuild.toolchains.conda import is_intact, write_stamp
 from ortbuild.util.cache import Cache
-from ortbuild.util.files import hash_value, remove, write_text
+from ortbuild.util.files import hash_value, remove
 from ortbuild.util.reporter import Reporter
 from ortbuild.util.unpack import unpack
 
@@ -19,7 +19,7 @@ from ortbuild.util.unpack import unpack
 class Wheels:
     name: str
     folder: str
-    """The one in each wheel that becomes the SDK's top."""
+    """The folder in each wheel that becomes the SDK's root."""
     files: tuple[WheelFile, ...]
 
     @property
@@ -35,8 +35,7 @@ class Wheels:
 
     def install(self, cache: Cache, reporter: Reporter, log: Path) -> None:
         with cache.locked("toolchains", self.entry, reporter) as prefix:
-            stamp = prefix / STAMP
-            if stamp.is_file() and stamp.read_bytes() == fingerprint(prefix).encode():
+            if is_intact(prefix):
                 return
             fetched = fetch([Source(*file.parts[:2], file) for file in self.files], cache, reporter)
             with reporter.step(f"Installing {self.name}"):
@@ -45,8 +44,8 @@ class Wheels:
                     reporter.progress(done, len(fetched), name)
                     unpack(file, prefix / "part", take={self.folder: "."})
                     _move_into(prefix / "part", prefix)
-                _finish(prefix)
-                write_text(stamp, fingerprint(prefix))
+                _add_links(prefix)
+                write_stamp(prefix)
             for file in fetched.values():
                 remove(file)
 
@@ -59,10 +58,10 @@ def _move_into(part: Path, prefix: Path) -> None:
     remove(part)
 
 
-def _finish(prefix: Path) -> None:
+def _add_links(prefix: Path) -> None:
     """A wheel can hold no links, and linkers look for these names."""
     for library in sorted(prefix.glob("lib/*.so.*")):
-        plain = library.with_name(re.sub(r"\.so\..*", ".so", library.name))
-        if not plain.exists():
-            plain.symlink_to(library.name)
+        unversioned = library.with_name(re.sub(r"\.so\..*", ".so", library.name))
+        if not unversioned.exists():
+            unversioned.symlink_to(library.name)
     (prefix / "lib64").symlink_to("lib")

@@ -59,13 +59,13 @@ def test_a_failed_or_altered_download_leaves_nothing_in_use(install, cache, serv
 
 @pytest.mark.usefixtures("install")
 @pytest.mark.parametrize(
-    ("wanted", "offline", "chosen"),
+    ("requested", "offline", "chosen"),
     [(None, False, "conda"), (None, True, "system"), ("Conda", True, "conda")],
 )
-def test_an_offline_build_installs_no_toolchain_unless_asked(cache, wanted, offline, chosen):
+def test_an_offline_build_installs_no_toolchain_unless_requested(cache, requested, offline, chosen):
     host = BuildHost("linux", "x86_64")
     assert (
-        check_readiness(resolve(Selection(), host), host, cache, wanted, offline=offline)
+        check_readiness(resolve(Selection(), host), host, cache, requested, offline=offline)
         .require()[0]
         .toolchain.name
         == chosen

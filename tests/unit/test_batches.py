@@ -40,7 +40,7 @@ def test_commands_are_sorted_by_kind_and_lose_only_their_warnings():
     )
     command = parse_command(words.split())
     assert command.flags == ("-Wa,--noexecstack", "-Xclang", "-Wodd", "-O2")
-    assert command.allowances == ("-Wno-narrowing",)
+    assert command.disabled_warnings == ("-Wno-narrowing",)
     assert (command.defines, command.includes) == (("-DA=1", "-UB"), (("-I", "inc"), ("-isystem", "sys")))
 
 
@@ -48,7 +48,7 @@ def test_only_nvcc_takes_a_value_after_werror():
     words = ["compiler", "-Werror", "-DA", "-O2"]
     assert (parse_command(words).flags, parse_command(words).defines) == (("-O2",), ("-DA",))
     words[2] = "all-warnings"
-    assert parse_command(words, of_nvcc=True).flags == ("-Werror", "all-warnings", "-O2")
+    assert parse_command(words, is_nvcc=True).flags == ("-Werror", "all-warnings", "-O2")
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_a_split_loses_nothing_and_always_makes_progress(case):
         (1, "a.cc:1:10: fatal error: cannot open file 'a.h': Too many open files", False, False),
     ],
 )
-def test_a_failure_of_the_machine_is_told_from_one_of_the_source(status, text, killed, in_source):
+def test_a_failure_of_the_machine_is_distinguished_from_one_of_the_source(status, text, killed, in_source):
     failure = Failure("a.o", status, text)
     assert (failure.killed, failure.in_source) == (killed, in_source)
 

@@ -37,9 +37,9 @@ def test_members_are_not_mentions():
     assert Names("f(a.member, b->other, c::name);").mentioned == {"f", "a", "b", "c", "name"}
 
 
-def test_only_macros_ahead_of_an_include_are_settings():
+def test_only_macros_ahead_of_an_include_configure_headers():
     names = Names('#define EARLY 1\r\n#include "a.h"\r\n#define LATE 2\r\n#undef OTHER\r\n')
-    assert (names.settings, names.macros) == ({"EARLY"}, ("EARLY", "LATE", "OTHER"))
+    assert (names.configuration_macros, names.macros) == ({"EARLY"}, ("EARLY", "LATE", "OTHER"))
 
 
 @pytest.mark.parametrize(
