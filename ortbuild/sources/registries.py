@@ -25,28 +25,24 @@ _DOMAINS = {
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _MACRO = re.compile(r"^#define (\w+)\(([^)]*)\)(.*KERNEL_CLASS_NAME.*)$", re.MULTILINE)
 _DIRECTIVE = re.compile(r"\s*#\s*(ifdef|ifndef|if|elif|else|endif)\b(.*)")
-_TEST = re.compile(r"\s*(!?)\s*defined\s*\(?\s*(\w+)\s*\)?\s*")
+_DEFINED_TEST = re.compile(r"\s*(!?)\s*defined\s*\(?\s*(\w+)\s*\)?\s*")
 
 
 def read_kernels(plan: Plan, runtime: Path) -> dict[str, list[Kernel]]:
     """A provider is left out if its operators cannot be read from the source."""
-    found = {}
+    by_provider = {}
     for ep in plan.eps:
         row = tables().eps[ep]
         texts = [
-            _compiled(path.read_text(encoding="utf-8", errors="replace"), _macros(plan))
+            _preprocess(path.read_text(encoding="utf-8", errors="replace"), _defined_macros(plan))
             for path in registry_files(ep, runtime)
             if not (is_on(plan.cmake.get("onnxruntime_DISABLE_CONTRIB_OPS", "")) and "contrib" in path.name)
         ]
-        kernels = [
-            kernel
-            for text in texts
-            for kernel in (_names(text, row.operator_pattern) if row.operator_pattern else _entries(text))
-        ]
-        # A reduced build's table may be empty, and a fork's may have a form that is not known here.
+        kernels = [kernel for text in texts for kernel in _kernels(text, row.operator_pattern)]
+        # A reduced build's table may be empty, and a fork's may have a form that cannot be read here.
         if kernels or (texts and ep == "cpu" and plan.reduction):
-            found[ep] = list(dict.fromkeys(kernels))
-    return found
+            by_provider[ep] = list(dict.fromkeys(kernels))
+    return by_provider
 
 
 def registry_files(ep: str, runtime: Path) -> list[Path]:
@@ -60,7 +56,7 @@ def _parse_entry(entry: re.Match[str]) -> Kernel | None:
     versions = [int(word) for word in rest[: 2 if "VERSIONED" in entry[1] else 1] if word.isdecimal()]
     if not versions or len(rest) <= len(versions):
         return None
-    types, until = rest[len(versions) : -1], versions[1] if versions[1:] else None
+    types, until = rest[len(versions) : -1], versions[1] if len(versions) > 1 else None
     return Kernel(
         _DOMAINS.get(domain, ANY_DOMAIN),
         rest[-1],
@@ -70,12 +66,8 @@ def _parse_entry(entry: re.Match[str]) -> Kernel | None:
     )
 
 
-def _names(text: str, pattern: str) -> Iterator[Kernel]:
-    return (Kernel(ANY_DOMAIN, name) for name in re.findall(pattern, text))
-
-
 def row_reader(text: str) -> Callable[[str], Kernel | None]:
-    """For the rows of one file."""
+    """Return a function that parses a row, with the macros of the file `text` expanded."""
     expand = _expander(text)
 
     def read(row: str) -> Kernel | None:
@@ -85,7 +77,9 @@ def row_reader(text: str) -> Callable[[str], Kernel | None]:
     return read
 
 
-def _entries(text: str) -> Iterator[Kernel]:
+def _kernels(text: str, operator_pattern: str | None) -> Iterator[Kernel]:
+    if operator_pattern:
+        return (Kernel(ANY_DOMAIN, name) for name in re.findall(operator_pattern, text))
     return filter(None, map(_parse_entry, _ENTRY.finditer(_expander(text)(_MACRO.sub("", text)))))
 
 
@@ -102,11 +96,11 @@ def _expander(text: str) -> Callable[[str], str]:
 
 
 def _expand(parameters: str, body: str, call: re.Match[str]) -> str:
-    given = dict(zip(map(str.strip, parameters.split(",")), call[1].split(","), strict=False))
-    return re.sub(r"\w+", lambda word: given.get(word[0], word[0]), body)
+    arguments = dict(zip(map(str.strip, parameters.split(",")), call[1].split(","), strict=False))
+    return re.sub(r"\w+", lambda word: arguments.get(word[0], word[0]), body)
 
 
-def _macros(plan: Plan) -> set[str]:
+def _defined_macros(plan: Plan) -> set[str]:
     """Upstream names most of its macros after the options that set them."""
     macros = {name.removeprefix("onnxruntime_") for name, value in plan.cmake.items() if is_on(value)}
     macros |= {f"ORT_{name}" for name in macros}
@@ -114,28 +108,30 @@ def _macros(plan: Plan) -> set[str]:
     return macros | ({"MLAS_F16VEC_INTRINSICS_SUPPORTED"} if has_half_kernels else set())
 
 
-def _compiled(text: str, macros: set[str]) -> str:
-    """Without comments, and without the lines that a condition leaves out."""
+def _preprocess(text: str, macros: set[str]) -> str:
+    """Remove comments, and the lines that preprocessor conditions exclude."""
     kept = []
-    # For each open condition: whether this branch holds, and whether any has.
+    # For each open condition: whether this branch is active, and whether any branch has been.
     conditions: list[tuple[bool, bool]] = []
     for line in _COMMENT.sub("", text.replace("\\\n", " ")).splitlines():
         if not (directive := _DIRECTIVE.match(line)):
-            kept += [line] * all(holds for holds, _ in conditions)
+            if all(active for active, _ in conditions):
+                kept.append(line)
             continue
         word, test = directive.groups()
         taken = conditions.pop()[1] if word in ("elif", "else", "endif") and conditions else False
         test = {"ifdef": f"defined {test}", "ifndef": f"!defined {test}", "else": ""}.get(word, test)
-        holds = not taken and _holds(test, macros)
-        conditions += [(holds, holds or taken)] * (word != "endif")
+        if word != "endif":
+            active = not taken and _evaluate(test, macros)
+            conditions.append((active, active or taken))
     return "\n".join(kept)
 
 
-def _holds(condition: str, macros: set[str]) -> bool:
-    """A test of anything but `defined` is taken to hold."""
+def _evaluate(condition: str, macros: set[str]) -> bool:
+    """Any test other than `defined` counts as true."""
 
-    def holds(text: str) -> bool:
-        test = _TEST.fullmatch(text)
+    def is_true(text: str) -> bool:
+        test = _DEFINED_TEST.fullmatch(text)
         return not test or (test[2] in macros) != bool(test[1])
 
-    return any(all(map(holds, choice.split("&&"))) for choice in condition.split("||"))
+    return any(all(map(is_true, choice.split("&&"))) for choice in condition.split("||"))
