@@ -31,12 +31,12 @@ def resolve(
     keys: Sequence[trust.KeySource] = (),
     **facts: Unpack[QueryOptions],
 ) -> Resolution:
-    """The builds that fit, best first, and why each other one does not. With `keys`, one must have signed."""
+    """The matching builds, best first, and why the others were rejected. One of `keys` must have signed."""
     query, trusted = make_query(host, version, **facts), list(map(trust.load_public, keys))
-    read = read_manifest(manifest)
+    document = read_manifest(manifest)
     if trusted:
-        trust.verify(read, trusted, "The manifest")
-    return resolving.resolve(read.signed, query, datetime.now(UTC))
+        trust.verify(document, trusted, "The manifest")
+    return resolving.resolve(document.signed, query, datetime.now(UTC))
 
 
 def install(
@@ -51,14 +51,10 @@ def install(
     reporter: Reporter | None = None,
     **facts: Unpack[QueryOptions],
 ) -> Installed:
-    """Make the folder `into` hold the best build. A key is a file, `env:VARIABLE`, or PEM text."""
+    """Install the best build in the folder `into`. A key is a file, `env:VARIABLE`, or PEM text."""
     if not keys and not allow_unsigned:
-        raise InputError(
-            "usage",
-            "There is no key to check the manifest with.",
-            "Pass --key with the publisher's public key, or --allow-unsigned to trust whoever serves it.",
-        )
+        advice = "Pass --key with the publisher's public key, or --allow-unsigned to trust the server."
+        raise InputError("usage", "There is no key to check the manifest with.", advice)
     query, trusted = make_query(host, version, **facts), list(map(trust.load_public, keys))
-    return installing.install(
-        manifest, Path(into), query, trusted, reporter or Reporter(), name and name.lower()
-    )
+    name = name and name.lower()
+    return installing.install(manifest, Path(into), query, trusted, reporter or Reporter(), name)

@@ -15,7 +15,7 @@ from ortbuild.util.files import write_text
 XCFRAMEWORK = "lib/onnxruntime.xcframework"
 FRAMEWORK = "onnxruntime.framework"
 _FAT_MAGIC = 0xCAFEBABE
-# The processor's type and subtype, by Apple's name for it.
+# Mach-O CPU type and subtype, by Apple's name for the architecture.
 _CPUS = {"x86_64": (0x01000007, 3), "arm64": (0x0100000C, 0)}
 _ALIGNMENT_BITS = 14
 _MODULE_MAP = 'framework module onnxruntime {\n  header "onnxruntime_c_api.h"\n  export *\n}\n'
@@ -26,7 +26,7 @@ def cpu_name(arch: str) -> str:
 
 
 def fat_file(slices: Sequence[tuple[str, bytes]]) -> bytes:
-    """Libraries or static libraries, each with its architecture, as one file. One alone stays as it is."""
+    """Combine libraries, each given with its architecture, into a fat file. A single one is unchanged."""
     if len(slices) == 1:
         return slices[0][1]
     header, body = struct.pack(">II", _FAT_MAGIC, len(slices)), bytearray(1 << _ALIGNMENT_BITS)
@@ -39,16 +39,16 @@ def fat_file(slices: Sequence[tuple[str, bytes]]) -> bytes:
 
 
 def slice_name(arches: Iterable[str], *, simulator: bool) -> str:
-    return f"ios-{'_'.join(sorted(map(cpu_name, arches)))}" + "-simulator" * simulator
+    return f"ios-{'_'.join(sorted(map(cpu_name, arches)))}" + ("-simulator" if simulator else "")
 
 
 def write_framework(folder: Path, record: Record, headers: Iterable[Path]) -> None:
-    """All of a framework but its library."""
+    """Write a framework's headers, module map and Info.plist, but not its library."""
     (folder / "Headers").mkdir(parents=True)
     for header in headers:
         shutil.copy(header, folder / "Headers")
     write_text(folder / "Modules/module.modulemap", _MODULE_MAP)
-    facts = {
+    info = {
         "CFBundleExecutable": "onnxruntime",
         "CFBundleIdentifier": "ai.onnxruntime.onnxruntime",
         "CFBundleInfoDictionaryVersion": "6.0",
@@ -59,23 +59,22 @@ def write_framework(folder: Path, record: Record, headers: Iterable[Path]) -> No
         "CFBundleVersion": record.version,
         "MinimumOSVersion": record.requires["os"],
     }
-    (folder / "Info.plist").write_bytes(plistlib.dumps(facts))
+    (folder / "Info.plist").write_bytes(plistlib.dumps(info))
 
 
 def write_xcframework_index(folder: Path) -> None:
-    """List the slices that `folder` holds. Their names say what they are."""
-    libraries = []
-    for name in sorted(path.name for path in folder.iterdir() if path.is_dir()):
-        libraries.append(
-            {
-                "BinaryPath": f"{FRAMEWORK}/onnxruntime",
-                "LibraryIdentifier": name,
-                "LibraryPath": FRAMEWORK,
-                "SupportedArchitectures": [cpu for cpu in sorted(_CPUS) if cpu in name],
-                "SupportedPlatform": "ios",
-                **({"SupportedPlatformVariant": "simulator"} if name.endswith("-simulator") else {}),
-            }
-        )
+    """Write the Info.plist that lists the slices in `folder`, described from their names."""
+    libraries = [
+        {
+            "BinaryPath": f"{FRAMEWORK}/onnxruntime",
+            "LibraryIdentifier": name,
+            "LibraryPath": FRAMEWORK,
+            "SupportedArchitectures": [cpu for cpu in sorted(_CPUS) if cpu in name],
+            "SupportedPlatform": "ios",
+            **({"SupportedPlatformVariant": "simulator"} if name.endswith("-simulator") else {}),
+        }
+        for name in sorted(path.name for path in folder.iterdir() if path.is_dir())
+    ]
     index = {
         "AvailableLibraries": libraries,
         "CFBundlePackageType": "XFWK",

@@ -1,4 +1,4 @@
-"""What goes beside an archive to say what is in it and how it was made: CycloneDX, and SLSA provenance."""
+"""The CycloneDX SBOM and SLSA provenance that are written beside an archive."""
 
 from __future__ import annotations
 
@@ -26,14 +26,13 @@ _SETTINGS = {"cmake", "toolchain", "sdks", "unity", "custom_ops", "slices", "uns
 
 
 def write_attestations(archive: Path, *, reused: bool) -> None:
-    """Provenance that is there already stays, as it may be of the run that compiled the archive."""
+    """Write both files. A reused archive keeps its provenance, which may be from the run that built it."""
     record, digest = read_record(archive), hash_file(archive)
     sbom = sbom_bytes(record, digest)
     _write(archive, SBOM, sbom)
     if not (reused and read_provenance(archive, digest)):
-        _write(
-            archive, PROVENANCE, _bytes(_statement(record, archive.name, digest, sbom, reused, os.environ))
-        )
+        statement = _statement(record, archive.name, digest, sbom, reused, os.environ)
+        _write(archive, PROVENANCE, _json_bytes(statement))
 
 
 def read_provenance(archive: Path, digest: str) -> bytes | None:
@@ -45,11 +44,9 @@ def read_provenance(archive: Path, digest: str) -> bytes | None:
 
 
 def sbom_bytes(record: Record, digest: str) -> bytes:
-    """It has no time in it, so that one archive has one SBOM."""
-    # An empty source and the host's protobuf compiler put nothing into the library.
-    linked = [
-        each for each in record.sources if each.name == RUNTIME or (each.origin and each.name != "protoc")
-    ]
+    """The SBOM has no timestamp, so an archive always gets the same one."""
+    # An empty source and the protobuf compiler contribute nothing to the library.
+    linked = [s for s in record.sources if s.name == RUNTIME or (s.origin and s.name != "protoc")]
     components = [_component(source, record) for source in linked]
     components += [
         {"type": "library", "bom-ref": f"toolchain:{name}", "name": name, "version": record.toolchain[name]}
@@ -70,7 +67,7 @@ def sbom_bytes(record: Record, digest: str) -> bytes:
         for name, identity in record.sdks.items()
         if name != "dump-syms"
     ]
-    whole = {
+    subject = {
         "type": "library",
         "bom-ref": record.id,
         "name": f"onnxruntime-{record.variant}",
@@ -79,13 +76,13 @@ def sbom_bytes(record: Record, digest: str) -> bytes:
         "properties": [{"name": "ortbuild:id", "value": record.id}],
     }
     tools = {"components": [{"type": "application", "name": "ortbuild", "version": __version__}]}
-    return _bytes(
+    return _json_bytes(
         {
             "bomFormat": "CycloneDX",
             "specVersion": "1.6",
             "serialNumber": uuid.uuid5(uuid.NAMESPACE_URL, f"sha256:{digest}").urn,
             "version": 1,
-            "metadata": {"tools": tools, "component": whole},
+            "metadata": {"tools": tools, "component": subject},
             "components": components,
             "dependencies": [{"ref": record.id, "dependsOn": [each["bom-ref"] for each in components]}],
         }
@@ -103,10 +100,8 @@ def _component(source: SourceRecord, record: Record) -> dict[str, Any]:
     if "licence" in row:
         component["licenses"] = [{"expression": row["licence"]}]
     if patches := [patch for patch in record.patches if patch.source == source.name]:
-        notes = [f"{patch.name} sha256:{patch.sha256}" for patch in patches]
-        component["pedigree"] = {
-            "patches": [{"type": "unofficial", "diff": {"text": {"content": n}}} for n in notes]
-        }
+        diffs = ({"text": {"content": f"{patch.name} sha256:{patch.sha256}"}} for patch in patches)
+        component["pedigree"] = {"patches": [{"type": "unofficial", "diff": diff} for diff in diffs]}
     return component
 
 
@@ -114,9 +109,8 @@ def _purl(source: SourceRecord) -> str:
     generic = f"pkg:generic/{quote(source.name)}@{quote(source.version)}"
     match source.origin:
         case DebianFile(package=package, version=version, file=file):
-            return f"pkg:deb/debian/{quote(package)}@{quote(version)}" + "?arch=source" * (
-                not file.endswith(".deb")
-            )
+            qualifier = "" if file.endswith(".deb") else "?arch=source"
+            return f"pkg:deb/debian/{quote(package)}@{quote(version)}{qualifier}"
         case WheelFile() as wheel:
             return "pkg:pypi/{}@{}".format(*map(quote, wheel.parts[:2]))
         case GitCommit((url, *_), commit):
@@ -129,12 +123,12 @@ def _purl(source: SourceRecord) -> str:
 def _statement(
     record: Record, name: str, digest: str, sbom: bytes, reused: bool, environment: Mapping[str, str]
 ) -> dict[str, Any]:
-    def pinned(source: SourceRecord) -> dict[str, Any]:
+    def dependency(source: SourceRecord) -> dict[str, Any]:
         kind, _, value = source.pin.partition(":")
         algorithm = {"git": "gitCommit", "tree": "ortbuildTree"}.get(kind, kind)
         return {"name": source.name, "uri": _purl(source), "digest": {algorithm: value}}
 
-    builder, run = _where(environment)
+    builder, run = _builder(environment)
     patches = ({"name": patch.name, "digest": {"sha256": patch.sha256}} for patch in record.patches)
     return {
         "_type": "https://in-toto.io/Statement/v1",
@@ -146,7 +140,7 @@ def _statement(
                 "externalParameters": record.model_dump(mode="json", include=_SELECTION),
                 "internalParameters": record.model_dump(mode="json", include={"id", *_SETTINGS})
                 | {"cached": reused},
-                "resolvedDependencies": [*map(pinned, record.sources), *patches],
+                "resolvedDependencies": [*map(dependency, record.sources), *patches],
             },
             "runDetails": {
                 "builder": {"id": builder, "version": {"ortbuild": __version__}},
@@ -157,20 +151,18 @@ def _statement(
     }
 
 
-def _where(environment: Mapping[str, str]) -> tuple[str, str | None]:
-    """The builder, and this run of it."""
+def _builder(environment: Mapping[str, str]) -> tuple[str, str | None]:
+    """The builder's id and the URL of this CI run, if there is one."""
     get = environment.get
-    if (server := get("GITHUB_SERVER_URL")) and get("GITHUB_RUN_ID"):
-        run = "{}/actions/runs/{}/attempts/{}".format(
-            *(get(f"GITHUB_{name}") for name in ("REPOSITORY", "RUN_ID", "RUN_ATTEMPT"))
-        )
+    if (server := get("GITHUB_SERVER_URL")) and (run_id := get("GITHUB_RUN_ID")):
+        run = f"{get('GITHUB_REPOSITORY')}/actions/runs/{run_id}/attempts/{get('GITHUB_RUN_ATTEMPT')}"
         return f"{server}/{get('GITHUB_WORKFLOW_REF')}", f"{server}/{run}"
     if (root := get("TASKCLUSTER_ROOT_URL")) and get("TASK_ID"):
         return root, f"{root.rstrip('/')}/tasks/{get('TASK_ID')}/runs/{get('RUN_ID', '0')}"
     return "urn:ortbuild:builder:local", None
 
 
-def _bytes(document: object) -> bytes:
+def _json_bytes(document: object) -> bytes:
     return (json.dumps(document, indent=2, sort_keys=True) + "\n").encode()
 
 

@@ -19,10 +19,10 @@ def differences(record: Record, top: Path, ignoring: Collection[str] = ()) -> li
         elif path.is_file() and name != RECORD_NAME and path.name not in ignoring:
             found[name] = FileRecord(sha256=hash_file(path), size=path.stat().st_size)
     recorded: dict[str, FileRecord | str] = {**record.files, **record.links}
-    faults = {
+    problems = {
         "missing": [name for name in {*recorded, record.library} if name not in found],
         "not in the record": [name for name in found if name not in recorded],
         "changed": [name for name in recorded if name in found and found[name] != recorded[name]],
         "links to nothing": [name for name in found if not (top / name).exists()],
     }
-    return [f"{fault}: {some(sorted(names))}" for fault, names in faults.items() if names]
+    return [f"{kind}: {some(sorted(names))}" for kind, names in problems.items() if names]

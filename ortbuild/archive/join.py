@@ -18,7 +18,7 @@ _Slice = tuple[Record, Path]
 
 
 def join(record: Record, archives: Sequence[Path], staging: Path) -> Record:
-    """Fill `archive` and `symbols` below `staging`. Returns `record` with the places of its libraries."""
+    """Fill `archive` and `symbols` below `staging`. Returns `record` with the paths of its libraries."""
     slices = [unpack_archive(archive, staging / "slices") for archive in archives]
     top = staging / "archive"
     for _, folder in slices:
@@ -28,18 +28,18 @@ def join(record: Record, archives: Sequence[Path], staging: Path) -> Record:
         shutil.copytree(slices[0][1] / name, top / name)
     shutil.copytree(slices[0][1] / "lib", top / "lib", symlinks=True)
     if platform_row(record.platform).framework:
-        library, *others = _frameworks(slices, top)
+        library, *others = _write_frameworks(slices, top)
     else:
         library, others = slices[0][0].library, []
         (top / library).write_bytes(_fat(slices))
-    needed = dict.fromkeys(name for part, _ in slices for name in part.link_libraries)
+    link_libraries = dict.fromkeys(name for part, _ in slices for name in part.link_libraries)
     record = record.model_copy(
-        update={"library": library, "libraries": tuple(others), "link_libraries": tuple(needed)}
+        update={"library": library, "libraries": tuple(others), "link_libraries": tuple(link_libraries)}
     )
     write_package_files(record, top)
     (staging / "symbols").mkdir()
     for archive, (part, _) in zip(archives, slices, strict=True):
-        name = part.arch + "-simulator" * ("simulator" in part.features)
+        name = f"{part.arch}-simulator" if "simulator" in part.features else part.arch
         unpack_symbols(symbols_of(archive), part, staging / "symbols" / name)
     return record
 
@@ -48,8 +48,8 @@ def _fat(slices: Sequence[_Slice]) -> bytes:
     return fat_file([(part.arch, (folder / part.library).read_bytes()) for part, folder in slices])
 
 
-def _frameworks(slices: Sequence[_Slice], top: Path) -> list[str]:
-    """One for devices and one for the simulator, as both have an arm64 slice."""
+def _write_frameworks(slices: Sequence[_Slice], top: Path) -> list[str]:
+    """Write one framework for devices and one for the simulator, as both have an arm64 slice."""
     remove(top / XCFRAMEWORK)
     groups: dict[bool, list[_Slice]] = defaultdict(list)
     for part, folder in slices:

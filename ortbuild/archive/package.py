@@ -11,7 +11,7 @@ from ortbuild.recipe.tables import platform_row
 from ortbuild.util.files import write_text
 
 TEMPLATES = Path(__file__).with_name("templates")
-_PLACES = {
+_FOLDERS = {
     "onnxruntimeConfig.cmake": "lib/cmake/onnxruntime",
     "onnxruntimeConfigVersion.cmake": "lib/cmake/onnxruntime",
     "libonnxruntime.pc": "lib/pkgconfig",
@@ -20,15 +20,13 @@ _PLACES = {
 
 def write_package_files(record: Record, folder: Path) -> None:
     compile_options, link_options = consumer_options(record.wasm) if record.wasm else ((), ())
-    flags = [
-        name if name.startswith("-") else f"-l{name}" for name in ("onnxruntime", *record.link_libraries)
-    ]
+    libraries = ("onnxruntime", *record.link_libraries)
+    flags = [name if name.startswith("-") else f"-l{name}" for name in libraries]
+    simulator_library = next((name for name in record.binaries if "-simulator/" in name), record.library)
     values = {
         "kind": "STATIC" if record.is_static else "SHARED",
         "library": record.library,
-        "simulator_library": next(
-            (name for name in record.binaries if "-simulator/" in name), record.library
-        ),
+        "simulator_library": simulator_library,
         "import_library": record.import_library or record.library,
         "version": record.version,
         "variant": record.variant,
@@ -38,8 +36,8 @@ def write_package_files(record: Record, folder: Path) -> None:
         "compiler_flags": "".join(f" {option}" for option in compile_options),
         "linker_flags": " ".join([*flags, *link_options]),
     }
-    for name, place in _PLACES.items():
+    for name, subdir in _FOLDERS.items():
         # pkg-config has no way to choose among the slices of an XCFramework.
         if not (platform_row(record.platform).framework and name.endswith(".pc")):
             template = (TEMPLATES / name).read_text(encoding="utf-8")
-            write_text(folder / place / name, re.sub(r"@(\w+)@", lambda match: values[match[1]], template))
+            write_text(folder / subdir / name, re.sub(r"@(\w+)@", lambda match: values[match[1]], template))

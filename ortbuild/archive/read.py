@@ -1,4 +1,4 @@
-"""Read and unpack an archive, trusting nothing in it."""
+"""Read and unpack an archive, treating it as untrusted input."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _READ_BYTES = 2048
 
 
 def models_of(archive: Path) -> Path:
-    """The folder of the models that were converted for it."""
+    """The folder of the models that were converted for this build."""
     return archive.with_name(archive.name.removesuffix(SUFFIX) + ".models")
 
 
@@ -44,41 +44,38 @@ def symbols_of(archive: Path) -> Path:
 
 
 def without_symbols(archives: Sequence[Path]) -> list[Path]:
-    """A pattern such as `dist/*.tar.zst` takes in each build's symbols too."""
+    """Drop the symbols archives that a pattern such as `dist/*.tar.zst` matches along with the builds."""
     symbols = set(map(symbols_of, archives))
     return [path for path in archives if path not in symbols]
 
 
 def read_record(archive: Path) -> Record:
-    """The build record. Only the first member is read, so damage further on goes unseen."""
+    """Read the build record. Only the first member is read, so later damage is not detected."""
     if archive.name.endswith(SYMBOLS_SUFFIX):
-        raise InputError(
-            "not-an-archive",
-            f"{archive} holds debug symbols, not a build.",
-            f"Name the build itself, {archive.name.removesuffix(SYMBOLS_SUFFIX)}{SUFFIX}.",
-        )
-    with _opened(archive, RECORD_LIMIT + 100_000, to_end=False) as tar:
+        advice = f"Pass the build's archive, {archive.name.removesuffix(SYMBOLS_SUFFIX)}{SUFFIX}."
+        raise InputError("not-an-archive", f"{archive} holds debug symbols, not a build.", advice)
+    with _open_tar(archive, RECORD_LIMIT + 100_000, to_end=False) as tar:
         member = tar.next()
         if member is None or not member.isfile() or posixpath.basename(member.name) != RECORD_NAME:
-            raise _foreign(archive, f"its first member is not {RECORD_NAME}")
+            raise _not_an_archive(archive, f"its first member is not {RECORD_NAME}")
         if member.size > RECORD_LIMIT:
-            raise _foreign(archive, f"its {RECORD_NAME} is over the limit of {RECORD_LIMIT:,} bytes")
-        record = _parse_record(_data(tar, member), archive)
+            raise _not_an_archive(archive, f"its {RECORD_NAME} is over the limit of {RECORD_LIMIT:,} bytes")
+        record = _parse_record(_member_bytes(tar, member), archive)
     if member.name != f"{record.stem}/{RECORD_NAME}":
-        raise _foreign(archive, f"its record is at {member.name!r}, not in the folder {record.stem}")
+        raise _not_an_archive(archive, f"its record is at {member.name!r}, not in the folder {record.stem}")
     for path in (*record.binaries, record.glue or record.library, *record.files, *record.links):
         if not path or escapes(path):
-            raise _escaping(archive, path)
+            raise _unsafe_path(archive, path)
     for path, target in record.links.items():
         if escapes(posixpath.normpath(posixpath.join(posixpath.dirname(path), target))):
-            raise _escaping(archive, f"{path} -> {target}")
+            raise _unsafe_path(archive, f"{path} -> {target}")
     return record
 
 
 def check_archive(archive: Path) -> Record:
-    """The build record, once the whole archive is known to be there and to match its checksum."""
+    """Read the whole archive to check that it is complete and matches its checksum. Returns its record."""
     record = read_record(archive)
-    with _opened(archive, _limit(record)):
+    with _open_tar(archive, _size_limit(record)):
         return record
 
 
@@ -86,33 +83,37 @@ def read_member(archive: Path, name: str) -> bytes | None:
     return read_members(archive, name.__eq__).get(name)
 
 
-def read_members(archive: Path, wanted: Callable[[str], bool]) -> dict[str, bytes]:
-    """The contents of some regular files of a build or symbols archive, by name."""
-    with _opened(archive, UNPACKED_LIMIT) as tar:
-        return {member.name: _data(tar, member) for member in tar if member.isfile() and wanted(member.name)}
+def read_members(archive: Path, include: Callable[[str], bool]) -> dict[str, bytes]:
+    """The contents, by name, of the regular files that `include` selects in a build or symbols archive."""
+    with _open_tar(archive, UNPACKED_LIMIT) as tar:
+        return {
+            member.name: _member_bytes(tar, member)
+            for member in tar
+            if member.isfile() and include(member.name)
+        }
 
 
-def tar_of(archive: Path) -> bytes:
-    limit = _limit(read_record(archive))
+def read_tar(archive: Path) -> bytes:
+    limit = _size_limit(read_record(archive))
     with archive.open("rb") as file:
         return _Decompressed(file, archive, limit).readall()
 
 
 def unpack_archive(archive: Path, into: Path) -> tuple[Record, Path]:
     """Unpack below `into`, all or nothing. Returns the record and the top folder."""
-    # A pass costs milliseconds, and tells damage apart from whatever else extracting may meet.
+    # An extra pass costs milliseconds, and distinguishes a damaged archive from other extraction errors.
     record = check_archive(archive)
     top = into / record.stem
     with replacing(top) as result:
         scratch = result.with_suffix(".all.tmp")
         try:
             scratch.mkdir()
-            with _opened(archive, _limit(record)) as tar:
+            with _open_tar(archive, _size_limit(record)) as tar:
                 extract_tar(tar, scratch, label=str(archive))
             inside = (scratch / record.stem).resolve()
             for path in scratch.rglob("*"):
                 if not Path(os.path.realpath(path)).is_relative_to(inside):
-                    raise _escaping(archive, path.relative_to(scratch).as_posix())
+                    raise _unsafe_path(archive, path.relative_to(scratch).as_posix())
             inside.rename(result)
         finally:
             remove(scratch)
@@ -123,7 +124,7 @@ def unpack_symbols(symbols: Path, record: Record, top: Path) -> None:
     """Unpack the symbols archive of a build, so that its top folder becomes `top`."""
     scratch = top.with_name(f"{top.name}.tmp")
     (scratch / record.stem).mkdir(parents=True)
-    with _opened(symbols, UNPACKED_LIMIT) as tar:
+    with _open_tar(symbols, UNPACKED_LIMIT) as tar:
         extract_tar(tar, scratch, label=str(symbols))
     (scratch / record.stem).rename(top)
     remove(scratch)
@@ -133,71 +134,65 @@ def _parse_record(data: bytes, archive: Path) -> Record:
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise _foreign(archive, f"its {RECORD_NAME} is not JSON") from error
+        raise _not_an_archive(archive, f"its {RECORD_NAME} is not JSON") from error
     version = document.get("format") if isinstance(document, dict) else None
     if isinstance(version, int) and version > Record.model_fields["format"].default:
-        raise InputError(
-            "newer-format",
-            f"{archive} has format {version}, which is newer than this ortbuild reads.",
-            "Upgrade ortbuild.",
-        )
+        message = f"{archive} has format {version}, which is newer than this ortbuild reads."
+        raise InputError("newer-format", message, "Upgrade ortbuild.")
     try:
         return Record.model_validate(document)
     except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join(map(str, fault["loc"])) or "the top"
-        raise _foreign(archive, f"its {RECORD_NAME} is wrong at {key} ({fault['msg']})") from error
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"])) or "the top"
+        raise _not_an_archive(archive, f"its {RECORD_NAME} is invalid at {key} ({first['msg']})") from error
 
 
-def _limit(record: Record) -> int:
-    return min(
-        record.unpacked_size + RECORD_LIMIT + _MEMBER_BYTES * (len(record.files) + len(record.links) + 100),
-        UNPACKED_LIMIT,
-    )
+def _size_limit(record: Record) -> int:
+    overhead = RECORD_LIMIT + _MEMBER_BYTES * (len(record.files) + len(record.links) + 100)
+    return min(record.unpacked_size + overhead, UNPACKED_LIMIT)
 
 
-def _data(tar: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+def _member_bytes(tar: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
     stream = tar.extractfile(member)
     assert stream is not None
     return stream.read()
 
 
 @contextmanager
-def _opened(archive: Path, limit: int, *, to_end: bool = True) -> Iterator[tarfile.TarFile]:
+def _open_tar(archive: Path, limit: int, *, to_end: bool = True) -> Iterator[tarfile.TarFile]:
     try:
         file = archive.open("rb")
     except OSError as error:
-        raise InputError(
-            "unreadable-file", f"Cannot read the archive {archive}: {error.strerror}.", "Check the path."
-        ) from error
+        message = f"Cannot read the archive {archive}: {error.strerror}."
+        raise InputError("unreadable-file", message, "Check the path.") from error
     with file:
         if file.read(len(ZSTD_MAGIC)) != ZSTD_MAGIC:
-            raise _foreign(archive, "it is not compressed with zstd")
+            raise _not_an_archive(archive, "it is not compressed with zstd")
         file.seek(0)
         stream = _Decompressed(file, archive, limit)
         try:
             with tarfile.open(fileobj=stream, mode="r|", encoding="utf-8") as tar:
                 yield tar
         except tarfile.TarError as error:
-            raise _foreign(archive, f"what it holds is not a whole tar file ({error})") from error
+            raise _not_an_archive(archive, f"it does not contain a complete tar file ({error})") from error
         while to_end and stream.read(1 << 20):
             pass
 
 
 class _Decompressed(io.RawIOBase):
-    """zstandard's own stream reader takes a file that was cut short for one that has ended."""
+    """A size-limited zstd reader that detects truncation, which zstandard's takes for the end of the file."""
 
     def __init__(self, file: BinaryIO, archive: Path, limit: int) -> None:
         self._file, self._archive, self._limit = file, archive, limit
         self._frame = zstandard.ZstdDecompressor().decompressobj()
-        self._ready = memoryview(b"")
-        self._given = 0
+        self._pending = memoryview(b"")
+        self._bytes_read = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: WriteableBuffer) -> int:
-        while not self._ready:
+        while not self._pending:
             data = self._frame.unused_data or self._file.read(_READ_BYTES)
             if self._frame.eof:
                 if not data:
@@ -206,33 +201,27 @@ class _Decompressed(io.RawIOBase):
             elif not data:
                 raise _damaged(self._archive, "it is cut short")
             try:
-                self._ready = memoryview(self._frame.decompress(data))
+                self._pending = memoryview(self._frame.decompress(data))
             except zstandard.ZstdError as error:
                 raise _damaged(self._archive, str(error)) from error
         target = memoryview(buffer)
-        count = min(len(target), len(self._ready))
-        target[:count], self._ready = self._ready[:count], self._ready[count:]
-        self._given += count
-        if self._given > self._limit:
+        count = min(len(target), len(self._pending))
+        target[:count], self._pending = self._pending[:count], self._pending[count:]
+        self._bytes_read += count
+        if self._bytes_read > self._limit:
             raise _damaged(self._archive, f"it expands past {self._limit:,} bytes, the limit for it")
         return count
 
 
-def _foreign(archive: Path, why: str) -> InputError:
-    return InputError(
-        "not-an-archive",
-        f"{archive} is not an ortbuild archive: {why}.",
-        f"Name a {SUFFIX} file that `ortbuild build` wrote.",
-    )
+def _not_an_archive(archive: Path, reason: str) -> InputError:
+    advice = f"Pass a {SUFFIX} file that `ortbuild build` wrote."
+    return InputError("not-an-archive", f"{archive} is not an ortbuild archive: {reason}.", advice)
 
 
-def _damaged(archive: Path, why: str) -> InputError:
-    return InputError("damaged-archive", f"{archive} is damaged: {why}.", "Download or build it again.")
+def _damaged(archive: Path, reason: str) -> InputError:
+    return InputError("damaged-archive", f"{archive} is damaged: {reason}.", "Download or build it again.")
 
 
-def _escaping(archive: Path, path: str) -> InputError:
-    return InputError(
-        "unsafe-archive",
-        f"{archive} has a path that leads out of its folder: {path!r}.",
-        "Do not use it. Get the archive again from a source that you trust.",
-    )
+def _unsafe_path(archive: Path, path: str) -> InputError:
+    advice = "Do not use it. Get the archive again from a source that you trust."
+    return InputError("unsafe-archive", f"{archive} has a path outside its folder: {path!r}.", advice)

@@ -43,7 +43,7 @@ class CustomOpsRecord(_Frozen):
 
 
 class WasmRecord(_Frozen):
-    """What a program must agree on with a WebAssembly build."""
+    """The settings that a program must share with a WebAssembly build."""
 
     emscripten: str
     threads: bool
@@ -54,12 +54,12 @@ class CudaRecord(_Frozen):
     """What a machine must have for the CUDA provider to start."""
 
     arches: tuple[str, ...]
-    """Compute capabilities, such as `80`. With `+ptx`, the driver can compile it for any later card."""
+    """Compute capabilities, such as `80`. With `+ptx`, the driver can compile it for any later GPU."""
     toolkit: str
     driver: str | None
-    """The oldest, if it is known for that toolkit."""
+    """The oldest driver that works, if it is known for that toolkit."""
     libraries: tuple[str, ...] = ()
-    """NVIDIA's, by the names that the provider library asks for."""
+    """File names of the NVIDIA libraries that the provider loads."""
 
 
 class FileRecord(_Frozen):
@@ -81,14 +81,14 @@ class Record(_Frozen):
     providers: tuple[str, ...]
     features: tuple[str, ...]
     requires: dict[str, str]
-    """Floors that the loading system must meet: `glibc: "2.28"`, or `os` with a version or API level."""
+    """Minimum versions of the target system: `glibc: "2.28"`, or `os` with a version or API level."""
     library: str
     """The main library, as a path below the top folder."""
     libraries: tuple[str, ...] = ()
-    """Likewise for those of providers, and for further slices of an XCFramework."""
+    """Paths of provider libraries, and of the other slices of an XCFramework."""
     import_library: str | None = None
     link_libraries: tuple[str, ...] = ()
-    """What a program that takes a static library must link as well."""
+    """Libraries that a program must link along with the static library."""
     user_needs: dict[str, tuple[str, ...]] = {}
     """By provider, what the machine that runs it must have."""
     audit: AuditPolicy = AuditPolicy()
@@ -109,10 +109,10 @@ class Record(_Frozen):
     cmake: dict[str, str]
     toolchain: dict[str, str]
     sdks: dict[str, str] = {}
-    """The version and digest of each SDK that is no part of the toolchain."""
+    """The version and digest of each SDK that is not part of the toolchain."""
     unity: bool
     files: dict[str, FileRecord] = {}
-    """Every regular file below the top folder, but for the record itself."""
+    """Every regular file below the top folder, except the record itself."""
     links: dict[str, str] = {}
     """Every symbolic link, with its target."""
 
@@ -122,7 +122,7 @@ class Record(_Frozen):
 
     @property
     def target(self) -> Target:
-        """For the conditions in a recipe."""
+        """The build as a Target, for evaluating the conditions in a recipe."""
         source_set: Literal["git", "debian"] = "debian" if self.source_set == "debian" else "git"
         return Target(self.version, source_set, self.platform, self.arch, self.eps, self.features)
 

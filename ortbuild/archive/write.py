@@ -20,11 +20,11 @@ from ortbuild.util.files import hash_file, replacing
 # is a few seconds for a shared library and too long for a static one.
 _LEVEL, _LARGE_LEVEL, _LARGE_BYTES = 17, 12, 16_000_000
 _SYMBOLS_LEVEL = 6
-# zstd's own job size, four windows, would give a whole library to one thread.
+# zstd's default job size, four windows, would give a whole library to one thread.
 _JOB_BYTES, _OVERLAP_LOG = 3 << 20, 7
-_MOST_WORKERS = 8
+_MAX_WORKERS = 8
 # 2000-01-01. Some tools take a time of zero to mean that there is none.
-_TIME = 946_684_800
+_MTIME = 946_684_800
 _EXECUTABLE = re.compile(r"^bin/|\.(so(\.\d+)*|dylib|dll)$|\.framework/[^/.]+$")
 
 
@@ -65,23 +65,20 @@ def _contents(folder: Path) -> dict[str, Path]:
 def _link_target(link: Path, folder: Path) -> str:
     target = link.readlink()
     if target.is_absolute() or not link.exists() or not link.resolve().is_relative_to(folder.resolve()):
-        raise BuildError(
-            "bad-link",
-            f"Cannot pack {link}: it links to {target}, which would not be in the archive.",
-            "Make it a relative link to a file in the same build.",
-        )
+        message = f"Cannot pack {link}: it links to {target}, which would not be in the archive."
+        raise BuildError("bad-link", message, "Make it a relative link to a file in the same build.")
     return target.as_posix()
 
 
 def _member(name: str, kind: bytes, mode: int, size: int = 0, target: str = "") -> tarfile.TarInfo:
     member = tarfile.TarInfo(name)
-    member.type, member.mode, member.size, member.linkname, member.mtime = kind, mode, size, target, _TIME
+    member.type, member.mode, member.size, member.linkname, member.mtime = kind, mode, size, target, _MTIME
     return member
 
 
 def compressor(level: int) -> zstandard.ZstdCompressor:
     # Any number of workers gives the same bytes, but zero is another mode that gives different ones.
-    workers = min(os.cpu_count() or 1, _MOST_WORKERS)
+    workers = min(os.cpu_count() or 1, _MAX_WORKERS)
     parameters = zstandard.ZstdCompressionParameters.from_level(
         level, threads=workers, job_size=_JOB_BYTES, overlap_log=_OVERLAP_LOG, write_checksum=True
     )
@@ -96,16 +93,15 @@ def pack(folder: Path, top: str, record: bytes | None, archive: Path, level: int
         tarfile.open(fileobj=stream, mode="w|", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar,
     ):
         if record is not None:
-            tar.addfile(
-                _member(f"{top}/{RECORD_NAME}", tarfile.REGTYPE, 0o644, len(record)), io.BytesIO(record)
-            )
+            member = _member(f"{top}/{RECORD_NAME}", tarfile.REGTYPE, 0o644, len(record))
+            tar.addfile(member, io.BytesIO(record))
         for name, path in _contents(folder).items():
             if path.is_symlink():
                 tar.addfile(_member(f"{top}/{name}", tarfile.SYMTYPE, 0o777, 0, _link_target(path, folder)))
             elif path.is_dir():
                 tar.addfile(_member(f"{top}/{name}", tarfile.DIRTYPE, 0o755))
             else:
-                # By name, as the mode on disk depends on the umask and the file system.
+                # The mode follows from the name, as the one on disk depends on the umask and the file system.
                 mode = 0o755 if _EXECUTABLE.search(name) else 0o644
                 with path.open("rb") as data:
                     tar.addfile(_member(f"{top}/{name}", tarfile.REGTYPE, mode, path.stat().st_size), data)

@@ -1,4 +1,4 @@
-"""A build as a binary package in Conan's cache, and on a remote."""
+"""Export a build as a binary package to Conan's cache, and optionally to a remote."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ortbuild.archive.record import Record
-from ortbuild.exports.unpacked import TEMPLATES, require_extra, succeeded, unpack_whole
+from ortbuild.exports.unpacked import TEMPLATES, require_extra, require_success, unpack_checked
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.tables import arch_name, platform_row
-from ortbuild.release.model import ASKED_FEATURES
+from ortbuild.release.model import OPT_IN_FEATURES
 from ortbuild.util import process
 from ortbuild.util.errors import InputError
 
 _NAME = r"[a-z0-9_][a-z0-9_+.-]{1,100}"
-# They change what a program must be built with, or what it can run.
-_FEATURES = (*ASKED_FEATURES, "no-exceptions", "no-exception-catching", "static-crt", "mingw", "custom-ops")
+# These features change what a program must be built with, or what it can run.
+_FEATURES = (*OPT_IN_FEATURES, "no-exceptions", "no-exception-catching", "static-crt", "mingw", "custom-ops")
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,11 @@ def export_conan(archive: Path, reference: str | None, remote: str | None) -> Co
     require_extra("conan", "conan")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        record, top = unpack_whole(archive, scratch)
+        record, top = unpack_checked(archive, scratch)
         if record.glue:
-            raise InputError(
-                "not-a-library", f"{archive} is a WebAssembly module.", "Use `ortbuild export npm`."
-            )
-        parts = _parts(reference or "onnxruntime", record)
+            message = f"{archive} is a WebAssembly module."
+            raise InputError("not-a-library", message, "Use `ortbuild export npm`.")
+        parts = _parse_reference(reference or "onnxruntime", record)
         settings, options = _settings(record), _options(record)
         shutil.copyfile(TEMPLATES / "conanfile.txt", scratch / "conanfile.py")
         top.rename(scratch / "archive")
@@ -59,23 +58,19 @@ def export_conan(archive: Path, reference: str | None, remote: str | None) -> Co
             "--format=json",
             f"--out-file={scratch / 'graph.json'}",
         )
-        (node,) = (
-            n
-            for n in json.loads((scratch / "graph.json").read_bytes())["graph"]["nodes"].values()
-            if n["prev"]
-        )
+        nodes = json.loads((scratch / "graph.json").read_bytes())["graph"]["nodes"]
+        (node,) = (node for node in nodes.values() if node["prev"])
     if remote:
         _conan("upload", f"{node['ref']}:{node['package_id']}", f"--remote={remote}", "--confirm")
     return ConanPackage(node["ref"].partition("#")[0], node["package_id"], settings, options, remote)
 
 
-def _parts(reference: str, record: Record) -> dict[str, str]:
+def _parse_reference(reference: str, record: Record) -> dict[str, str]:
     pattern = rf"(?P<name>{_NAME})(?:/(?P<version>{_NAME}))?(?:@(?P<user>{_NAME})(?:/(?P<channel>{_NAME}))?)?"
-    if not (found := re.fullmatch(pattern, reference.lower())):
-        raise InputError(
-            "usage", f"{reference!r} is not a Conan reference.", "Write it like onnxruntime/1.21.0@acme."
-        )
-    return {"version": record.version} | {key: value for key, value in found.groupdict().items() if value}
+    if not (match := re.fullmatch(pattern, reference.lower())):
+        message = f"{reference!r} is not a Conan reference."
+        raise InputError("usage", message, "Write it like onnxruntime/1.21.0@acme.")
+    return {"version": record.version} | {key: value for key, value in match.groupdict().items() if value}
 
 
 def _settings(record: Record) -> dict[str, str]:
@@ -99,6 +94,5 @@ def _options(record: Record) -> dict[str, str]:
 
 def _conan(*arguments: str | Path) -> None:
     command = [sys.executable, "-m", "conans.conan", *arguments, "--core-conf=core:non_interactive=True"]
-    succeeded(
-        "Conan", process.run(command, env=process.clean_environment(network=True, prefixes=("CONAN_",)))
-    )
+    environment = process.clean_environment(network=True, prefixes=("CONAN_",))
+    require_success("Conan", process.run(command, env=environment))

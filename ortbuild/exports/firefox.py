@@ -9,7 +9,7 @@ from pathlib import Path
 from ortbuild.archive.read import SUFFIX, read_record
 from ortbuild.archive.record import Record
 from ortbuild.archive.write import pack
-from ortbuild.exports.unpacked import unpack_whole
+from ortbuild.exports.unpacked import unpack_checked
 from ortbuild.recipe.plan import Plan
 from ortbuild.recipe.tables import arch_name, arch_row, platform_row
 from ortbuild.util.errors import InputError
@@ -26,14 +26,13 @@ def triple(build: Plan | Record) -> str | None:
 
 def export_firefox(archive: Path, out: Path) -> Path:
     if not (target := triple(record := read_record(archive))):
-        message = f"Firefox has no place for a {record.variant} build."
-        raise InputError(
-            "usage", message, "Give a shared library for one architecture of a desktop or Android."
-        )
+        message = f"Firefox cannot use a {record.variant} build."
+        advice = "Pass a shared library for one architecture of a desktop platform or Android."
+        raise InputError("usage", message, advice)
     with tempfile.TemporaryDirectory() as scratch:
-        top, folder = unpack_whole(archive, Path(scratch))[1], Path(scratch, "flat")
+        top, folder = unpack_checked(archive, Path(scratch))[1], Path(scratch, "flat")
         folder.mkdir()
         for name in record.binaries:
-            plain = platform_row(record.platform).library if name == record.library else None
-            shutil.copyfile(top / name, folder / (plain or Path(name).name))
+            unversioned = platform_row(record.platform).library if name == record.library else None
+            shutil.copyfile(top / name, folder / (unversioned or Path(name).name))
         return pack(folder, f"onnxruntime-{target}", None, out / f"onnxruntime-{target}{SUFFIX}", _LEVEL)

@@ -16,7 +16,7 @@ from ortbuild.util.files import replacing, write_json
 
 _NAME = r"(@[a-z0-9][a-z0-9._-]*/)?[a-z0-9][a-z0-9._-]{0,200}"
 _VERSION = r"(0|[1-9]\d*)(\.(0|[1-9]\d*)){2}(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?"
-_TIME = 946_684_800
+_MTIME = 946_684_800
 
 
 def export_npm(
@@ -54,5 +54,5 @@ def _pack(folder: Path, tarball: Path) -> None:
     ):
         for path in sorted(path for path in folder.rglob("*") if path.is_file()):
             member = tarfile.TarInfo(f"package/{path.relative_to(folder).as_posix()}")
-            member.size, member.mtime = path.stat().st_size, _TIME
+            member.size, member.mtime = path.stat().st_size, _MTIME
             tar.addfile(member, io.BytesIO(path.read_bytes()))

@@ -1,4 +1,4 @@
-"""An archive's files, checked, for a package to be made of them."""
+"""What the exports share: unpacking an archive with its files checked, and running a packaging tool."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from ortbuild.util.urls import redact
 TEMPLATES = Path(__file__).with_name("templates")
 
 
-def unpack_whole(archive: Path, into: Path) -> tuple[Record, Path]:
+def unpack_checked(archive: Path, into: Path) -> tuple[Record, Path]:
     record, top = unpack_archive(archive, into)
-    if faults := differences(record, top):
-        raise InputError("damaged-archive", f"{archive}: {'; '.join(faults)}.", "Download or build it again.")
+    if errors := differences(record, top):
+        raise InputError("damaged-archive", f"{archive}: {'; '.join(errors)}.", "Download or build it again.")
     return record, top
 
 
@@ -28,10 +28,7 @@ def require_extra(module: str, extra: str) -> None:
         raise MissingTool("missing-tool", message, f"Run `pip install 'ortbuild[{extra}]'`.")
 
 
-def succeeded(tool: str, finished: process.Finished) -> str:
+def require_success(tool: str, finished: process.Finished) -> None:
     if not finished.ok:
-        said = redact("\n".join(finished.output.strip().splitlines()[-8:]))
-        raise BuildError(
-            "export-failed", f"{tool} failed:\n{said}", "Mend that, and run the same command again."
-        )
-    return finished.output
+        tail = redact("\n".join(finished.output.strip().splitlines()[-8:]))
+        raise BuildError("export-failed", f"{tool} failed:\n{tail}", "Fix that, and run the command again.")

@@ -18,7 +18,7 @@ from ortbuild.audit.run import audit_build
 from ortbuild.binary.elf import newest_version
 from ortbuild.binary.formats import parse_binary
 from ortbuild.checks.result import problems
-from ortbuild.exports.unpacked import TEMPLATES, require_extra, succeeded, unpack_whole
+from ortbuild.exports.unpacked import TEMPLATES, require_extra, require_success, unpack_checked
 from ortbuild.recipe.tables import platform_row
 from ortbuild.util import process
 from ortbuild.util.errors import CheckFailed, InputError
@@ -33,23 +33,19 @@ def export_wheel(archive: Path, into: Path, name: str, version: str | None) -> P
     require_extra("scikit_build_core", "wheel")
     module = re.sub(r"[-.]+", "_", name.lower())
     if not re.fullmatch(r"[a-z](\w*[a-z0-9])?", module, re.ASCII) or keyword.iskeyword(module):
-        raise InputError(
-            "usage", f"{name!r} cannot name a Python package.", "Use letters, digits and dashes."
-        )
+        raise InputError("usage", f"{name!r} is not a valid package name.", "Use letters, digits and dashes.")
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder)
-        record, top = unpack_whole(archive, project)
+        record, top = unpack_checked(archive, project)
         tag = f"py3-none-{platform_tag(record, top)}"
-        _without_links(record, top)
+        _remove_links(record, top)
         shutil.copyfile(TEMPLATES / "wheel-module.txt", top / "__init__.py")
         top.rename(project / module)
-        write_text(
-            project / "pyproject.toml",
-            _project(record, name, module, _version(version or record.version), tag),
-        )
+        version = _normalize_version(version or record.version)
+        write_text(project / "pyproject.toml", _pyproject(record, name, module, version, tag))
         command = [sys.executable, "-P", "-c", _BUILD, str(project / "built")]
         environment = process.clean_environment() | {"SOURCE_DATE_EPOCH": "946684800"}
-        succeeded("scikit-build-core", process.run(command, cwd=project, env=environment))
+        require_success("scikit-build-core", process.run(command, cwd=project, env=environment))
         (built,) = (project / "built").glob("*.whl")
         with replacing(into / built.name) as scratch:
             shutil.copyfile(built, scratch)
@@ -57,7 +53,7 @@ def export_wheel(archive: Path, into: Path, name: str, version: str | None) -> P
 
 
 def platform_tag(record: Record, top: Path) -> str:
-    """From the floors that the audit has found the libraries to keep."""
+    """Audit the build, and derive the wheel's platform tag from the oldest system that it supports."""
     platform = platform_row(record.platform)
     if platform.wheel_arches is None:
         message = f"A build for {record.platform} cannot go into a wheel."
@@ -67,24 +63,23 @@ def platform_tag(record: Record, top: Path) -> str:
         raise CheckFailed.of(failures)
     passed = {check.name for check in checks if check.status == "passed"}
     machine = platform.wheel_arches.get(record.arch, record.arch)
-    floor = (*numbers(record.requires.get("os", "")), 0, 0)
+    minimum = (*numbers(record.requires.get("os", "")), 0, 0)
     if platform.is_apple:
-        # Since 11 a tag names only the major version, so 13.3 must ask for 14.
-        major, minor = floor[:2] if floor[0] < 11 else (floor[0] + any(floor[1:]), 0)
+        # Since 11 a tag names only the major version, so 13.3 is rounded up to 14.
+        major, minor = minimum[:2] if minimum[0] < 11 else (minimum[0] + any(minimum[1:]), 0)
         return f"macosx_{major}_{minor}_{machine}"
     if not platform.glibc:
-        return machine if platform.is_windows else f"{record.platform}_{floor[0]}_{machine}"
+        return machine if platform.is_windows else f"{record.platform}_{minimum[0]}_{machine}"
     if not record.is_static and not {"glibc", "needed-libraries"} <= passed:
         return f"linux_{machine}"
-    parts = (facts for name in record.binaries for facts in parse_binary((top / name).read_bytes(), name))
-    newest = (
-        newest_version(version for facts in parts for version in facts.versions) or record.requires["glibc"]
-    )
+    binaries = (part for name in record.binaries for part in parse_binary((top / name).read_bytes(), name))
+    versions = (version for binary in binaries for version in binary.versions)
+    newest = newest_version(versions) or record.requires["glibc"]
     return "manylinux_{}_{}_".format(*max(numbers(newest)[:2], _OLDEST_MANYLINUX)) + machine
 
 
-def _without_links(record: Record, top: Path) -> None:
-    """A wheel holds none. The library goes by the name that programs load it by, and its record says so."""
+def _remove_links(record: Record, top: Path) -> None:
+    """A wheel cannot hold symbolic links, so rename the library to its soname and update the record."""
     for link in record.links:
         (top / link).unlink()
     library, platform = top / record.library, platform_row(record.platform)
@@ -93,23 +88,22 @@ def _without_links(record: Record, top: Path) -> None:
         library = library.rename(library.with_name(Path(soname).name))
     if platform.glibc and not record.is_static and library.name != "libonnxruntime.so":
         write_text(library.with_name("libonnxruntime.so"), f"INPUT({library.name})\n")  # For -lonnxruntime.
-    record = record.model_copy(
-        update={"library": library.relative_to(top).as_posix(), "files": {}, "links": {}}
-    )
+    path = library.relative_to(top).as_posix()
+    record = record.model_copy(update={"library": path, "files": {}, "links": {}})
     write_package_files(record, top)
     write_text(top / RECORD_NAME, record.model_dump_json(indent=2) + "\n")
 
 
-def _version(text: str) -> str:
+def _normalize_version(text: str) -> str:
     try:
         return str(Version(text))
     except InvalidVersion:
         raise InputError(
-            "usage", f"{text!r} is not a wheel's version.", "Write it like 1.21.0.post1."
+            "usage", f"{text!r} is not a wheel version.", "Write it like 1.21.0.post1."
         ) from None
 
 
-def _project(record: Record, name: str, module: str, version: str, tag: str) -> str:
+def _pyproject(record: Record, name: str, module: str, version: str, tag: str) -> str:
     project = {
         "name": name,
         "version": version,
@@ -122,6 +116,5 @@ def _project(record: Record, name: str, module: str, version: str, tag: str) -> 
     }
     wheel = {"cmake": False, "platlib": True, "packages": [module]}
     overrides = [{"if": {"state": ".*"}, "wheel": {"tags": [tag]}}]
-    return tomlkit.dumps(
-        {"project": project, "tool": {"scikit-build": {"wheel": wheel, "overrides": overrides}}}
-    )
+    tool = {"scikit-build": {"wheel": wheel, "overrides": overrides}}
+    return tomlkit.dumps({"project": project, "tool": tool})

@@ -15,13 +15,13 @@ from ortbuild.archive.read import check_archive
 from ortbuild.archive.record import Record
 from ortbuild.recipe.plan import RUNTIME
 from ortbuild.release.delta import make_delta
-from ortbuild.release.file import existing, locked, revised, write_manifest
-from ortbuild.release.hosts import find_host, host_api, plain_name, with_rows, with_scheme
+from ortbuild.release.file import locked, next_revision, read_if_present, write_manifest
+from ortbuild.release.hosts import find_host, host_api, plain_name, with_api_rows, with_scheme
 from ortbuild.release.merge import with_deltas
-from ortbuild.release.model import ASKED_FEATURES, Entry, HostApi, HostApp, Manifest, Signed
+from ortbuild.release.model import OPT_IN_FEATURES, Entry, HostApi, HostApp, Manifest, Signed
 from ortbuild.release.resolve import api_shortfall
 from ortbuild.release.versions import Range, parse_range
-from ortbuild.release.web_files import loose_files, write_loose
+from ortbuild.release.web_files import describe_web_files, extract_web_files
 from ortbuild.util.errors import InputError, Problem
 from ortbuild.util.files import hash_file
 
@@ -29,42 +29,39 @@ from ortbuild.util.files import hash_file
 @dataclass(frozen=True)
 class Addition:
     entries: tuple[Entry, ...]
-    """One for each archive, whether it is new or was there already."""
+    """One for each archive, including those that the manifest already listed."""
     changed: bool
     serial: int
     dropped_signatures: int
 
 
 @dataclass(frozen=True)
-class _Offer:
-    """The releases of a host to which builds are being offered."""
+class _HostReleases:
+    """The host releases for which builds are being added."""
 
     name: str
     host: HostApp
     span: Range
 
     @property
-    def needs(self) -> list[HostApi]:
-        rows = (
-            row for row in self.host.api if parse_range(row.versions, self.host.scheme).overlaps(self.span)
-        )
+    def required_apis(self) -> list[HostApi]:
+        rows = [r for r in self.host.api if parse_range(r.versions, self.host.scheme).overlaps(self.span)]
         return sorted(rows, key=lambda row: -row.api_version)
 
 
 def check_request(
     manifest: Path, host: str, versions: str, api: int | None, api_version: int, snapshot: bool
 ) -> None:
-    """Refuse before a build what `add_archives` would refuse after it. Writes nothing."""
+    """Before a build, raise the errors that `add_archives` would raise after it. Writes nothing."""
     folder = next(parent for parent in manifest.resolve().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(
-            "file-error", f"Cannot write {manifest}: {folder} is not a writable folder.", "Name another path."
-        )
-    offer = _offer(existing(manifest), host, versions, api, None)
-    for need in offer.needs:
+        message = f"Cannot write {manifest}: {folder} is not a writable folder."
+        raise InputError("file-error", message, "Choose another path.")
+    releases = _find_releases(read_if_present(manifest), host, versions, api, None)
+    for required in releases.required_apis:
         # The build's commit is not known yet, so a host that names one may turn out to match.
-        if shortfall := api_shortfall(need, api_version, snapshot, need.commit):
-            raise InputError.of([_too_old("This build", shortfall, offer, need, api_version)])
+        if shortfall := api_shortfall(required, api_version, snapshot, required.commit):
+            raise InputError.of([_api_too_old("This build", shortfall, releases, required, api_version)])
 
 
 def add_archives(
@@ -81,69 +78,75 @@ def add_archives(
     supersede: bool = False,
     delta_from: Sequence[Path] = (),
 ) -> Addition:
-    """Add all of the archives or none. The file is left alone if it says all this already."""
+    """Add all of the archives or none. The file is not rewritten if nothing changes."""
     path = manifest.resolve()
     builds = [(archive, check_archive(archive), _url(archive, path, base_url)) for archive in archives]
-    spans = {name.lower(): parse_range(span, "semver").text for name, span in companions.items()}
-    older = [(archive, check_archive(archive)) for archive in delta_from]
+    companion_ranges = {name.lower(): parse_range(span, "semver").text for name, span in companions.items()}
+    delta_bases = [(archive, check_archive(archive)) for archive in delta_from]
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(path):
-        old = existing(path)
-        offer = _offer(old, host, versions, api, commit)
-        entries = [_entry(*build, offer, spans, supersede) for build in builds]
-        before = old.signed if old else Signed(format=1, name=offer.name, serial=1, hosts={}, entries=[])
-        _with_entries(before, offer, entries)  # Refuse before anything is written.
-        entries = [
-            _with_files(entry, *build[:2], older) for entry, build in zip(entries, builds, strict=True)
-        ]
-        after = _with_entries(before, offer, entries)
+        old = read_if_present(path)
+        releases = _find_releases(old, host, versions, api, commit)
+        entries = [_make_entry(*build, releases, companion_ranges, supersede) for build in builds]
+        before = old.signed if old else Signed(format=1, name=releases.name, serial=1, hosts={}, entries=[])
+        _with_entries(before, releases, entries)  # Validate before any file is written.
+        for index, (archive, record, _) in enumerate(builds):
+            entries[index] = _write_side_files(entries[index], archive, record, delta_bases)
+        after = _with_entries(before, releases, entries)
         if name is not None:
             after = after.model_copy(update={"name": plain_name(name, "manifest")})
-        new = revised(old, after) if old else Manifest(signatures=[], signed=after)
+        new = next_revision(old, after) if old else Manifest(signatures=[], signed=after)
         if new is not old:
             write_manifest(path, new)
     dropped = len(old.signatures) - len(new.signatures) if old else 0
     return Addition(tuple(entries), new is not old, new.signed.serial, dropped)
 
 
-def _with_files(entry: Entry, archive: Path, record: Record, older: Sequence[tuple[Path, Record]]) -> Entry:
-    """Write what is served beside the archive."""
+def _write_side_files(
+    entry: Entry, archive: Path, record: Record, delta_bases: list[tuple[Path, Record]]
+) -> Entry:
+    """Write the web files and deltas that are served beside the archive, and add the deltas to the entry."""
     if record.glue:
-        write_loose(archive, archive.parent)
-    bases = [
-        file
-        for file, its in older
-        if its.id != record.id and (its.platform, its.arch) == (record.platform, record.arch)
-    ]
-    deltas = (make_delta(base, archive, archive.parent, entry.folder) for base in bases)
+        extract_web_files(archive, archive.parent)
+    deltas = (
+        make_delta(base_archive, archive, archive.parent, entry.folder)
+        for base_archive, base in delta_bases
+        if base.id != record.id and (base.platform, base.arch) == (record.platform, record.arch)
+    )
     return with_deltas(entry, list(filter(None, deltas)))
 
 
-def _offer(old: Manifest | None, host: str, versions: str, api: int | None, commit: str | None) -> _Offer:
-    name, defined = find_host(host)
-    known = (old.signed.hosts.get(name) if old else None) or HostApp(scheme="numeric")
-    known = with_scheme(name, known, defined) if defined else known
-    span = parse_range(versions, known.scheme)
-    if stated := host_api(span.text, api, commit):
-        known = with_rows(known, [stated], may_lower=True)
-    return _Offer(name, with_rows(known, defined.api if defined else (), may_lower=False), span)
+def _find_releases(
+    old: Manifest | None, host: str, versions: str, api: int | None, commit: str | None
+) -> _HostReleases:
+    """Combine the manifest's copy of the host with its definition, `--api` and `--commit`."""
+    name, definition = find_host(host)
+    app = (old.signed.hosts.get(name) if old else None) or HostApp(scheme="numeric")
+    app = with_scheme(name, app, definition) if definition else app
+    span = parse_range(versions, app.scheme)
+    if row := host_api(span.text, api, commit):
+        app = with_api_rows(app, [row], may_lower=True)
+    app = with_api_rows(app, definition.api if definition else (), may_lower=False)
+    return _HostReleases(name, app, span)
 
 
 def _url(archive: Path, manifest: Path, base_url: str | None) -> str:
     if base_url is None:
-        located = archive.parent.resolve() / archive.name
-        return quote(os.fsencode(Path(os.path.relpath(located, manifest.parent)).as_posix()))
+        absolute = archive.parent.resolve() / archive.name
+        return quote(os.fsencode(Path(os.path.relpath(absolute, manifest.parent)).as_posix()))
     if not re.fullmatch(r"(?i)https?://[^\s/@?#]+(/[^\s?#]*)?", base_url):
-        raise InputError(
-            "bad-url",
-            "--base-url is not a plain http or https address.",
-            "Give the folder's public address, with no password, query or spaces.",
-        )
+        advice = "Give the folder's public URL, with no password, query or spaces."
+        raise InputError("bad-url", "--base-url is not a plain http or https address.", advice)
     return f"{base_url.rstrip('/')}/{quote(os.fsencode(archive.name))}"
 
 
-def _entry(
-    archive: Path, record: Record, url: str, offer: _Offer, companions: Mapping[str, str], supersede: bool
+def _make_entry(
+    archive: Path,
+    record: Record,
+    url: str,
+    releases: _HostReleases,
+    companions: Mapping[str, str],
+    supersede: bool,
 ) -> Entry:
     pin = next((source.pin for source in record.sources if source.name == RUNTIME), "")
     requires: dict[str, object] = {
@@ -152,8 +155,8 @@ def _entry(
         "arch": record.arch,
         "linkage": "static" if "static" in record.features else "shared",
     }
-    if asked := [feature for feature in ASKED_FEATURES if feature in record.features]:
-        requires["features"] = asked
+    if opt_in := [feature for feature in OPT_IN_FEATURES if feature in record.features]:
+        requires["features"] = opt_in
     if companions:
         requires["companions"] = dict(sorted(companions.items()))
     if record.cuda:
@@ -163,8 +166,8 @@ def _entry(
         mode="json",
         include={"id", "library", "version", "variant", "eps", "features", "api_version", "snapshot"},
     ) | {
-        "host": offer.name,
-        "versions": offer.span.text,
+        "host": releases.name,
+        "versions": releases.span.text,
         "requires": requires,
         "url": url,
         "sha256": hash_file(archive),
@@ -177,55 +180,52 @@ def _entry(
         values["supersedes"] = True
     try:
         if record.glue:
-            values["web"] = loose_files(record, url[: url.rfind("/") + 1])
+            values["web"] = describe_web_files(record, url[: url.rfind("/") + 1])
         return Entry.model_validate(values)
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"]))
-        raise InputError(
-            "not-an-archive", f"The record in {archive} has an unusable {key}.", "Build it again."
-        ) from error
+        message = f"The record in {archive} has an invalid {key}."
+        raise InputError("not-an-archive", message, "Build it again.") from error
 
 
-def _with_entries(manifest: Signed, offer: _Offer, added: Sequence[Entry]) -> Signed:
+def _with_entries(manifest: Signed, releases: _HostReleases, added: Sequence[Entry]) -> Signed:
     entries = list(manifest.entries)
     hashes = {entry.id: entry.sha256 for entry in manifest.entries}
     problems = []
     for entry in added:
         label = f"The build {entry.variant} {entry.id[:12]}"
-        if hashes.setdefault(entry.id, entry.sha256) != entry.sha256:
-            message = (
-                f"{label} is listed with sha256 {hashes[entry.id]}, but this archive has {entry.sha256}."
-            )
+        if (listed := hashes.setdefault(entry.id, entry.sha256)) != entry.sha256:
+            message = f"{label} is listed with sha256 {listed}, but this archive has {entry.sha256}."
             problems.append(Problem("changed-archive", message, "Use the archive that was added first."))
         if entry.id in manifest.revoked_ids:
             problems.append(Problem("revoked", f"{label} is revoked.", "Add another build."))
-        for need in offer.needs:
-            if shortfall := api_shortfall(need, entry.api_version, entry.snapshot, entry.commit):
-                problems.append(_too_old(label, shortfall, offer, need, entry.api_version))
+        for required in releases.required_apis:
+            if shortfall := api_shortfall(required, entry.api_version, entry.snapshot, entry.commit):
+                problems.append(_api_too_old(label, shortfall, releases, required, entry.api_version))
                 break
-        places = [place for place, old in enumerate(entries) if old.key == entry.key]
-        for place in places:
-            entries[place] = _restated(entries[place], entry)
-        if not places:
+        indexes = [index for index, old in enumerate(entries) if old.key == entry.key]
+        for index in indexes:
+            entries[index] = _updated(entries[index], entry)
+        if not indexes:
             entries.append(entry)
     if problems:
         raise InputError.of(problems)
-    hosts = manifest.hosts | {offer.name: offer.host}
+    hosts = manifest.hosts | {releases.name: releases.host}
     return manifest.model_copy(update={"hosts": hosts, "entries": entries})
 
 
-def _restated(old: Entry, new: Entry) -> Entry:
-    """Keys that this ortbuild does not know stay, and so does what the new entry is silent on."""
-    changes: dict[str, object] = {
-        name: getattr(new, name) for name in ("url", "web", "supersedes") if getattr(new, name)
-    }
+def _updated(old: Entry, new: Entry) -> Entry:
+    """Update an entry that is added again, keeping unknown keys and values that the new one does not set."""
+    changes = {name: value for name in ("url", "web", "supersedes") if (value := getattr(new, name))}
     if new.requires.companions:
         changes["requires"] = old.requires.model_copy(update={"companions": new.requires.companions})
     return with_deltas(old.model_copy(update=changes), [*new.deltas, *old.deltas])
 
 
-def _too_old(label: str, shortfall: str, offer: _Offer, need: HostApi, api_version: int) -> Problem:
-    advice = "Build a newer ONNX Runtime, or narrow --versions to host releases that ask for an older API."
-    if api_version == need.api_version:
-        advice += " If the host was compiled against this very commit, say so with `manifest add --commit`."
-    return Problem("api-too-old", f"{label} {shortfall} ({offer.name} {need.versions}).", advice)
+def _api_too_old(
+    label: str, shortfall: str, releases: _HostReleases, required: HostApi, api_version: int
+) -> Problem:
+    advice = "Build a newer ONNX Runtime, or narrow --versions to host releases that require an older API."
+    if api_version == required.api_version:
+        advice += " If the host was compiled against this exact commit, pass it with `manifest add --commit`."
+    return Problem("api-too-old", f"{label} {shortfall} ({releases.name} {required.versions}).", advice)

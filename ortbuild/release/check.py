@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from ortbuild.checks.result import Check
 from ortbuild.release import coverage, trust
-from ortbuild.release.file import locate, same
+from ortbuild.release.file import locate, same_content
 from ortbuild.release.model import Entry, File, Manifest, Signed, timestamp
 from ortbuild.release.versions import parse_range
 from ortbuild.util.download import remote_size
@@ -33,102 +33,95 @@ def check_manifest(
     offline: bool = False,
 ) -> list[Check]:
     signed = manifest.signed
-    expired = bool(signed.expires and signed.expires <= timestamp(now))
-    lasting = f"it lasts until {signed.expires}" if signed.expires else "it has none"
+    expired = signed.expires and signed.expires <= timestamp(now)
+    validity = f"it is valid until {signed.expires}" if signed.expires else "it never expires"
+    gaps = [f"no build for {gap}" for gap in coverage.gaps(signed)]
     return [
-        _signature(manifest, keys),
-        _verdict("expiry", [f"it expired at {signed.expires}"] * expired, lasting),
-        _verdict(
-            "gaps",
-            [f"no build for {gap}" for gap in coverage.gaps(signed)],
-            "every release in range has a build",
-        ),
-        _verdict("overlaps", list(_ties(signed)), "no choice rests on the order of unrelated entries"),
-        _files(signed, location, offline),
-        _verdict("previous", list(_regressions(previous.signed, signed)), "no release loses its runtime")
+        _check_signature(manifest, keys),
+        _result("expiry", [f"it expired at {signed.expires}"] if expired else [], validity),
+        _result("gaps", gaps, "every release in range has a build"),
+        _result("overlaps", list(_overlaps(signed)), "no choice depends on the order of unrelated entries"),
+        _check_files(signed, location, offline),
+        _result("previous", list(_regressions(previous.signed, signed)), "no release loses its runtime")
         if previous
         else Check("previous", "unverified", "pass --previous"),
     ]
 
 
-def _verdict(name: str, faults: Sequence[str], otherwise: str) -> Check:
-    more = f"; and {len(faults) - 10:,} more" * (len(faults) > 10)
-    return (
-        Check(name, "failed", "; ".join(faults[:10]) + more) if faults else Check(name, "passed", otherwise)
-    )
+def _result(name: str, errors: Sequence[str], passed_detail: str) -> Check:
+    if not errors:
+        return Check(name, "passed", passed_detail)
+    more = f"; and {len(errors) - 10:,} more" if len(errors) > 10 else ""
+    return Check(name, "failed", "; ".join(errors[:10]) + more)
 
 
-def _signature(manifest: Manifest, keys: Sequence[Ed25519PublicKey]) -> Check:
+def _check_signature(manifest: Manifest, keys: Sequence[Ed25519PublicKey]) -> Check:
     if not keys:
         return Check("signature", "unverified", "pass --key")
     try:
-        found = trust.verify(manifest, keys, "it")
+        signers = trust.verify(manifest, keys, "it")
     except OrtbuildError as error:
         return Check("signature", "failed", str(error).rstrip("."))
-    return Check("signature", "passed", f"by {some(name[:16] for name in sorted(found))}")
+    return Check("signature", "passed", f"by {some(name[:16] for name in sorted(signers))}")
 
 
-def _ties(manifest: Signed) -> Iterator[str]:
-    """A later build of the same variant for the same range is plainly its update."""
-    alike: dict[tuple[object, ...], dict[tuple[str, str], Entry]] = defaultdict(dict)
+def _overlaps(manifest: Signed) -> Iterator[str]:
+    """Find entries that only their order separates. One of the same variant and range is just an update."""
+    groups: dict[tuple[object, ...], dict[tuple[str, str], Entry]] = defaultdict(dict)
     revoked = manifest.revoked_ids
     for entry in manifest.entries:
         if entry.id not in revoked:
-            needs = entry.requires.model_dump_json()
-            alike[entry.host, needs, *sorted(entry.eps), entry.api_version][entry.variant, entry.versions] = (
-                entry
-            )
-    places = {id(entry): at for at, entry in enumerate(manifest.entries)}
-    for group in alike.values():
+            key = (entry.host, entry.requires.model_dump_json(), *sorted(entry.eps), entry.api_version)
+            groups[key][entry.variant, entry.versions] = entry
+    positions = {id(entry): index for index, entry in enumerate(manifest.entries)}
+    for group in groups.values():
         scheme = manifest.hosts[next(iter(group.values())).host].scheme
-        ranged = sorted(
-            ((parse_range(e.versions, scheme), e) for e in group.values()), key=lambda pair: pair[0].low
-        )
-        for at, (span, one) in enumerate(ranged):
-            for following in range(at + 1, len(ranged)):
+        ranged = [(parse_range(entry.versions, scheme), entry) for entry in group.values()]
+        ranged.sort(key=lambda pair: pair[0].low)
+        for index, (span, one) in enumerate(ranged):
+            for following in range(index + 1, len(ranged)):
                 other_span, other = ranged[following]
                 if other_span.low not in span:
                     break
-                earlier, later = sorted((one, other), key=lambda entry: places[id(entry)])
+                earlier, later = sorted((one, other), key=lambda entry: positions[id(entry)])
                 if one.id != other.id and not later.supersedes:
                     yield (
                         f"{later.label} for {later.host} {later.versions} wins over {earlier.label} for "
-                        f"{earlier.versions} only by coming later (add it with --supersede if that is meant)"
+                        f"{earlier.versions} only because it was added later (pass --supersede if intended)"
                     )
 
 
-def _files(manifest: Signed, location: str, offline: bool) -> Check:
+def _check_files(manifest: Signed, location: str, offline: bool) -> Check:
     revoked = manifest.revoked_ids
-    files = list(
-        {(f.url, f.sha256): f for e in manifest.entries if e.id not in revoked for f in e.files}.values()
-    )
+    live = (entry for entry in manifest.entries if entry.id not in revoked)
+    files = {(file.url, file.sha256): file for entry in live for file in entry.files}.values()
 
-    def fault(file: File) -> str | None:
-        """Nothing for a file that is right, and None for one that was not looked at."""
+    def check_file(file: File) -> str | None:
+        """Describe what is wrong with a file: empty if nothing is, and None if it was not checked."""
         try:
-            place = locate(file.url, location)
-            if isinstance(place, str) and offline:
+            source = locate(file.url, location)
+            if isinstance(source, str) and offline:
                 return None
-            size = remote_size(place) if isinstance(place, str) else place.stat().st_size
+            size = remote_size(source) if isinstance(source, str) else source.stat().st_size
         except (OrtbuildError, OSError) as error:
             return f"{redact(file.url)}: {getattr(error, 'strerror', None) or str(error).rstrip('.')}"
         if size not in (None, file.size):
             return f"{redact(file.url)} has {size:,} bytes, not {file.size:,}"
-        return f"{file.url} has other bytes" * (isinstance(place, Path) and hash_file(place) != file.sha256)
+        differs = isinstance(source, Path) and hash_file(source) != file.sha256
+        return f"{file.url} has a different sha256" if differs else ""
 
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
-        faults = list(pool.map(fault, files))
-    if None in faults and not any(faults):
-        return Check("files", "unverified", f"{faults.count(None)} are on the web, and this check is offline")
-    return _verdict("files", list(filter(None, faults)), f"all {len(files)} are there")
+        errors = list(pool.map(check_file, files))
+    if None in errors and not any(errors):
+        return Check("files", "unverified", f"{errors.count(None)} are on the web, and this check is offline")
+    return _result("files", list(filter(None, errors)), f"all {len(files)} are present")
 
 
 def _regressions(old: Signed, new: Signed) -> Iterator[str]:
     if old.name != new.name:
-        yield f"its name is {new.name}, and clients know it as {old.name}"
-    if new.serial <= old.serial and not same(old, new):
+        yield f"its name is {new.name}, and the previous one is named {old.name}"
+    if new.serial <= old.serial and not same_content(old, new):
         yield f"its serial is {new.serial}, and the previous one has {old.serial}"
-    yield from (
-        f"the build {each[:12]} is no longer revoked" for each in sorted(old.revoked_ids - new.revoked_ids)
-    )
-    yield from (f"{each} loses its runtime" for each in coverage.lost(old, new))
+    for build_id in sorted(old.revoked_ids - new.revoked_ids):
+        yield f"the build {build_id[:12]} is no longer revoked"
+    yield from (f"{each} loses its runtime" for each in coverage.lost_releases(old, new))

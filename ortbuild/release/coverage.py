@@ -1,4 +1,4 @@
-"""Which releases of a host a manifest serves: its gaps, and the releases that a change would strand."""
+"""Which host releases a manifest covers: its gaps, and the releases that a change leaves with no build."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from ortbuild.recipe.tables import arch_row
 from ortbuild.release.model import Entry, HostApp, Signed
-from ortbuild.release.resolve import Query, api_shortfall, unmet
-from ortbuild.release.versions import Key, Range, Scheme, parse_range
+from ortbuild.release.resolve import Query, api_shortfall, unmet_requirement
+from ortbuild.release.versions import Key, Scheme, parse_range
 
 
 class Bound(NamedTuple):
     is_open: bool
-    """True for the end of a range that has none, which so sorts last."""
+    """True if the range has no upper bound. It is the first field, so that such a bound sorts last."""
     key: Key
     text: str
 
@@ -23,110 +23,105 @@ Span = tuple[Bound, Bound]
 
 
 def gaps(manifest: Signed) -> list[str]:
-    """Releases with no build, between or among those that a target has builds for."""
+    """Host releases with no usable build, within the range that a platform has builds for."""
     revoked, found = manifest.revoked_ids, []
     groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     for entry in manifest.entries:
-        groups[entry.host, _target(entry)].append(entry)
+        groups[entry.host, _target_label(entry)].append(entry)
     for (name, target), entries in sorted(groups.items()):
         host = manifest.hosts[name]
-        offered = [_span(parse_range(entry.versions, host.scheme)) for entry in entries]
+        offered = [_span(entry.versions, host.scheme) for entry in entries]
         whole = (min(low for low, _ in offered), max(high for _, high in offered))
-        served = _served((entry for entry in entries if entry.id not in revoked), host)
-        found += [f"{name} {_text(span)} on {target}" for span in _without([whole], served)]
+        covered = _covered((entry for entry in entries if entry.id not in revoked), host)
+        found += [f"{name} {_format_span(span)} on {target}" for span in _subtract([whole], covered)]
     for name, host in sorted(manifest.hosts.items()):
-        stated = _merged(_span(parse_range(row.versions, host.scheme)) for row in host.api)
-        offered = [
-            _span(parse_range(each.versions, host.scheme)) for each in manifest.entries if each.host == name
-        ]
-        found += [f"{name} {_text(span)} on any platform" for span in _without(stated, offered)]
+        declared = _merged(_span(row.versions, host.scheme) for row in host.api)
+        offered = [_span(entry.versions, host.scheme) for entry in manifest.entries if entry.host == name]
+        found += [f"{name} {_format_span(span)} on any platform" for span in _subtract(declared, offered)]
     return found
 
 
-def lost(old: Signed, new: Signed) -> list[str]:
+def lost_releases(old: Signed, new: Signed) -> list[str]:
     """Releases that had a build on some kind of machine, and on the same machine now have none."""
-    kinds: dict[tuple[str, str], list[Entry]] = defaultdict(list)
-    gone, revoked = old.revoked_ids, new.revoked_ids
+    groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    old_revoked, revoked = old.revoked_ids, new.revoked_ids
     for entry in old.entries:
-        if entry.id not in gone:
-            kinds[entry.host, entry.requires.model_dump_json()].append(entry)
+        if entry.id not in old_revoked:
+            groups[entry.host, entry.requires.model_dump_json()].append(entry)
     found = set()
-    for (name, _), entries in kinds.items():
+    for (name, _), entries in groups.items():
         host = new.hosts.get(name, old.hosts[name])
-        least = _least_machine(entries[0])
-        fitting = (
+        queries = _minimal_queries(entries[0])
+        matching = (
             entry
             for entry in new.entries
             if entry.host == name
             and entry.id not in revoked
-            and (entry.requires == entries[0].requires or not any(unmet(entry, each, []) for each in least))
+            and (
+                entry.requires == entries[0].requires
+                or not any(unmet_requirement(entry, query, []) for query in queries)
+            )
         )
         scheme: Scheme = host.scheme if old.hosts[name].scheme == "numeric" else old.hosts[name].scheme
-        had = _served(entries, old.hosts[name].model_copy(update={"scheme": scheme}))
-        has = _served(fitting, host) if host.scheme == scheme else []
-        found |= {f"{name} {_text(span)} on {_machine(entries[0])}" for span in _without(had, has)}
+        before = _covered(entries, old.hosts[name].model_copy(update={"scheme": scheme}))
+        after = _covered(matching, host) if host.scheme == scheme else []
+        machine = _machine_label(entries[0])
+        found |= {f"{name} {_format_span(span)} on {machine}" for span in _subtract(before, after)}
     return sorted(found)
 
 
-def _target(entry: Entry) -> str:
+def _target_label(entry: Entry) -> str:
     requires = entry.requires
-    return " ".join([requires.platform, requires.arch, *["static"] * (requires.linkage == "static")])
+    return f"{requires.platform} {requires.arch}{' static' if requires.linkage == 'static' else ''}"
 
 
-def _machine(entry: Entry) -> str:
+def _machine_label(entry: Entry) -> str:
     requires = entry.requires
-    floors = {"glibc": requires.glibc, "version": requires.os}
-    return ", ".join(
-        [_target(entry), *(f"{name} {at}" for name, at in floors.items() if at), *requires.features]
-    )
+    minimums = {"glibc": requires.glibc, "version": requires.os}
+    versions = [f"{name} {version}" for name, version in minimums.items() if version]
+    return ", ".join([_target_label(entry), *versions, *requires.features])
 
 
-def _least_machine(entry: Entry) -> list[Query]:
-    """One for each architecture, with no more than the entry asks of it."""
+def _minimal_queries(entry: Entry) -> list[Query]:
+    """For each architecture, a query from a machine that only just meets the entry's requirements."""
     requires = entry.requires
-    oldest = {
-        name: _span(parse_range(span, "semver"))[0].text or "0" for name, span in requires.companions.items()
-    }
+    oldest = {name: _span(text, "semver")[0].text or "0" for name, text in requires.companions.items()}
+    features = (*requires.features, "static") if requires.linkage == "static" else tuple(requires.features)
+    arches = arch_row(requires.arch).runs_on if requires.arch == "universal" else [requires.arch]
     return [
         Query(
             entry.host,
             "",
             requires.platform,
             arch,
-            features=(*requires.features, *["static"] * (requires.linkage == "static")),
+            features=features,
             glibc=requires.glibc,
             os=requires.os,
             driver=requires.driver or "0",
             companions=oldest,
         )
-        for arch in (
-            sorted(arch_row(requires.arch).runs_on, reverse=True)
-            if requires.arch == "universal"
-            else [requires.arch]
-        )
+        for arch in arches
     ]
 
 
-def _served(entries: Iterable[Entry], host: HostApp) -> list[Span]:
+def _covered(entries: Iterable[Entry], host: HostApp) -> list[Span]:
     spans: list[Span] = []
-    for versions, *build in {
-        (each.versions, each.api_version, each.snapshot, each.commit) for each in entries
-    }:
-        too_new = (row for row in host.api if api_shortfall(row, *build))  # type: ignore[arg-type]
-        barred = [_span(parse_range(row.versions, host.scheme)) for row in too_new]
-        spans += _without([_span(parse_range(versions, host.scheme))], barred)
+    builds = {(entry.versions, entry.api_version, entry.snapshot, entry.commit) for entry in entries}
+    for versions, api_version, snapshot, commit in builds:
+        too_new = (row for row in host.api if api_shortfall(row, api_version, snapshot, commit))
+        spans += _subtract([_span(versions, host.scheme)], (_span(r.versions, host.scheme) for r in too_new))
     return _merged(spans)
 
 
-def _span(span: Range) -> Span:
+def _span(versions: str, scheme: Scheme) -> Span:
+    span = parse_range(versions, scheme)
     texts = {part[0]: part.lstrip("<>=") for part in span.text.split(",")}
-    return Bound(False, span.low, texts.get(">", "")), Bound(
-        span.high is None, span.high or span.low, texts.get("<", "")
-    )
+    low = Bound(False, span.low, texts.get(">", ""))
+    return low, Bound(span.high is None, span.high or span.low, texts.get("<", ""))
 
 
 def _before(one: Bound, other: Bound) -> bool:
-    """Two spellings of one version are the same bound."""
+    """Compare by key alone, as two spellings of one version are the same bound."""
     return not one.is_open and (other.is_open or one.key < other.key)
 
 
@@ -140,8 +135,8 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
     return merged
 
 
-def _without(spans: Iterable[Span], taken: Iterable[Span]) -> Iterator[Span]:
-    holes = _merged(taken)
+def _subtract(spans: Iterable[Span], removed: Iterable[Span]) -> Iterator[Span]:
+    holes = _merged(removed)
     for low, high in spans:
         for start, end in holes:
             if _before(low, end) and _before(start, high):
@@ -152,8 +147,6 @@ def _without(spans: Iterable[Span], taken: Iterable[Span]) -> Iterator[Span]:
             yield low, high
 
 
-def _text(span: Span) -> str:
-    return (
-        ",".join(sign + bound.text for sign, bound in zip((">=", "<"), span, strict=True) if bound.text)
-        or "*"
-    )
+def _format_span(span: Span) -> str:
+    clauses = (operator + bound.text for operator, bound in zip((">=", "<"), span, strict=True) if bound.text)
+    return ",".join(clauses) or "*"

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urljoin
 
+from filelock import FileLock
 from pydantic import ValidationError
 
 from ortbuild.release.model import FORMAT, Manifest, Signed
@@ -32,7 +33,7 @@ def parse_bytes(data: bytes, label: str) -> Manifest:
     return _parse(decode_text(data, f"The manifest {label}"), label)
 
 
-def existing(path: Path) -> Manifest | None:
+def read_if_present(path: Path) -> Manifest | None:
     text = read_text(path, limit=MANIFEST_LIMIT, what="manifest") if path.exists() else ""
     return _parse(text, path) if text.strip() else None
 
@@ -42,7 +43,7 @@ def is_absolute(url: str) -> bool:
 
 
 def locate(url: str, manifest: str | Path) -> str | Path:
-    """Where a file of a manifest is: a web address, or a path if the manifest is a file here."""
+    """Resolve a URL in a manifest to a web address or, for a local manifest, to a path."""
     if isinstance(manifest, str) and is_web(manifest):
         url = urljoin(manifest, url)
     elif not is_absolute(url):
@@ -64,39 +65,36 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    from filelock import FileLock
-
     path = path.resolve()
     with FileLock(path.with_name(f".{path.name}.lock")):
         yield
 
 
-def same(one: Signed, other: Signed) -> bool:
+def same_content(one: Signed, other: Signed) -> bool:
     return one.model_dump() == other.model_dump()
 
 
-def revised(old: Manifest, signed: Signed) -> Manifest:
-    """A change raises the serial, and ends the signatures."""
-    if same(old.signed, signed):
+def next_revision(old: Manifest, signed: Signed) -> Manifest:
+    """If `signed` differs from the old content, increment the serial and drop the signatures."""
+    if same_content(old.signed, signed):
         return old
-    following = signed.model_copy(update={"serial": old.signed.serial + 1})
-    return old.model_copy(update={"signatures": [], "signed": following})
+    updated = signed.model_copy(update={"serial": old.signed.serial + 1})
+    return old.model_copy(update={"signatures": [], "signed": updated})
 
 
 def _parse(text: str, path: str | Path) -> Manifest:
     try:
         manifest = Manifest.model_validate_json(text)
     except ValidationError as error:
-        faults = error.errors()
-        for fault in faults:
-            if fault["loc"] == ("signed", "format") and isinstance(fault["input"], int):
-                raise InputError(
-                    "newer-format",
-                    f"The manifest {path} has format {fault['input']}, and this ortbuild reads {FORMAT}.",
-                    "Upgrade ortbuild.",
-                ) from error
-        key = ".".join(map(str, faults[0]["loc"]))
-        raise _invalid(path, f"{key}: {faults[0]['msg']}" if key else faults[0]["msg"]) from error
+        errors = error.errors()
+        for issue in errors:
+            if issue["loc"] == ("signed", "format") and isinstance(issue["input"], int):
+                message = (
+                    f"The manifest {path} has format {issue['input']}, and this ortbuild reads {FORMAT}."
+                )
+                raise InputError("newer-format", message, "Upgrade ortbuild.") from error
+        key = ".".join(map(str, errors[0]["loc"]))
+        raise _invalid(path, f"{key}: {errors[0]['msg']}" if key else errors[0]["msg"]) from error
     hosts = manifest.signed.hosts
     ranges = {(entry.host, entry.versions) for entry in manifest.signed.entries}
     ranges |= {(name, row.versions) for name, host in hosts.items() for row in host.api}
@@ -104,9 +102,7 @@ def _parse(text: str, path: str | Path) -> Manifest:
     try:
         for name, versions in sorted(ranges):
             if name not in hosts:
-                raise InputError(
-                    "bad-manifest", f"an entry is for {name!r}, which is not among its hosts", ""
-                )
+                raise InputError("bad-manifest", f"an entry is for the unknown host {name!r}", "")
             parse_range(versions, hosts[name].scheme)
         for span in sorted(companions):
             parse_range(span, "semver")
@@ -115,9 +111,6 @@ def _parse(text: str, path: str | Path) -> Manifest:
     return manifest
 
 
-def _invalid(path: str | Path, why: str) -> InputError:
-    return InputError(
-        "bad-manifest",
-        f"{path} is not a valid manifest: {why}.",
-        "Check that it is the right file, and restore it if it was edited. It has not been changed.",
-    )
+def _invalid(path: str | Path, reason: str) -> InputError:
+    advice = "Check that it is the right file, and restore it if it was edited. It has not been changed."
+    return InputError("bad-manifest", f"{path} is not a valid manifest: {reason}.", advice)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from ortbuild.checks.receipt import SUFFIX, parse_receipt
@@ -15,49 +16,46 @@ from ortbuild.util.errors import Problem
 NO_RECEIPT = "receipt"
 
 
-def gather_receipts(places: Iterable[Path]) -> dict[str, list[Check]]:
-    """By sha256, the checks of every receipt among these files and folders."""
+def gather_receipts(paths: Iterable[Path]) -> dict[str, list[Check]]:
+    """Collect the checks from the receipts in these files and folders, by the archive's sha256."""
     found: dict[str, list[Check]] = defaultdict(list)
-    for file in {
-        file.resolve() for at in places for file in (at.glob(f"*{SUFFIX}") if at.is_dir() else [at])
-    }:
+    files = (file for path in paths for file in (path.glob(f"*{SUFFIX}") if path.is_dir() else [path]))
+    for file in set(map(Path.resolve, files)):
         if receipt := parse_receipt(file):
             found[receipt.sha256] += receipt.checks
     return found
 
 
-def obstacles(
+def blocking_problems(
     entry: Entry, receipts: Mapping[str, Sequence[Check]], allowed: Collection[str]
 ) -> Iterator[Problem]:
-    """A failure on any machine blocks. An unverified check needs a machine on which it passed."""
-    checks = sorted(
-        receipts.get(entry.sha256, ()), key=lambda check: (check.name, check.status, check.detail)
-    )
-    advice = "Run `ortbuild verify --receipt` on a machine that can, and pass that file to --receipts"
+    """What blocks publishing: checks that failed on any machine, or that passed on none."""
+    checks = sorted(receipts.get(entry.sha256, ()), key=attrgetter("name", "status", "detail"))
+    advice = "Run `ortbuild verify --receipt` on a machine that can run it, and pass that file to --receipts"
     if not checks and NO_RECEIPT not in allowed:
-        yield Problem(
-            "check-unverified", f"{entry.label} has no receipt.", f"{advice}. Or pass `--allow {NO_RECEIPT}`."
-        )
-    passed = {_name(check) for check in checks if check.status == "passed"}
+        message = f"{entry.label} has no receipt."
+        yield Problem("check-unverified", message, f"{advice}. Or pass `--allow {NO_RECEIPT}`.")
+    passed = {_portable_name(check) for check in checks if check.status == "passed"}
     blocking = {
-        (_name(check), check.status): check
+        (_portable_name(check), check.status): check
         for check in checks
-        if check.status == "failed" or (_name(check) not in passed and _applies(check, entry, passed))
+        if check.status == "failed"
+        or (_portable_name(check) not in passed and _applies(check, entry, passed))
     }
     for (name, status), check in blocking.items():
         if not {name.lower(), name.partition(":")[0]} & set(allowed):
-            verb, cure = ("failed", "Mend the cause") if status == "failed" else ("is unverified", advice)
+            verb, action = ("failed", "Fix the cause") if status == "failed" else ("is unverified", advice)
             message = f"The check {name} of {entry.label} {verb}: {check.detail}"
-            yield Problem(f"check-{status}", message, f"{cure}. Or pass `--allow {name}`.")
+            yield Problem(f"check-{status}", message, f"{action}. Or pass `--allow {name}`.")
 
 
-def _name(check: Check) -> str:
-    """A model's check is named by its path, which differs between machines."""
+def _portable_name(check: Check) -> str:
+    """Strip the folder from a model check's name, as it differs between machines."""
     return re.sub(r"^model:.*[/\\]", "model:", check.name)
 
 
 def _applies(check: Check, entry: Entry, passed: Collection[str]) -> bool:
-    """No machine could pass the rest."""
+    """False for a check that no machine could pass with this build."""
     kind, _, subject = check.name.partition(":")
     if kind == "ep" and subject not in entry.eps:
         return False

@@ -13,20 +13,20 @@ FORMAT = 1
 NAME = r"^[a-z0-9][a-z0-9._-]{0,99}$"
 COMMIT = r"^[0-9a-f]{40}$"
 DOTTED = r"^[0-9]{1,9}(\.[0-9]{1,9})*$"
-ASKED_FEATURES = ("extended-minimal", "minimal", "reduced", "relaxed-simd", "simd", "simulator", "threads")
-"""A build with one of these fails on an ordinary model or an older engine, so a host must ask for it."""
+OPT_IN_FEATURES = ("extended-minimal", "minimal", "reduced", "relaxed-simd", "simd", "simulator", "threads")
+"""A build with one of these fails on an ordinary model or an older engine, so a host must request it."""
 _Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 _Range = Annotated[str, Field(pattern=r"^(\*|>=[^,]+(,<[^,]+)?|<[^,]+)$")]
 
 
-class _Open(BaseModel):
+class _Extensible(BaseModel):
     # Unknown keys survive a rewrite, so an older ortbuild does not strip what a newer one wrote.
     model_config = ConfigDict(
         frozen=True, strict=True, extra="allow", defer_build=True, use_attribute_docstrings=True
     )
 
 
-class HostApi(_Open):
+class HostApi(_Extensible):
     """The ONNX Runtime API that some releases of a host were compiled against."""
 
     versions: _Range
@@ -35,7 +35,7 @@ class HostApi(_Open):
     """The ONNX Runtime commit whose headers they used."""
 
 
-class HostApp(_Open):
+class HostApp(_Extensible):
     """An application that loads the runtime."""
 
     scheme: Scheme
@@ -44,31 +44,31 @@ class HostApp(_Open):
     """A build must serve every row that covers the host's version."""
 
 
-class Requires(_Open):
-    """What the host must meet. A resolver skips an entry that has a key here which it does not know."""
+class Requires(_Extensible):
+    """What the host must meet. A resolver skips an entry that has an unknown key here."""
 
     platform: str
     arch: str
     linkage: str
     """`shared` or `static`."""
     features: list[str] = []
-    """Features that the host must ask for, such as `minimal` or `simd`."""
+    """Features that the host must request, such as `minimal` or `simd`."""
     glibc: str | None = Field(default=None, pattern=DOTTED)
     """The oldest glibc that loads the build."""
     os: str | None = Field(default=None, pattern=DOTTED)
-    """Likewise the version of macOS, iOS or Windows, or Android's API level."""
+    """The oldest version of macOS, iOS or Windows, or the lowest Android API level."""
     driver: str | None = Field(default=None, pattern=DOTTED)
-    """Likewise NVIDIA's driver."""
+    """The oldest NVIDIA driver."""
     cuda_arches: list[Annotated[str, Field(pattern=r"^[0-9]{2,3}(\+ptx)?$")]] = Field(default_factory=list)
-    """Each serves cards of its major version from itself on, and with `+ptx` every later card."""
+    """Each runs on that GPU and later ones of its major version, or with `+ptx` on every later GPU."""
     libraries: list[str] = Field(default_factory=list)
-    """A vendor's libraries that its providers load, by file name."""
+    """File names of the vendor libraries that the build's providers load."""
     companions: dict[str, _Range] = Field(default_factory=dict)
-    """Other libraries of the host's, each with the SemVer versions of it that the build works with."""
+    """Other libraries that the host uses, each with the SemVer versions of it that the build works with."""
 
 
-class File(_Open):
-    """Something to download."""
+class File(_Extensible):
+    """A file to download."""
 
     url: str
     """Absolute, or relative to the manifest's own URL."""
@@ -77,7 +77,7 @@ class File(_Open):
 
     @property
     def folder(self) -> str:
-        """Its URL up to its name."""
+        """The URL without the file name."""
         return self.url[: self.url.rfind("/") + 1]
 
 
@@ -90,7 +90,7 @@ class Delta(File):
     tar_size: int = Field(ge=0)
 
 
-class WebFiles(_Open):
+class WebFiles(_Extensible):
     """The two files of a WebAssembly module, for pages, which cannot unpack an archive."""
 
     glue: File
@@ -120,7 +120,7 @@ class Entry(File):
     """If true, the build guarantees only `api_version - 1`, except to a host compiled against `commit`."""
     commit: str | None = Field(default=None, pattern=COMMIT)
     supersedes: bool = False
-    """Whether it is meant to win over earlier entries that fit as well. Resolvers need not read this."""
+    """Whether it is intended to override earlier entries that also match. Resolvers need not read this."""
     deltas: list[Delta] = Field(default_factory=list)
     web: WebFiles | None = None
 
@@ -137,21 +137,21 @@ class Entry(File):
         return [self, *self.deltas, *((self.web.glue, self.web.wasm) if self.web else ())]
 
 
-class Revocation(_Open):
+class Revocation(_Extensible):
     """A build that is never chosen."""
 
     id: _Sha256
     reason: str | None = None
 
 
-class Signed(_Open):
-    """All that the signatures cover."""
+class Signed(_Extensible):
+    """The content that the signatures cover."""
 
     format: Literal[1]
     name: str = Field(pattern=NAME)
-    """Tells this manifest from others that the same keys sign."""
+    """Distinguishes this manifest from others that the same keys sign."""
     serial: int = Field(ge=1)
-    """Grows with every change."""
+    """Increases with every change."""
     expires: str | None = Field(default=None, pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$")
     """A UTC time, from which the manifest must not be used."""
     hosts: dict[str, HostApp]
@@ -164,7 +164,7 @@ class Signed(_Open):
         return frozenset(each.id for each in self.revoked)
 
 
-class Manifest(_Open):
+class Manifest(_Extensible):
     """Which release of a host application loads which build of ONNX Runtime."""
 
     signatures: list[dict[str, Any]]

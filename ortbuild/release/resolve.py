@@ -25,9 +25,9 @@ class Query:
     """In order of preference. The CPU always comes last."""
     features: tuple[str, ...] = ()
     api: HostApi | None = None
-    """Takes the place of what the manifest says of the host."""
+    """Overrides the host's API rows in the manifest."""
     glibc: str | None = None
-    """None if it is not known, and so not weighed. Likewise for those below."""
+    """None if unknown, in which case it is not checked. The same goes for the fields below."""
     os: str | None = None
     driver: str | None = None
     cuda_arch: int | None = None
@@ -47,36 +47,33 @@ class Resolution:
     rejected: tuple[Rejection, ...]
 
 
-def api_shortfall(need: HostApi, api_version: int, snapshot: bool, commit: str | None) -> str | None:
+def api_shortfall(required: HostApi, api_version: int, snapshot: bool, commit: str | None) -> str | None:
     """Why a build cannot serve a host that calls `GetApi(need.api_version)`, if it cannot."""
-    if api_version < need.api_version:
-        return f"has API version {api_version}, and the host needs {need.api_version}"
-    if snapshot and api_version == need.api_version and (commit is None or commit != need.commit):
+    if api_version < required.api_version:
+        return f"has API version {api_version}, and the host needs {required.api_version}"
+    if snapshot and api_version == required.api_version and (commit is None or commit != required.commit):
         return (
             f"is a development snapshot, which guarantees only API version {api_version - 1}, "
-            f"and the host needs {need.api_version}"
+            f"and the host needs {required.api_version}"
         )
     return None
 
 
-def best(manifest: Signed, query: Query, now: datetime, also_revoked: Collection[str] = ()) -> Entry:
-    found = resolve(manifest, query, now, also_revoked)
-    if not found.artifacts:
-        raise no_match(query, found)
-    return found.artifacts[0]
+def best_entry(manifest: Signed, query: Query, now: datetime, also_revoked: Collection[str] = ()) -> Entry:
+    resolution = resolve(manifest, query, now, also_revoked)
+    if not resolution.artifacts:
+        raise no_match(query, resolution)
+    return resolution.artifacts[0]
 
 
-def no_match(query: Query, found: Resolution) -> CheckFailed:
+def no_match(query: Query, resolution: Resolution) -> CheckFailed:
     summary = f"No build fits {query.host} {query.version} on {query.platform} {query.arch}."
-    return CheckFailed(
-        "no-match",
-        "\n".join([summary, *explained(found.rejected)]),
-        "Add a build with `ortbuild manifest add`, or change what you ask for.",
-    )
+    advice = "Add a build with `ortbuild manifest add`, or change the request."
+    return CheckFailed("no-match", "\n".join([summary, *explained(resolution.rejected)]), advice)
 
 
 def explained(rejected: Sequence[Rejection]) -> list[str]:
-    """The near misses first."""
+    """Format rejections as lines, with the near misses first."""
     ordered = sorted(rejected, key=lambda each: each.code in ("versions", "platform", "arch"))
     lines = [f"  {each.entry.label} {each.reason}" for each in ordered[:_REJECTIONS_SHOWN]]
     if len(ordered) > len(lines):
@@ -86,22 +83,19 @@ def explained(rejected: Sequence[Rejection]) -> list[str]:
 
 def resolve(manifest: Signed, query: Query, now: datetime, also_revoked: Collection[str] = ()) -> Resolution:
     if manifest.expires and manifest.expires <= timestamp(now):
-        raise CheckFailed(
-            "expired-manifest", f"The manifest expired at {manifest.expires}.", "Get a newer one."
-        )
+        message = f"The manifest expired at {manifest.expires}."
+        raise CheckFailed("expired-manifest", message, "Get a newer one.")
     if not (host := manifest.hosts.get(query.host)):
         match = nearest(query.host, manifest.hosts)
-        raise CheckFailed(
-            "no-match",
-            f"The manifest has no builds for the host {query.host!r}.",
-            f"Did you mean {match!r}?" if match else f"Its hosts are: {', '.join(manifest.hosts) or 'none'}.",
-        )
+        hosts = ", ".join(manifest.hosts) or "none"
+        advice = f"Did you mean {match!r}?" if match else f"Its hosts are: {hosts}."
+        raise CheckFailed("no-match", f"The manifest has no builds for the host {query.host!r}.", advice)
     version = parse_version(query.version, host.scheme)
-    stated = [row for row in host.api if version in parse_range(row.versions, host.scheme)]
-    needs = [query.api] if query.api else stated
+    declared = [row for row in host.api if version in parse_range(row.versions, host.scheme)]
+    required_apis = [query.api] if query.api else declared
     revoked = manifest.revoked_ids.union(also_revoked)
 
-    fitting: dict[str, Entry] = {}
+    matching: dict[str, Entry] = {}
     rejected = []
     for entry in reversed(manifest.entries):
         if entry.host != query.host:
@@ -110,15 +104,16 @@ def resolve(manifest: Signed, query: Query, now: datetime, also_revoked: Collect
             rejected.append(Rejection(entry, "versions", f"is for {entry.host} {entry.versions}"))
         elif entry.id in revoked:
             rejected.append(Rejection(entry, "revoked", "is revoked"))
-        elif fault := unmet(entry, query, needs):
-            rejected.append(Rejection(entry, *fault))
+        elif rejection := unmet_requirement(entry, query, required_apis):
+            rejected.append(Rejection(entry, *rejection))
         else:
-            fitting.setdefault(entry.id, entry)
-    artifacts, unwanted = _rank(list(fitting.values()), query)
-    return Resolution(artifacts, (*unwanted, *rejected))
+            matching.setdefault(entry.id, entry)
+    artifacts, excluded = _rank(list(matching.values()), query)
+    return Resolution(artifacts, (*excluded, *rejected))
 
 
-def unmet(entry: Entry, query: Query, needs: list[HostApi]) -> tuple[str, str] | None:
+def unmet_requirement(entry: Entry, query: Query, required_apis: list[HostApi]) -> tuple[str, str] | None:
+    """The code and reason for the first requirement that the query does not meet, or None."""
     requires = entry.requires
     if requires.platform != query.platform:
         return "platform", f"is for {requires.platform}"
@@ -147,34 +142,34 @@ def unmet(entry: Entry, query: Query, needs: list[HostApi]) -> tuple[str, str] |
         version = query.companions.get(name)
         if version and parse_version(version, "semver") not in parse_range(span, "semver"):
             return "companion", f"is for {name} {span}"
-    for need in needs:
-        if shortfall := api_shortfall(need, entry.api_version, entry.snapshot, entry.commit):
+    for required in required_apis:
+        if shortfall := api_shortfall(required, entry.api_version, entry.snapshot, entry.commit):
             return "api", shortfall
     return None
 
 
 def _rank(entries: list[Entry], query: Query) -> tuple[tuple[Entry, ...], list[Rejection]]:
-    """`entries` come latest first, which settles ties."""
+    """Sort best first, and reject needless providers. `entries` come latest first, which breaks ties."""
     eps = (*query.eps, "cpu")
-    wanted = eps[: eps.index("cpu")]
+    requested = eps[: eps.index("cpu")]
 
     def preference(entry: Entry) -> int:
-        return next((place for place, ep in enumerate(wanted) if ep in entry.eps), len(wanted))
+        return next((index for index, ep in enumerate(requested) if ep in entry.eps), len(requested))
 
-    def unasked(entry: Entry) -> list[str]:
-        return [ep for ep in entry.eps if ep != "cpu" and ep not in wanted]
+    def extra_eps(entry: Entry) -> list[str]:
+        return [ep for ep in entry.eps if ep != "cpu" and ep not in requested]
 
     def order(entry: Entry) -> tuple[int, ...]:
         features = sum(feature in entry.features for feature in query.features)
-        return preference(entry), -features, len(unasked(entry)), -entry.api_version
+        return preference(entry), -features, len(extra_eps(entry)), -entry.api_version
 
-    # Every build runs on the CPU, so one with other providers stands in if there is no plain one.
-    has_plain = any(entry.eps == ["cpu"] for entry in entries)
-    kept, unwanted = [], []
+    # Every build runs on the CPU, so one with other providers is the fallback if there is no CPU-only build.
+    has_cpu_only = any(entry.eps == ["cpu"] for entry in entries)
+    kept, excluded = [], []
     for entry in entries:
-        if has_plain and preference(entry) == len(wanted) and unasked(entry):
-            reason = f"adds {', '.join(unasked(entry))}, which the host does not ask for"
-            unwanted.append(Rejection(entry, "eps", reason))
+        if has_cpu_only and preference(entry) == len(requested) and extra_eps(entry):
+            reason = f"adds {', '.join(extra_eps(entry))}, which the host does not ask for"
+            excluded.append(Rejection(entry, "eps", reason))
         else:
             kept.append(entry)
-    return tuple(sorted(kept, key=order)), unwanted
+    return tuple(sorted(kept, key=order)), excluded

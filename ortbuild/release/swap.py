@@ -1,4 +1,4 @@
-"""Put one folder in the place of another, so that the place is never empty or half filled."""
+"""Replace one folder with another, so that the destination is never empty or partly filled."""
 
 from __future__ import annotations
 
@@ -9,35 +9,36 @@ from pathlib import Path
 
 from ortbuild.util.files import remove
 
-_CURRENT_FOLDER, _EXCHANGE = -100, 2
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-def swap_in(new: Path, place: Path, aside: Path) -> None:
-    """With no atomic exchange it takes two renames, between which the old one is at `aside`."""
+def swap_in(new: Path, destination: Path, backup: Path) -> None:
+    """Without an atomic exchange this takes two renames, between which the old folder is at `backup`."""
     for file in new.rglob("*"):
         if file.is_file() and not file.is_symlink():
             with file.open("rb+") as stream:
                 os.fsync(stream.fileno())
-    if not place.exists():
-        new.rename(place)
-    elif not _exchange(new, place):
-        remove(aside)
-        place.rename(aside)
+    if not destination.exists():
+        new.rename(destination)
+    elif not _exchange(new, destination):
+        remove(backup)
+        destination.rename(backup)
         try:
-            new.rename(place)
+            new.rename(destination)
         finally:
-            recover(place, aside)
+            recover(destination, backup)
 
 
-def recover(place: Path, aside: Path) -> None:
-    if aside.is_dir() and not place.exists():
-        aside.rename(place)
+def recover(destination: Path, backup: Path) -> None:
+    """Restore the old folder if a swap was interrupted between its two renames."""
+    if backup.is_dir() and not destination.exists():
+        backup.rename(destination)
 
 
 def _exchange(one: Path, other: Path) -> bool:
     if sys.platform == "win32":
         return False
-    system, paths = ctypes.CDLL(None), (os.fsencode(one), os.fsencode(other))
-    if hasattr(system, "renameat2"):
-        return not system.renameat2(_CURRENT_FOLDER, paths[0], _CURRENT_FOLDER, paths[1], _EXCHANGE)
-    return hasattr(system, "renamex_np") and not system.renamex_np(*paths, _EXCHANGE)
+    libc, encoded = ctypes.CDLL(None), (os.fsencode(one), os.fsencode(other))
+    if hasattr(libc, "renameat2"):
+        return not libc.renameat2(_AT_FDCWD, encoded[0], _AT_FDCWD, encoded[1], _RENAME_EXCHANGE)
+    return hasattr(libc, "renamex_np") and not libc.renamex_np(*encoded, _RENAME_EXCHANGE)

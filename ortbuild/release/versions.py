@@ -1,4 +1,4 @@
-"""A host's versions, in its own order, and ranges of them."""
+"""Parse and order a host's versions, and ranges of them."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from packaging.version import Version
+
 from ortbuild.util.errors import InputError
 
 Scheme = Literal["numeric", "firefox", "semver", "pep440"]
 Key = tuple[int, tuple[int, ...], tuple[Any, ...]]
 """Epoch, release numbers without trailing zeros, and stage. The empty stage precedes every pre-release."""
 
-_LONGEST = 200
+_MAX_LENGTH = 200
 _NUMBERS = r"[0-9]+(?:\.[0-9]+)*"
 _IDENTIFIERS = r"[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*"
 _SEMVER = re.compile(rf"({_NUMBERS})(?:-({_IDENTIFIERS}))?(?:\+{_IDENTIFIERS})?")
@@ -54,23 +56,20 @@ def release_numbers(text: str) -> tuple[int, ...]:
 def parse_version(text: str, scheme: Scheme) -> Key:
     bare = text.strip().removeprefix("v").removeprefix("V")
     try:
-        if len(bare) > _LONGEST:
+        if len(bare) > _MAX_LENGTH:
             raise ValueError(text)
         return {"numeric": _numeric, "firefox": _firefox, "semver": _semver, "pep440": _pep440}[scheme](bare)
     except ValueError as error:
-        raise InputError(
-            "bad-version",
-            f"{text[:_LONGEST]!r} is not a version in the host's scheme, {scheme}.",
-            f"Write it like {_EXAMPLES[scheme]}.",
-        ) from error
+        message = f"{text[:_MAX_LENGTH]!r} is not a version in the host's scheme, {scheme}."
+        raise InputError("bad-version", message, f"Write it like {_EXAMPLES[scheme]}.") from error
 
 
 @functools.cache
 def parse_range(text: str, scheme: Scheme) -> Range:
     if text.strip() == "*":
         return Range("*", _EARLIEST, None)
-    if len(text) > _LONGEST:
-        raise _bad_range(text[:_LONGEST], f"it is over {_LONGEST} characters long")
+    if len(text) > _MAX_LENGTH:
+        raise _bad_range(text[:_MAX_LENGTH], f"it is over {_MAX_LENGTH} characters long")
     bounds: dict[str, str] = {}
     for clause in re.split(r"[,\s]+", re.sub(r"(?<=[<>=])\s+", "", text).strip(", \t\r\n")):
         for operator, version in _bounds(clause, text):
@@ -78,15 +77,15 @@ def parse_range(text: str, scheme: Scheme) -> Range:
                 raise _bad_range(text, f"it has two {'upper' if operator == '<' else 'lower'} bounds")
             bounds[operator] = version
     keys = {operator: _bound_key(version, scheme) for operator, version in bounds.items()}
-    written = ",".join(operator + bounds[operator] for operator in (">=", "<") if operator in bounds)
-    span = Range(written, keys.get(">=", _EARLIEST), keys.get("<"))
+    normalized = ",".join(operator + bounds[operator] for operator in (">=", "<") if operator in bounds)
+    span = Range(normalized, keys.get(">=", _EARLIEST), keys.get("<"))
     if span.low not in span:
         raise _bad_range(text, "no version lies in it")
     return span
 
 
 def _bounds(clause: str, text: str) -> list[tuple[str, str]]:
-    """A clause in terms of `>=` and `<`. With the other operators, `141` stands for every 141.x."""
+    """Rewrite a clause with `>=` and `<`. With the other operators, `141` stands for every 141.x."""
     match = _CLAUSE.fullmatch(clause)
     if not match:
         raise _bad_range(text, f"{clause!r} is not a comparison with a version")
@@ -94,7 +93,7 @@ def _bounds(clause: str, text: str) -> list[tuple[str, str]]:
     if operator in (">=", "<"):
         return [(operator, version)]
     if not re.fullmatch(_NUMBERS, version):
-        raise _bad_range(text, f"{version} is more than numbers, so it takes only >= or <")
+        raise _bad_range(text, f"{version} is not purely numeric, so it takes only >= or <")
     head, dot, last = version.rpartition(".")
     following = f"{head}{dot}{int(last) + 1}"
     exactly = [(">=", version), ("<", following)]
@@ -105,20 +104,15 @@ def _bound_key(version: str, scheme: Scheme) -> Key:
     if re.fullmatch(_NUMBERS, version):
         return 0, release_numbers(version), ()
     if scheme == "numeric":
-        raise InputError(
-            "bad-range",
-            f"The bound {version} is more than numbers, and the host has no version scheme to order it by.",
-            "Use numbers only, or give --host a definition with the scheme firefox, semver or pep440.",
-        )
+        message = f"The bound {version} is not purely numeric, and the host has no version scheme."
+        advice = "Use numbers only, or give --host a definition with the scheme firefox, semver or pep440."
+        raise InputError("bad-range", message, advice)
     return parse_version(version, scheme)
 
 
-def _bad_range(text: str, why: str) -> InputError:
-    return InputError(
-        "bad-range",
-        f"{text!r} is not a range of versions: {why}.",
-        "Write it like '>=140,<143' or '>=1', in quotes.",
-    )
+def _bad_range(text: str, reason: str) -> InputError:
+    advice = "Write it like '>=140,<143' or '>=1', in quotes."
+    return InputError("bad-range", f"{text!r} is not a range of versions: {reason}.", advice)
 
 
 def _numeric(text: str) -> Key:
@@ -149,7 +143,5 @@ def _semver(text: str) -> Key:
 
 
 def _pep440(text: str) -> Key:
-    from packaging.version import Version
-
     version = Version(text)
     return version.epoch, release_numbers(".".join(map(str, version.release))), (version,)

@@ -13,27 +13,24 @@ from ortbuild.util.errors import InputError
 from ortbuild.util.files import replacing
 
 
-def loose_files(record: Record, url_of_folder: str) -> WebFiles:
+def describe_web_files(record: Record, folder_url: str) -> WebFiles:
     def file(name: str | None) -> File:
         if name is None or name not in record.files:
-            raise InputError("not-an-archive", f"{record.stem} lacks {name}.", "Build it again.")
-        return File(url=url_of_folder + quote(_place(record, name)), **record.files[name].model_dump())
+            raise InputError("not-an-archive", f"{record.stem} is missing {name}.", "Build it again.")
+        return File(url=folder_url + quote(_served_path(record, name)), **record.files[name].model_dump())
 
     return WebFiles(glue=file(record.glue), wasm=file(record.library))
 
 
-def write_loose(archive: Path, folder: Path) -> list[Path]:
+def extract_web_files(archive: Path, folder: Path) -> list[Path]:
     record = read_record(archive)
-    places = {
-        f"{record.stem}/{name}": folder / _place(record, name)
-        for name in (record.glue, record.library)
-        if name
-    }
-    for name, data in read_members(archive, places.__contains__).items():
-        with replacing(places[name]) as scratch:
+    names = filter(None, (record.glue, record.library))
+    paths = {f"{record.stem}/{name}": folder / _served_path(record, name) for name in names}
+    for name, data in read_members(archive, paths.__contains__).items():
+        with replacing(paths[name]) as scratch:
             scratch.write_bytes(data)
-    return list(places.values())
+    return list(paths.values())
 
 
-def _place(record: Record, name: str) -> str:
+def _served_path(record: Record, name: str) -> str:
     return f"{record.stem}/{posixpath.basename(name)}"

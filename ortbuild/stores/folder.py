@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ortbuild.stores.store import Stored, failed
+from ortbuild.stores.store import Stored, store_error
 from ortbuild.util.files import remove_leftovers, replacing
 
 
@@ -23,17 +23,17 @@ class FolderStore:
         except FileNotFoundError:
             return None
         if len(data) > limit:
-            raise failed("read", name, self.label, f"it is over the limit of {limit:,} bytes")
+            raise store_error("read", name, self.label, f"it is over the limit of {limit:,} bytes")
         return Stored(data, hashlib.sha256(data).hexdigest())
 
     def has(self, name: str) -> bool:
         return (self._folder / name).is_file()
 
-    def put(self, name: str, data: bytes, *, over: str | None, changes: bool = False) -> bool:
+    def put(self, name: str, data: bytes, *, etag: str | None, mutable: bool = False) -> bool:
         path = self._folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self._folder / ".ortbuild.lock"):
-            if (hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else None) != over:
+            if (hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else None) != etag:
                 return False
             remove_leftovers(path)
             with replacing(path) as scratch:

@@ -1,4 +1,4 @@
-"""From a location as the user names it to a store."""
+"""Open the store for a folder or URL."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ortbuild.util.urls import is_web, redact
 
 
 def open_store(location: str, *, fail_fast: bool = False) -> Store:
-    """With `fail_fast` it gives up within seconds, and does not retry. Network libraries load on use."""
+    """With `fail_fast`, it times out within seconds and does not retry. Network libraries load on use."""
     with suppress(ValueError):
         if is_web(location) and urlsplit(location).hostname:
             from ortbuild.stores.web import WebStore
@@ -29,5 +29,5 @@ def open_store(location: str, *, fail_fast: bool = False) -> Store:
             return FolderStore(Path(url2pathname(urlsplit(location).path)))
     if location.strip() and not re.match(r"[A-Za-z][\w+.-]+://", location):
         return FolderStore(Path(location).expanduser())
-    message = f"{redact(location)!r} is not a place that ortbuild can store files in."
+    message = f"{redact(location)!r} is not a supported storage location."
     raise InputError("bad-url", message, "Give a folder, s3://BUCKET/PREFIX, or an http or https address.")

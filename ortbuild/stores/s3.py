@@ -1,4 +1,4 @@
-"""S3, and servers that speak it, as a store. Address and credentials come from the usual AWS_* variables."""
+"""A store on S3 or a compatible server. The endpoint and credentials come from the AWS_* variables."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from urllib.parse import unquote, urlsplit
 
-from ortbuild.stores.store import Stored, failed
+from ortbuild.stores.store import Stored, store_error
 from ortbuild.util.download import retry_pauses
 from ortbuild.util.errors import InputError, MissingTool
 from ortbuild.util.urls import content_type
@@ -18,9 +18,8 @@ try:
     import obstore
     from obstore.exceptions import AlreadyExistsError, BaseError, NotFoundError, PreconditionError
 except ImportError:
-    raise MissingTool(
-        "missing-tool", "S3 needs the package obstore.", "Run `pip install 'ortbuild[s3]'`."
-    ) from None
+    _advice = "Run `pip install 'ortbuild[s3]'`."
+    raise MissingTool("missing-tool", "S3 needs the package obstore.", _advice) from None
 
 _SECRETS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_ACCESS_KEY_ID")
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
@@ -33,11 +32,11 @@ class S3Store:
             message = "An s3 address takes no credentials and no query."
             raise InputError("bad-url", message, f"Set {_SECRETS[2]}, {_SECRETS[0]} and {_ENDPOINTS[1]}.")
         self.label = url.rstrip("/")
-        # GitHub Actions passes a secret that is not set as empty text, which obstore would take at its word.
+        # GitHub Actions passes a secret that is not set as an empty string, which obstore would use as is.
         for name in [name for name, value in os.environ.items() if name.startswith("AWS_") and not value]:
             del os.environ[name]
         endpoint = next(filter(None, map(os.environ.get, _ENDPOINTS)), "")
-        with self._failing("open", "the bucket"):
+        with self._store_errors("open", "the bucket"):
             self._store = obstore.store.S3Store(
                 parts.netloc,
                 prefix=unquote(parts.path).strip("/") or None,
@@ -58,51 +57,46 @@ class S3Store:
             )
 
     def get(self, name: str, limit: int) -> Stored | None:
-        with self._failing("read", name):
+        with self._store_errors("read", name):
             try:
                 reply = obstore.get(self._store, name)
             except (FileNotFoundError, NotFoundError):
                 return None
             if reply.meta["size"] > limit:
-                raise failed("read", name, self.label, f"it is over the limit of {limit:,} bytes")
-            tag = reply.meta["e_tag"] or ""
-            return Stored(reply.bytes().to_bytes(), tag)
+                raise store_error("read", name, self.label, f"it is over the limit of {limit:,} bytes")
+            etag = reply.meta["e_tag"] or ""
+            return Stored(reply.bytes().to_bytes(), etag)
 
     def has(self, name: str) -> bool:
-        with self._failing("read", name):
+        with self._store_errors("read", name):
             try:
                 obstore.head(self._store, name)
             except (FileNotFoundError, NotFoundError):
                 return False
         return True
 
-    def put(self, name: str, data: bytes, *, over: str | None, changes: bool = False) -> bool:
-        caching = "no-cache" if changes else "max-age=31536000, immutable"
-        with self._failing("write", name):
+    def put(self, name: str, data: bytes, *, etag: str | None, mutable: bool = False) -> bool:
+        caching = "no-cache" if mutable else "max-age=31536000, immutable"
+        attributes = {"Content-Type": content_type(name), "Cache-Control": caching}
+        with self._store_errors("write", name):
             try:
-                obstore.put(
-                    self._store,
-                    name,
-                    data,
-                    mode="create" if over is None else {"e_tag": over},
-                    attributes={"Content-Type": content_type(name), "Cache-Control": caching},
-                )
+                mode: obstore.PutMode = "create" if etag is None else {"e_tag": etag}
+                obstore.put(self._store, name, data, mode=mode, attributes=attributes)
             except (AlreadyExistsError, PreconditionError):
                 return False
         return True
 
     def list(self, folder: str) -> dict[str, datetime]:
-        with self._failing("list", folder):
-            return {
-                each["path"]: each["last_modified"] for each in obstore.list(self._store, folder).collect()
-            }
+        with self._store_errors("list", folder):
+            objects = obstore.list(self._store, folder).collect()
+            return {each["path"]: each["last_modified"] for each in objects}
 
     def delete(self, name: str) -> None:
-        with self._failing("delete", name):
+        with self._store_errors("delete", name):
             obstore.delete(self._store, name)
 
     @contextmanager
-    def _failing(self, doing: str, name: str) -> Iterator[None]:
+    def _store_errors(self, operation: str, name: str) -> Iterator[None]:
         try:
             yield
         except (BaseError, OSError) as error:
@@ -112,4 +106,4 @@ class S3Store:
             reason = " ".join(re.sub(r"(?s)<.*", code[1] if code else "", text).split())
             for variable in _SECRETS:
                 reason = reason.replace(os.environ.get(variable) or variable, variable)
-            raise failed(doing, name, self.label, reason) from None
+            raise store_error(operation, name, self.label, reason) from None

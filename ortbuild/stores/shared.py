@@ -1,4 +1,4 @@
-"""A store as a cache between machines. Whatever goes wrong with it is a miss."""
+"""A store used as a cache between machines. Any failure counts as a miss."""
 
 from __future__ import annotations
 
@@ -13,62 +13,62 @@ from ortbuild.util.reporter import Reporter
 
 LARGEST = 1_000_000_000
 _LAYOUT = "1"
-_FAILURES_IN_A_ROW = 3
-# A store's own limits are on silence, and would never stop a server that drips.
+_MAX_FAILURES = 3
+# A store's timeouts measure inactivity, so they would never stop a server that responds very slowly.
 _SECONDS = 55.0
-_CHECK_BYTES = 32
+_CHECKSUM_BYTES = 32
 _Result = TypeVar("_Result")
 
 
 class SharedCache:
-    """Any thread may use it. An entry ends in a hash of its name and content."""
+    """Thread-safe. Each entry ends in a checksum of its name and content."""
 
     def __init__(self, store: Store, reporter: Reporter, *, writes: bool) -> None:
         self.writes = writes
         self._store, self._reporter = store, reporter
-        self._tags: dict[str, str] = {}
+        self._etags: dict[str, str] = {}
         self._failures = {"read": 0, "write": 0}
 
     def get(self, name: str) -> bytes | None:
-        stored = self._try("read", lambda: self._store.get(f"{_LAYOUT}/{name}", LARGEST + _CHECK_BYTES))
+        stored = self._try("read", lambda: self._store.get(f"{_LAYOUT}/{name}", LARGEST + _CHECKSUM_BYTES))
         if not stored:
             return None
-        self._tags[name] = stored.tag
-        data = stored.data[:-_CHECK_BYTES]
-        if stored.data[-_CHECK_BYTES:] == _check(name, data):
+        self._etags[name] = stored.etag
+        data = stored.data[:-_CHECKSUM_BYTES]
+        if stored.data[-_CHECKSUM_BYTES:] == _checksum(name, data):
             return data
         self._reporter.note(f"Ignoring {name} in the shared cache, which is damaged")
         return None
 
     def lacks(self, name: str) -> bool:
-        """Whether it is worth a `put`."""
+        """Whether the cache is writable and the entry is missing, so that a `put` is worthwhile."""
         return self.writes and self._try("read", lambda: self._store.has(f"{_LAYOUT}/{name}")) is False
 
     def put(self, name: str, data: bytes) -> None:
-        """It replaces only what `get` has seen. If another writer came first, theirs is as good."""
-        tag = self._tags.pop(name, None) or None
+        """Overwrite only the version that `get` read. If another writer was first, its entry is kept."""
+        etag = self._etags.pop(name, None) or None
         if self.writes and len(data) <= LARGEST:
-            entry = data + _check(name, data)
-            self._try("write", lambda: self._store.put(f"{_LAYOUT}/{name}", entry, over=tag, changes=True))
+            entry = data + _checksum(name, data)
+            self._try("write", lambda: self._store.put(f"{_LAYOUT}/{name}", entry, etag=etag, mutable=True))
 
-    def _try(self, doing: str, action: Callable[[], _Result]) -> _Result | None:
-        if max(self._failures["read"], self._failures[doing]) >= _FAILURES_IN_A_ROW:
+    def _try(self, operation: str, action: Callable[[], _Result]) -> _Result | None:
+        if max(self._failures["read"], self._failures[operation]) >= _MAX_FAILURES:
             return None
-        outcome = background.start(action)
+        future = background.start(action)
         try:
-            result = outcome.result(_SECONDS)
+            result = future.result(_SECONDS)
         except (OrtbuildError, OSError) as error:
-            self._failures[doing] += 1 if outcome.done() else _FAILURES_IN_A_ROW
-            if self._failures[doing] >= _FAILURES_IN_A_ROW:
+            self._failures[operation] += 1 if future.done() else _MAX_FAILURES
+            if self._failures[operation] >= _MAX_FAILURES:
                 reason = str(error) or f"It took over {_SECONDS:.0f} s."
-                without = "the shared cache" if doing == "read" else "writing to the shared cache"
-                self._reporter.note(f"Going on without {without}. {reason}")
+                disabled = "the shared cache" if operation == "read" else "writing to the shared cache"
+                self._reporter.note(f"Going on without {disabled}. {reason}")
             return None
-        self._failures[doing] = 0
+        self._failures[operation] = 0
         return result
 
 
-def _check(name: str, data: bytes) -> bytes:
+def _checksum(name: str, data: bytes) -> bytes:
     digest = hashlib.sha256(f"{name}\n".encode())
     digest.update(data)
     return digest.digest()

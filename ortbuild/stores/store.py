@@ -1,4 +1,4 @@
-"""What every store does."""
+"""The interface that every store implements."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from ortbuild.util.urls import redact
 
 class Stored(NamedTuple):
     data: bytes
-    tag: str
-    """Tells this content from the next."""
+    etag: str
+    """Identifies this version of the file."""
 
 
 class Store(Protocol):
@@ -24,8 +24,8 @@ class Store(Protocol):
 
     def has(self, name: str) -> bool: ...
 
-    def put(self, name: str, data: bytes, *, over: str | None, changes: bool = False) -> bool:
-        """Write only if the file has the tag `over`, or with None is absent. If it `changes`, bar caches."""
+    def put(self, name: str, data: bytes, *, etag: str | None, mutable: bool = False) -> bool:
+        """Write only if the file has this `etag` (None: is absent). A `mutable` file must not be cached."""
 
 
 @runtime_checkable
@@ -34,9 +34,7 @@ class Listable(Protocol):
     def delete(self, name: str) -> None: ...
 
 
-def failed(doing: str, name: str, store: str, reason: str) -> DownloadError:
-    return DownloadError(
-        "store-failed",
-        f"Cannot {doing} {name} at {store}: {redact(reason).rstrip('.')}.",
-        "Check the address and the credentials, then run the same command again.",
-    )
+def store_error(operation: str, name: str, store: str, reason: str) -> DownloadError:
+    message = f"Cannot {operation} {name} at {store}: {redact(reason).rstrip('.')}."
+    advice = "Check the address and the credentials, then run the same command again."
+    return DownloadError("store-failed", message, advice)

@@ -81,7 +81,7 @@ def test_the_command_installs_once(ortbuild, publisher, key, into):
 def test_the_api_imports_nothing_that_builds():
     script = "import sys, ortbuild.client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    own = (
+    packages = (
         "pipeline",
         "cli",
         "compile",
@@ -92,7 +92,7 @@ def test_the_api_imports_nothing_that_builds():
         "recipe.resolve",
         "audit",
     )
-    heavy = (*(f"ortbuild.{name}" for name in own), "cmake", "ninja", "lief", "onnx", "numpy", "click")
+    heavy = (*(f"ortbuild.{name}" for name in packages), "cmake", "ninja", "lief", "onnx", "numpy", "click")
     assert [name for name in loaded if f"{name}.".startswith(tuple(f"{each}." for each in heavy))] == []
 
 
@@ -194,7 +194,7 @@ def test_a_manifest_on_the_web_cannot_name_a_local_file(web, publisher, into, ke
     refused("bad-manifest", web.manifest, into, key)
 
 
-def test_the_users_files_are_never_lost_and_damage_is_mended(web, into, key, tmp_path):
+def test_the_users_files_are_never_lost_and_damage_is_repaired(web, into, key, tmp_path):
     refused("folder-in-use", web.manifest, tmp_path, key)
     (into / "lib/mine.txt").write_text("mine")
     assert "lib/mine.txt" in str(refused("folder-in-use", web.manifest, into, key))
@@ -211,7 +211,7 @@ def test_the_users_files_are_never_lost_and_damage_is_mended(web, into, key, tmp
 @pytest.mark.parametrize("start", [b"BSDIFF40", zstandard.FRAME_HEADER], ids=["bsdiff", "zstd"])
 def test_a_delta_gives_the_same_files_or_gives_way(publisher, key, into, tmp_path, monkeypatch, start, fault):
     if start == zstandard.FRAME_HEADER:
-        monkeypatch.setattr("ortbuild.release.delta._LARGEST_FOR_BSDIFF", 0)
+        monkeypatch.setattr("ortbuild.release.delta._MAX_BSDIFF_BYTES", 0)
     old = publisher.add("old")
     publisher.sign()
     install(publisher.manifest, into, key)
@@ -247,7 +247,7 @@ def test_rollback(ortbuild, web, publisher, into, key):
     last = ortbuild("manifest", "revoke", publisher.manifest, web.old.name, "--reason", "it crashes")
     assert (last.status, "No build is left for app >=1 on linux x86_64" in last.stderr) == (0, True)
     publisher.publish(web.url)
-    asked = (
+    options = (
         "--host",
         "app",
         "--version",
@@ -259,7 +259,7 @@ def test_rollback(ortbuild, web, publisher, into, key):
         "--key",
         key.public,
     )
-    outcome = ortbuild("install", web.manifest, "--into", into, *asked, "--json")
+    outcome = ortbuild("install", web.manifest, "--into", into, *options, "--json")
     assert (outcome.status, outcome.error["code"], name_in(into)) == (1, "revoked", "old")
     assert "is revoked (it crashes)" in outcome.error["message"]
 

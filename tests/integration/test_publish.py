@@ -51,8 +51,8 @@ def place(request, tmp_path):
         yield f"s3://builds/{tmp_path.name}", f"{s3.url}/{tmp_path.name}/manifest.json", s3.environment
 
 
-def sound(location, key):
-    """The manifest, once it is known to be signed and to have no dead link."""
+def read_valid(location, key):
+    """Read the manifest, and assert that it is signed and has no dead link."""
     manifest = read_manifest(location)
     checks = check_manifest(manifest, str(location), datetime.now(UTC), keys=[key.key.public_key()])
     assert {check.status for check in checks if check.name in ("signature", "files")} == {"passed"}, checks
@@ -78,7 +78,7 @@ def test_eight_signing_publishers_at_once_lose_no_entry(ortbuild, place, key, tm
     with ThreadPoolExecutor(8) as pool:
         outcomes = list(pool.map(publish, publishers))
     assert [outcome.status for outcome in outcomes] == [0] * 8, [outcome.stderr for outcome in outcomes]
-    assert {entry.id for entry in sound(manifest, key).entries} == ids
+    assert {entry.id for entry in read_valid(manifest, key).entries} == ids
     again = publish(publishers[0]).json
     assert (again["changed"], again["uploaded"], again["signed"]) == (False, [], True)
 
@@ -94,10 +94,10 @@ class Racing:
     def get(self, name, _limit):
         return Stored(self.files[name], str(hash(self.files[name]))) if name in self.files else None
 
-    def put(self, name, data, *, over, changes=False):
-        if (self.get(name, 0) or Stored(b"", None)).tag != over:
+    def put(self, name, data, *, etag, mutable=False):
+        if (self.get(name, 0) or Stored(b"", None)).etag != etag:
             return False
-        if changes and (between := self.between):
+        if mutable and (between := self.between):
             self.between = None
             between()
         self.files[name] = data
@@ -141,9 +141,9 @@ def test_a_kill_at_any_point_leaves_a_sound_store(publisher, key, tmp_path):
         store = shutil.copytree(tmp_path / "start", tmp_path / str(step))
         if not killed_at(step, lambda store=store: publisher.publish(store)):
             break
-        sound(store / "manifest.json", key)
+        read_valid(store / "manifest.json", key)
         publisher.publish(store)
-        assert len(sound(store / "manifest.json", key).entries) == 2
+        assert len(read_valid(store / "manifest.json", key).entries) == 2
         assert not list(store.glob(".*.tmp"))
     assert step > 20
 
@@ -166,7 +166,7 @@ def test_a_revocation_wins_over_a_stale_publisher(publisher, key, store, tmp_pat
     publisher.publish(store)
     stale.add("two")
     stale.publish(store)
-    assert sound(store / "manifest.json", key).revoked_ids == {read_record(archive).id}
+    assert read_valid(store / "manifest.json", key).revoked_ids == {read_record(archive).id}
 
 
 def test_only_a_descendant_lowers_an_api_version(publisher, key, store, tmp_path):
@@ -174,11 +174,11 @@ def test_only_a_descendant_lowers_an_api_version(publisher, key, store, tmp_path
     publisher.publish(store)
     other.add("two", api=20, variant="two")
     other.publish(store)
-    assert sound(store / "manifest.json", key).hosts["app"].api[0].api_version == 21
+    assert read_valid(store / "manifest.json", key).hosts["app"].api[0].api_version == 21
     shutil.copy(store / "manifest.json", publisher.manifest)
     add_archives(publisher.manifest, [archive], "app", ">=1", 20)
     publisher.publish(store)
-    assert sound(store / "manifest.json", key).hosts["app"].api[0].api_version == 20
+    assert read_valid(store / "manifest.json", key).hosts["app"].api[0].api_version == 20
 
 
 def test_a_published_manifest_must_be_trusted_and_keys_can_rotate(publisher, key, store, tmp_path):
@@ -191,7 +191,7 @@ def test_a_published_manifest_must_be_trusted_and_keys_can_rotate(publisher, key
     new = Key(tmp_path, "new")
     assert code_of(lambda: publisher.publish(store, Authority([new.key]))) == "wrong-key"
     publisher.publish(store, Authority([key.key, new.key]))
-    assert sound(store / "manifest.json", key) == sound(store / "manifest.json", new)
+    assert read_valid(store / "manifest.json", key) == read_valid(store / "manifest.json", new)
     (store / "manifest.json").write_text((store / "manifest.json").read_text().replace("2.28", "2.17"))
     assert code_of(lambda: publisher.publish(store)) == "bad-signature"
 
@@ -215,7 +215,7 @@ def test_an_archive_from_outside_the_folder_goes_beside_the_manifest(publisher, 
     publisher.sign()
     assert code_of(lambda: publisher.publish(store, Authority(), allowed=["receipt"])) == "key-needed"
     publisher.publish(store, allowed=["receipt"])
-    assert sound(store / "manifest.json", key).entries[0].url == archive.name
+    assert read_valid(store / "manifest.json", key).entries[0].url == archive.name
 
 
 def test_published_files_never_change_and_none_is_left_out(publisher, store):
@@ -294,7 +294,7 @@ def test_a_web_server_may_fail_or_keep_half_an_upload(publisher, key, monkeypatc
     with serving() as server:
         server.faults[f"PUT /{archive.name}"], server.faults["PUT /manifest.json"] = [500, "cut"], [503]
         publisher.publish(server.url)
-        sound(f"{server.url}/manifest.json", key)
+        read_valid(f"{server.url}/manifest.json", key)
 
 
 def test_no_credential_is_shown_or_stored(ortbuild, publisher, key, s3):

@@ -64,21 +64,21 @@ VERSIONS = {
 OTHER_SPELLINGS = ["v1.0", "1.0.0", "141.0", "1.0-RC.1", "1.0.0b3", "2.0.0-", "x", ""]
 
 
-def make_case(chance):
-    """A manifest and a query, most of whose entries nearly fit."""
-    scheme = chance.choice(sorted(VERSIONS))
+def make_case(rng):
+    """A manifest and a query, most of whose entries nearly match."""
+    scheme = rng.choice(sorted(VERSIONS))
     versions = VERSIONS[scheme]
 
     def rarely(*values):
-        return chance.choice(values) if chance.random() < 0.15 else None
+        return rng.choice(values) if rng.random() < 0.15 else None
 
     def span():
-        low, high = sorted(chance.sample(range(len(versions)), 2))
-        return chance.choice(
+        low, high = sorted(rng.sample(range(len(versions)), 2))
+        return rng.choice(
             ["*", "*", f">={versions[low]}", f"<{versions[high]}", f">={versions[low]},<{versions[high]}"]
         )
 
-    def known(values):
+    def without_none(values):
         return {name: value for name, value in values.items() if value is not None}
 
     def entry():
@@ -104,23 +104,23 @@ def make_case(chance):
             "library": "a",
             "version": "1",
         }
-        return facts | known(
+        return facts | without_none(
             {
                 "host": rarely("other") or "app",
                 "versions": span(),
-                "requires": known(requires),
-                "id": f"{chance.randrange(20):064x}",
+                "requires": without_none(requires),
+                "id": f"{rng.randrange(20):064x}",
                 "variant": "v",
-                "eps": [*chance.choice([[], [], ["cuda"], ["xnnpack"], ["cuda", "xnnpack"]]), "cpu"],
+                "eps": [*rng.choice([[], [], ["cuda"], ["xnnpack"], ["cuda", "xnnpack"]]), "cpu"],
                 "features": [*(features or []), *(rarely(["lto"]) or [])],
-                "api_version": chance.randint(20, 23),
-                "snapshot": chance.random() < 0.3,
-                "commit": chance.choice([None, COMMIT]),
+                "api_version": rng.randint(20, 23),
+                "snapshot": rng.random() < 0.3,
+                "commit": rng.choice([None, COMMIT]),
             }
         )
 
     rows = [
-        known({"versions": span(), "api_version": chance.randint(19, 22), "commit": rarely(COMMIT)})
+        without_none({"versions": span(), "api_version": rng.randint(19, 22), "commit": rarely(COMMIT)})
         for _ in range(2)
     ]
     signed = {
@@ -130,24 +130,28 @@ def make_case(chance):
         "expires": rarely("2030-01-01T00:00:00Z", "2030-01-01T00:00:01Z", None),
         "hosts": {"app": {"scheme": scheme, "api": rows}, "other": {"scheme": scheme}},
         "entries": [entry() for _ in range(12)],
-        "revoked": [{"id": f"{chance.randrange(20):064x}", "reason": 'é "\u2028\n\U0001f642'}],
+        "revoked": [{"id": f"{rng.randrange(20):064x}", "reason": 'é "\u2028\n\U0001f642'}],
     }
     query = {
         "host": "app",
-        "version": rarely(*OTHER_SPELLINGS) or chance.choice(versions),
+        "version": rarely(*OTHER_SPELLINGS) or rng.choice(versions),
         "platform": "linux",
         "arch": "x86_64",
-        "eps": chance.choice([[], ["cuda"], ["xnnpack", "cuda"], ["cuda", "cpu", "xnnpack"]]),
-        "features": chance.choice([[], ["simd"], ["simd", "threads", "lto"], ["minimal"], ["static"]]),
+        "eps": rng.choice([[], ["cuda"], ["xnnpack", "cuda"], ["cuda", "cpu", "xnnpack"]]),
+        "features": rng.choice([[], ["simd"], ["simd", "threads", "lto"], ["minimal"], ["static"]]),
         "api": rarely(21, 22),
-        "glibc": chance.choice([None, "2.28"]),
-        "os": chance.choice([None, "13.3.0"]),
-        "driver": chance.choice([None, "550.54.14"]),
-        "cudaArch": chance.choice([None, 75, 86, 100]),
-        "libraries": chance.choice([None, ["LIBCUDNN.so.9"], ["x"]]),
-        "companions": chance.choice([{}, {"t.js": "3.0.0-alpha.1"}]),
+        "glibc": rng.choice([None, "2.28"]),
+        "os": rng.choice([None, "13.3.0"]),
+        "driver": rng.choice([None, "550.54.14"]),
+        "cudaArch": rng.choice([None, 75, 86, 100]),
+        "libraries": rng.choice([None, ["LIBCUDNN.so.9"], ["x"]]),
+        "companions": rng.choice([{}, {"t.js": "3.0.0-alpha.1"}]),
     }
-    return {"manifest": {"signatures": [], "signed": signed}, "query": known(query), "now": NOW.isoformat()}
+    return {
+        "manifest": {"signatures": [], "signed": signed},
+        "query": without_none(query),
+        "now": NOW.isoformat(),
+    }
 
 
 def in_python(case):
@@ -170,8 +174,8 @@ def answer(case):
 
 @needs_node
 def test_the_two_resolvers_agree(tmp_path):
-    key, chance = Key(tmp_path), random.Random(0)
-    cases = [make_case(chance) for _ in range(1500)]
+    key, rng = Key(tmp_path), random.Random(0)
+    cases = [make_case(rng) for _ in range(1500)]
     for at, case in enumerate(cases[:30]):
         case["keys"] = [key.public.read_text()]
         manifest = trust.sign(
@@ -180,10 +184,16 @@ def test_the_two_resolvers_agree(tmp_path):
         case["manifest"] = manifest.model_dump(exclude_unset=True)
         case["manifest"]["signed"]["serial"] += at % 10 == 1
     command = ["node", Path(__file__).with_name("resolve_cases.mjs"), (WEB / "resolve.mjs").as_uri()]
-    theirs = json.loads(subprocess.check_output(command, input=json.dumps(cases).encode(), timeout=120))
-    ours = list(map(answer, cases))
-    assert [(case["query"], a, b) for case, a, b in zip(cases, ours, theirs, strict=True) if a != b][:1] == []
-    codes = {code for each in ours for code in ([each] if isinstance(each, str) else [c for _, c in each[1]])}
+    from_js = json.loads(subprocess.check_output(command, input=json.dumps(cases).encode(), timeout=120))
+    from_python = list(map(answer, cases))
+    assert [(case["query"], a, b) for case, a, b in zip(cases, from_python, from_js, strict=True) if a != b][
+        :1
+    ] == []
+    codes = {
+        code
+        for each in from_python
+        for code in ([each] if isinstance(each, str) else [c for _, c in each[1]])
+    }
     assert codes == {
         *[
             "versions",
@@ -209,7 +219,7 @@ def test_the_two_resolvers_agree(tmp_path):
             "bad-signature",
         ],
     }
-    assert sum(isinstance(each, list) and len(each[0]) > 1 for each in ours) > 300
+    assert sum(isinstance(each, list) and len(each[0]) > 1 for each in from_python) > 300
 
 
 @given(st.integers(0, 10**9), st.integers(19, 24), st.booleans())

@@ -74,8 +74,8 @@ def test_modes_times_hard_links_and_key_order_do_not_change_the_bytes(tmp_path):
 @pytest.mark.parametrize("write", [write_archive, write_symbols])
 def test_core_count_does_not_change_the_bytes(tmp_path, monkeypatch, write):
     # Several of the compressor's jobs, with matches that reach from one into the next.
-    chance = random.Random(2)
-    library = b"".join(NOISE[(start := chance.randrange(500_000)) : start + 9000] for _ in range(800))
+    rng = random.Random(2)
+    library = b"".join(NOISE[(start := rng.randrange(500_000)) : start + 9000] for _ in range(800))
     folder = make_folder(tmp_path / "stage", library)
     results = set()
     for cores in (None, 2, 64):

@@ -40,15 +40,15 @@ def add(path):
 
 
 @pytest.fixture
-def ask(path):
+def query_builds(path):
     """The variants chosen, and why each other one was not."""
 
-    def ask(version="1.2", host="app", **more):
+    def query_builds(version="1.2", host="app", **more):
         query = Query(host, version, **{"platform": "linux", "arch": "x86_64"} | more)
         found = resolve(read_manifest(path).signed, query, NOW)
         return [e.variant for e in found.artifacts], {r.entry.variant: r.code for r in found.rejected}
 
-    return ask
+    return query_builds
 
 
 def edit(path, change):
@@ -143,22 +143,22 @@ def test_a_definition_gives_the_api_and_the_flag_cannot_lower_it(add):
             add(f"refused-{api}", "example-app", versions, api, api_version=20)
 
 
-def test_a_snapshot_serves_its_own_api_only_to_its_own_commit(add, ask):
+def test_a_snapshot_serves_its_own_api_only_to_its_own_commit(add, query_builds):
     for commit in (None, "0" * 40):
         with pytest.raises(InputError, match="guarantees only API version 21"):
             add(f"refused-{commit}", api=22, commit=commit, **SNAPSHOT)
     add("older-host", versions="<1", api=21, **SNAPSHOT)
     add("same-commit", api=22, commit=COMMIT.upper(), **SNAPSHOT)
-    assert ask("0.5")[0] == ["older-host"]
-    assert ask("1.2")[0] == ["same-commit"]
-    assert ask("1.2", api=host_api("*", 22, None))[0] == []
+    assert query_builds("0.5")[0] == ["older-host"]
+    assert query_builds("1.2")[0] == ["same-commit"]
+    assert query_builds("1.2", api=host_api("*", 22, None))[0] == []
 
 
-def test_a_later_statement_of_the_api_rules_out_earlier_builds(add, ask):
+def test_a_later_api_row_rules_out_earlier_builds(add, query_builds):
     add("old", eps=("cuda", "cpu"))
     add("new", versions=">=2", api=22, api_version=22)
-    assert ask("1.0", eps=("cuda",)) == (["old"], {"new": "versions"})
-    assert ask("2.0", eps=("cuda",)) == (["new"], {"old": "api"})
+    assert query_builds("1.0", eps=("cuda",)) == (["old"], {"new": "versions"})
+    assert query_builds("2.0", eps=("cuda",)) == (["new"], {"old": "api"})
 
 
 def test_check_request_refuses_early_and_writes_nothing(tmp_path):
@@ -205,36 +205,36 @@ def test_a_base_url_replaces_the_relative_one(tmp_path, path):
     assert "secret" not in str(caught.value)
 
 
-def test_providers_come_in_the_order_asked_and_end_in_a_cpu_build(add, ask):
+def test_providers_come_in_the_requested_order_and_end_in_a_cpu_build(add, query_builds):
     add("cpu")
     for ep in ("xnnpack", "cuda", "openvino"):
         add(ep, eps=(ep, "cpu"))
-    assert ask(eps=("cuda", "xnnpack")) == (["cuda", "xnnpack", "cpu"], {"openvino": "eps"})
-    assert ask()[0] == ask(eps=("cpu", "cuda"))[0] == ["cpu"]
+    assert query_builds(eps=("cuda", "xnnpack")) == (["cuda", "xnnpack", "cpu"], {"openvino": "eps"})
+    assert query_builds()[0] == query_builds(eps=("cpu", "cuda"))[0] == ["cpu"]
 
 
-def test_any_build_stands_in_for_a_missing_cpu_build(add, ask):
+def test_any_build_is_the_fallback_for_a_missing_cpu_build(add, query_builds):
     add("xnnpack", eps=("xnnpack", "cpu"))
-    assert ask()[0] == ["xnnpack"]
+    assert query_builds()[0] == ["xnnpack"]
 
 
-def test_the_newest_api_comes_first_and_then_the_latest_added(add, ask):
+def test_the_newest_api_comes_first_and_then_the_latest_added(add, query_builds):
     add("newest", api_version=22)
     add("first")
     add("second")
-    assert ask()[0] == ["newest", "second", "first"]
+    assert query_builds()[0] == ["newest", "second", "first"]
 
 
-def test_static_and_minimal_builds_are_only_for_a_host_that_asks(add, ask):
+def test_static_and_minimal_builds_are_only_for_a_host_that_requests_them(add, query_builds):
     add("minimal", features=("minimal",))
     add("static", features=("static",))
     add("full", features=("lto",))
-    assert ask() == (["full"], {"static": "linkage", "minimal": "features"})
-    assert ask(features=("static",))[0] == ["static"]
-    assert ask(features=("minimal",))[0] == ["minimal", "full"]
+    assert query_builds() == (["full"], {"static": "linkage", "minimal": "features"})
+    assert query_builds(features=("static",))[0] == ["static"]
+    assert query_builds(features=("minimal",))[0] == ["minimal", "full"]
 
 
-def test_each_rejection_has_its_reason(path, add, ask):
+def test_each_rejection_has_its_reason(path, add, query_builds):
     add("arch", arch="aarch64")
     add("platform", platform="macos")
     add("glibc", requires={"glibc": "2.100"})
@@ -243,7 +243,7 @@ def test_each_rejection_has_its_reason(path, add, ask):
     add("fits")
     revoked = add("revoked").entries[0]
     edit(path, lambda document: document["signed"].update(revoked=[{"id": revoked.id}]))
-    chosen, rejected = ask(glibc="2.28")
+    chosen, rejected = query_builds(glibc="2.28")
     assert chosen == ["fits"]
     assert rejected == {
         code: code for code in ("arch", "platform", "glibc", "unknown-requirement", "revoked")
@@ -252,13 +252,13 @@ def test_each_rejection_has_its_reason(path, add, ask):
         add_archives(path, [path.parent / revoked.url], "app", ">=9")
 
 
-def test_expiry(path, add, ask):
+def test_expiry(path, add, query_builds):
     add()
     edit(path, lambda document: document["signed"].update(expires="2030-01-01T00:00:01Z"))
-    assert ask()[0] == ["cpu"]
+    assert query_builds()[0] == ["cpu"]
     edit(path, lambda document: document["signed"].update(expires="2030-01-01T00:00:00Z"))
     with pytest.raises(CheckFailed, match="expired"):
-        ask()
+        query_builds()
 
 
 def test_exactly_the_builds_that_are_new_enough_are_returned(path, add):
@@ -289,7 +289,7 @@ def test_exactly_the_builds_that_are_new_enough_are_returned(path, add):
     [
         (lambda signed: signed.update(format=2, entries="reshaped"), "has format 2"),
         (lambda signed: signed.update(serial="1"), "signed.serial"),
-        (lambda signed: signed.update(hosts={}), "not among its hosts"),
+        (lambda signed: signed.update(hosts={}), "for the unknown host 'app'"),
         (lambda signed: signed["entries"][0].update(versions=">=x"), "not a range"),
         (lambda signed: signed.update(deep=json.loads("[" * 300 + "]" * 300)), "recursion limit"),
     ],
@@ -304,14 +304,14 @@ def test_a_bad_manifest_is_named_and_left_alone(path, add, change, message):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_saved_on_windows(tmp_path, path, add, ask, encoding):
+def test_files_saved_on_windows(tmp_path, path, add, query_builds, encoding):
     definition = tmp_path / "My.TOML"
     definition.write_text(
         'scheme = "SemVer"\n[[api]]\nversions = ">= 1"\napi_version = 20\n', encoding, newline="\r\n"
     )
     add(host=str(definition))
     path.write_text(path.read_text(), encoding, newline="\r\n")
-    assert ask("1.0.0-rc.1", "my")[0] == ["cpu"]
+    assert query_builds("1.0.0-rc.1", "my")[0] == ["cpu"]
 
 
 @pytest.mark.parametrize(
@@ -337,13 +337,13 @@ def test_bad_definitions(tmp_path, text, message):
     assert message in problem.message + problem.next
 
 
-def test_a_host_can_gain_a_scheme_but_not_change_it(tmp_path, add, ask):
+def test_a_host_can_gain_a_scheme_but_not_change_it(tmp_path, add, query_builds):
     definition = tmp_path / "app.toml"
     add("first")
     definition.write_text('scheme = "pep440"')
     add("second", host=str(definition))
     add("third", versions=">=2.0rc1")
-    assert ask("2.0b1")[0] == ["second", "first"]
+    assert query_builds("2.0b1")[0] == ["second", "first"]
     definition.write_text('scheme = "semver"')
     with pytest.raises(InputError, match="pep440 in the manifest"):
         add("fourth", host=str(definition))

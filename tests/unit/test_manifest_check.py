@@ -59,7 +59,7 @@ def test_a_dead_or_changed_file_is_found_unless_revoked(publisher):
     gone.unlink()
     assert failures(publisher) == {}
     changed.write_bytes(changed.read_bytes()[::-1])
-    assert failures(publisher) == {"files": f"{changed.name} has other bytes"}
+    assert failures(publisher) == {"files": f"{changed.name} has a different sha256"}
     changed.unlink()
     assert "No such file" in failures(publisher)["files"]
 
@@ -85,8 +85,8 @@ def test_a_manifest_must_follow_the_previous_one(publisher, key, tmp_path):
     publisher.revoke(publisher.add("one"))
     other = Publisher(tmp_path / "other", key)
     other.add("one")
-    said = failures(other, read_manifest(publisher.manifest))["previous"]
-    assert "its serial is 1, and the previous one has 2" in said and "no longer revoked" in said
+    detail = failures(other, read_manifest(publisher.manifest))["previous"]
+    assert "its serial is 1, and the previous one has 2" in detail and "no longer revoked" in detail
 
 
 @pytest.mark.parametrize("build", ["abc", "0" * 12, "no such.tar.zst"])
@@ -133,7 +133,7 @@ def test_keys_as_people_keep_them(key, monkeypatch):
     )
     with pytest.raises(InputError, match="cannot be decrypted"):
         trust.load_private(locked)
-    monkeypatch.setenv(trust.PASSWORD, "pw")
+    monkeypatch.setenv(trust.PASSWORD_VARIABLE, "pw")
     for form in (
         text.replace("\n", " "),
         text.replace("\n", "\\n"),
