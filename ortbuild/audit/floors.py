@@ -7,7 +7,7 @@ import tomllib
 from functools import cache
 from pathlib import Path
 
-from ortbuild.audit.inputs import AuditedFile, Verdict
+from ortbuild.audit.inputs import AuditedFile, RuleResult
 from ortbuild.binary.elf import newest_version
 from ortbuild.recipe.tables import arch_name, arch_row, platform_row
 from ortbuild.util.errors import some
@@ -32,61 +32,58 @@ _DEBUG_RUNTIME = re.compile(r"(ucrtbased|(vcruntime|msvcp)\d+(_\d)?d(_\w+)?)\.dl
 _REDISTRIBUTABLE = re.compile(r"(vcruntime|msvcp|msvcr)\d")
 _SYSTEM_RUNTIME = re.compile(r"msvcrt\.dll|ucrtbase\.dll|api-ms-win-crt-")
 _RUNTIMES = {
-    "static": "it holds its own",
+    "static": "it has the C runtime linked in",
     "dynamic": "it needs Microsoft's Visual C++ redistributable",
     "system": "it needs only the one in Windows",
 }
 
 
-def architecture(subject: AuditedFile) -> Verdict:
-    promise = subject.promise
-    machines = sorted({part.machine for part in subject.parts})
-    systems = {(part.platform, part.simulator) for part in subject.parts if part.platform}
-    names = sorted(f"{platform}{' simulator' * simulator}" for platform, simulator in systems)
-    found = f"{' '.join([*names, subject.format])} for {' and '.join(machines)}"
-    if (wanted := _wanted_machines(subject)) not in (None, machines):
-        return "failed", f"it is {found}, not for {' and '.join(wanted or ())}"
-    if promise.platform:
-        is_foreign = subject.format not in (*platform_row(promise.platform).formats, "bitcode")
-        if is_foreign or any(platform != promise.platform for platform, _ in systems):
-            return "failed", f"it is {found}, not for {promise.platform}"
-    if len(systems) > 1 or any(promise.simulator not in (None, simulator) for _, simulator in systems):
+def architecture(binary: AuditedFile) -> RuleResult:
+    required = binary.required
+    machines = sorted({part.machine for part in binary.parts})
+    systems = {(part.platform, part.simulator) for part in binary.parts if part.platform}
+    names = sorted(f"{platform} simulator" if simulator else platform for platform, simulator in systems)
+    found = f"{' '.join([*names, binary.format])} for {' and '.join(machines)}"
+    if (expected := _expected_machines(binary)) not in (None, machines):
+        return "failed", f"it is {found}, not for {' and '.join(expected or ())}"
+    if required.platform:
+        is_foreign = binary.format not in (*platform_row(required.platform).formats, "bitcode")
+        if is_foreign or any(platform != required.platform for platform, _ in systems):
+            return "failed", f"it is {found}, not for {required.platform}"
+    if len(systems) > 1 or any(required.simulator not in (None, simulator) for _, simulator in systems):
         return "failed", f"it is {found}, which mixes up systems, or devices and the simulator"
-    if len(machines) > 1 and subject.format not in ("Mach-O", "bitcode"):
+    if len(machines) > 1 and binary.format not in ("Mach-O", "bitcode"):
         return "failed", f"it is {found}, and no linker takes such a mix"
     return "passed", found
 
 
-def glibc(subject: AuditedFile) -> Verdict:
-    if not platform_row(subject.platform).glibc or subject.format != "ELF":
+def glibc(binary: AuditedFile) -> RuleResult:
+    if not platform_row(binary.platform).glibc or binary.format != "ELF":
         return None
-    floor, needed = subject.promise.glibc, newest_version(subject.every("versions"))
-    defined = set(subject.every("exports"))
-    late = {
-        name: version
-        for name in subject.every("unversioned")
-        if name not in defined and (version := _since(name))
-    }
-    newest = max(late.values(), key=numbers, default=None)
+    floor, needed = binary.required.glibc, newest_version(binary.collect("versions"))
+    defined = set(binary.collect("exports"))
+    imported = (name for name in binary.collect("unversioned") if name not in defined)
+    introduced = {name: version for name in imported if (version := _introduced_in(name))}
+    newest = max(introduced.values(), key=numbers, default=None)
     if floor is None:
-        least = max(filter(None, (needed, newest)), key=numbers, default="of any version")
-        return "unverified", f"it needs glibc {least}, and no floor is stated (--glibc)"
+        minimum = max(filter(None, (needed, newest)), key=numbers, default="of any version")
+        return "unverified", f"it needs glibc {minimum}, and no floor is given (--glibc)"
     if newest and numbers(newest) > numbers(floor):
-        names = [name for name, version in late.items() if version == newest]
+        names = [name for name, version in introduced.items() if version == newest]
         return "failed", f"{some(names)} came with glibc {newest}, and the floor is {floor}"
-    if subject.is_static:
+    if binary.is_static:
         return "unverified", "a static library gets its symbol versions from the final link"
     if needed and numbers(needed) > numbers(floor):
         return "failed", f"it needs glibc {needed}, and the floor is {floor}"
     return "passed", f"its newest symbol version is {needed or 'none'}; the floor is {floor}"
 
 
-def libstdcxx(subject: AuditedFile) -> Verdict:
-    if not platform_row(subject.platform).glibc or subject.format != "ELF" or subject.is_static:
+def libstdcxx(binary: AuditedFile) -> RuleResult:
+    if not platform_row(binary.platform).glibc or binary.format != "ELF" or binary.is_static:
         return None
-    floor, versions = subject.promise.libstdcxx, subject.every("versions")
-    unversioned = [name for name in subject.every("unversioned") if _CXX_RUNTIME.match(name)]
-    needed = subject.every("needed")
+    floor, versions = binary.required.libstdcxx, binary.collect("versions")
+    unversioned = [name for name in binary.collect("unversioned") if _CXX_RUNTIME.match(name)]
+    needed = binary.collect("needed")
     if not any(name.startswith("libstdc++") for name in needed):
         if unversioned and not any(name.startswith("libc++") for name in needed):
             return "failed", f"it imports {some(unversioned, 3)}, but names no C++ library"
@@ -94,81 +91,73 @@ def libstdcxx(subject: AuditedFile) -> Verdict:
     library, abi = (newest_version(versions, family) for family in ("GLIBCXX", "CXXABI"))
     found = f"it needs GLIBCXX {library or 'of any version'} and CXXABI {abi or 'of any version'}"
     if floor is None:
-        return "unverified", f"{found}, and no floor is stated (--libstdcxx)"
+        return "unverified", f"{found}, and no floor is given (--libstdcxx)"
     if not floor:
-        return "failed", f"{found}, but it should hold its own libstdc++"
-    abi_floor = max(
-        (abi for since, abi in _CXXABI.items() if numbers(since) <= numbers(floor)),
-        key=numbers,
-        default="1.3",
-    )
+        return "failed", f"{found}, but it should have libstdc++ linked in"
+    abis = (abi for since, abi in _CXXABI.items() if numbers(since) <= numbers(floor))
+    abi_floor = max(abis, key=numbers, default="1.3")
     if numbers(library or "") > numbers(floor) or numbers(abi or "") > numbers(abi_floor):
         return "failed", f"{found}, and the floor is {floor}, with CXXABI {abi_floor}"
     if unversioned:
-        return "failed", f"{some(unversioned, 3)} have no symbol version, so no floor can hold for them"
+        return "failed", f"{some(unversioned, 3)} have no symbol version, so no floor applies to them"
     return "passed", f"{found}; the floor is {floor}"
 
 
-def minimum_os(subject: AuditedFile) -> Verdict:
-    api_levels = platform_row(subject.platform).api_levels
-    if subject.format not in ("Mach-O", "PE") and (not api_levels or subject.is_static):
+def minimum_os(binary: AuditedFile) -> RuleResult:
+    api_levels = platform_row(binary.platform).api_levels
+    if binary.format not in ("Mach-O", "PE") and (not api_levels or binary.is_static):
         return None
-    system = "API level" if api_levels else subject.platform
-    stated = [(part.oldest, part.machine) for part in subject.parts if part.oldest]
-    if not stated:
+    system = "API level" if api_levels else binary.platform
+    minimums = [(part.oldest, part.machine) for part in binary.parts if part.oldest]
+    if not minimums:
         return "unverified", "it does not say"
-    newest, machine = max(stated, key=lambda pair: numbers(pair[0]))
-    floor = subject.promise.os
+    newest, machine = max(minimums, key=lambda pair: numbers(pair[0]))
+    floor = binary.required.os
     if floor is None:
-        return "unverified", f"it needs {system} {newest}, and no floor is stated (--min-os)"
+        return "unverified", f"it needs {system} {newest}, and no floor is given (--min-os)"
     if (*numbers(newest), 0, 0)[:3] > (*numbers(floor), 0, 0)[:3]:
         return "failed", f"for {machine} it needs {system} {newest}, and the floor is {floor}"
     return "passed", f"it needs {system} {newest}; the floor is {floor}"
 
 
-def page_alignment(subject: AuditedFile) -> Verdict:
-    part, page = subject.parts[0], platform_row(subject.platform).page_size
+def page_alignment(binary: AuditedFile) -> RuleResult:
+    part, page = binary.parts[0], platform_row(binary.platform).page_size
     if not page or part.alignment is None:
         return None
     if arch_row(part.machine).bits == 32:
         return "passed", "no 32-bit device has 16 KB pages"
+    found = f"its segments are aligned to {part.alignment:,} bytes"
     if part.alignment < page:
-        return (
-            "failed",
-            f"its segments are aligned to {part.alignment:,} bytes, and devices with 16 KB pages refuse that",
-        )
-    return "passed", f"its segments are aligned to {part.alignment:,} bytes"
+        return "failed", f"{found}, and devices with 16 KB pages refuse that"
+    return "passed", found
 
 
-def c_runtime(subject: AuditedFile) -> Verdict:
-    if subject.format != "PE":
+def c_runtime(binary: AuditedFile) -> RuleResult:
+    if binary.format != "PE":
         return None
-    needed = [name.lower() for name in subject.every("needed")]
+    needed = [name.lower() for name in binary.collect("needed")]
     if debug := list(filter(_DEBUG_RUNTIME.fullmatch, needed)):
         return "failed", f"it needs {some(debug)}, a debug runtime that only Visual Studio installs"
-    found = (
-        "dynamic"
-        if any(map(_REDISTRIBUTABLE.match, needed))
-        else "system"
-        if any(map(_SYSTEM_RUNTIME.match, needed))
-        else "static"
-    )
-    wanted = subject.promise.c_runtime
-    if wanted not in (None, found) and (wanted, found) != ("dynamic", "system"):
-        return "failed", f"{_RUNTIMES[found]}, but it should be {wanted}"
+    if any(map(_REDISTRIBUTABLE.match, needed)):
+        found = "dynamic"
+    else:
+        found = "system" if any(map(_SYSTEM_RUNTIME.match, needed)) else "static"
+    expected = binary.required.c_runtime
+    if expected not in (None, found) and (expected, found) != ("dynamic", "system"):
+        return "failed", f"{_RUNTIMES[found]}, but it should be {expected}"
     return "passed", f"{found}: {_RUNTIMES[found]}"
 
 
-def _wanted_machines(subject: AuditedFile) -> list[str] | None:
-    arch = subject.promise.arch
+def _expected_machines(binary: AuditedFile) -> list[str] | None:
+    arch = binary.required.arch
     if arch != "universal":
         return [arch_name(arch, "binary")] if arch else None
-    # An XCFramework's folders say what each holds.
-    folder = re.search(r"(?:^|/)ios-(\w+)", subject.path)
+    # An XCFramework's folders are named after their architectures.
+    folder = re.search(r"(?:^|/)ios-(\w+)", binary.path)
     return [name for name in arch_row(arch).runs_on if not folder or arch_name(name, "apple") in folder[1]]
 
 
-def _since(name: str) -> str | None:
+def _introduced_in(name: str) -> str | None:
     return "2.38" if name.startswith("__isoc23_") else _glibc_table().get(name)
 
 

@@ -1,4 +1,4 @@
-"""What a rule is given: one file, and what is promised of it."""
+"""The input of an audit rule (one binary, and the requirements on it) and its result."""
 
 from __future__ import annotations
 
@@ -9,21 +9,22 @@ from typing import Literal
 
 from ortbuild.archive.record import Record
 from ortbuild.binary.info import BinaryInfo
+from ortbuild.checks.result import Status
 
-Verdict = tuple[Literal["passed", "failed", "unverified"], str] | None
-"""None if the rule says nothing of such a file."""
+RuleResult = tuple[Status, str] | None
+"""A status and its detail, or None if the rule does not apply to the file."""
 
 
 @dataclass(frozen=True)
-class Promise:
-    """From a build record, the command line or both. What is None is reported, and held against nothing."""
+class Requirements:
+    """From a build record, the command line or both. A property that is None here is only reported."""
 
     platform: str | None = None
     arch: str | None = None
     simulator: bool | None = None
     glibc: str | None = None
     libstdcxx: str | None = None
-    """The newest GLIBCXX symbol version. The empty string promises that it needs no libstdc++."""
+    """The newest GLIBCXX symbol version. The empty string forbids a dependency on libstdc++."""
     os: str | None = None
     c_runtime: str | None = None
     hardened: bool = False
@@ -34,11 +35,12 @@ class Promise:
     allow_exports: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
     private_paths: tuple[str, ...] = ()
-    """Text that only the builder's own paths would hold."""
+    """Strings that occur only in the paths of the build machine."""
 
     @classmethod
-    def of(cls, record: Record) -> Promise:
+    def from_record(cls, record: Record) -> Requirements:
         features = record.features
+        msvc_runtime = "static" if "static-crt" in features else "dynamic"
         return cls(
             platform=record.platform,
             arch=record.arch,
@@ -46,11 +48,7 @@ class Promise:
             glibc=record.requires.get("glibc"),
             libstdcxx="",
             os=record.requires.get("os"),
-            c_runtime="system"
-            if "mingw" in features
-            else "static"
-            if "static-crt" in features
-            else "dynamic",
+            c_runtime="system" if "mingw" in features else msvc_runtime,
             hardened="hardening" in features,
             signed=bool(record.unsigned_id),
             is_runtime=True,
@@ -65,12 +63,12 @@ class Promise:
 @dataclass(frozen=True)
 class AuditedFile:
     path: str
-    """Below the top of what is audited."""
+    """Relative to the audited archive or folder."""
     data: bytes = field(repr=False)
     parts: tuple[BinaryInfo, ...]
     """Its slices, or a static library's members."""
-    promise: Promise
-    beside: Mapping[str, str] | None
+    required: Requirements
+    siblings: Mapping[str, str] | None
     """For each name in its folder, the file that it is or links to. None if it is audited alone."""
 
     @property
@@ -87,10 +85,11 @@ class AuditedFile:
 
     @property
     def platform(self) -> str | None:
-        told = next((part.platform for part in self.parts if part.platform), None)
-        return self.promise.platform or told or ("linux" if self.format == "ELF" else None)
+        detected = next((part.platform for part in self.parts if part.platform), None)
+        return self.required.platform or detected or ("linux" if self.format == "ELF" else None)
 
-    def every(
+    def collect(
         self, kind: Literal["exports", "imports", "unversioned", "versions", "needed", "run_paths"]
     ) -> list[str]:
+        """One list of `BinaryInfo`, merged over all parts."""
         return sorted({name for part in self.parts for name in getattr(part, kind)})

@@ -45,11 +45,11 @@ def write_receipt(archive: Path, checks: Iterable[Check], file: Path | None = No
 
 
 def add_to_receipt(archive: Path, checks: Iterable[Check]) -> None:
-    """A verdict from another host outlasts this one's `unverified`."""
-    known = {check.name: check for check in read_receipt(archive) or ()}
-    news = {each.name: each for each in checks if each.status != "unverified" or each.name not in known}
-    if known | news != known:
-        write_receipt(archive, (known | news).values())
+    """Merge results into the receipt. `unverified` never replaces one, which may come from another host."""
+    recorded = {check.name: check for check in read_receipt(archive) or ()}
+    updates = {c.name: c for c in checks if c.status != "unverified" or c.name not in recorded}
+    if recorded | updates != recorded:
+        write_receipt(archive, (recorded | updates).values())
 
 
 def read_receipt(archive: Path) -> tuple[Check, ...] | None:

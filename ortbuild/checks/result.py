@@ -1,4 +1,4 @@
-"""The verdict of one check, and what a set of them means for the exit code."""
+"""The result of one check, and which results make a command fail."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ortbuild.util.errors import Problem
 RUNTIME_CHECKS = ("load", "providers", "known-answers", "unload", "cmake-consumer")
 """The checks that run every native archive, in the order in which they are reported."""
 
+Status = Literal["passed", "failed", "unverified"]
 Reason = Literal["ort-format-only", "reduced-kernels", "no-nodes"]
 
 
@@ -27,11 +28,15 @@ REDUCED_KERNELS = Skip("a reduced build runs only the models that it was made fo
 @dataclass(frozen=True)
 class Check:
     name: str
-    status: Literal["passed", "failed", "unverified"]
+    status: Status
     detail: str
-    """For people. No decision rests on its words."""
+    """Text for the user. Code must not depend on its wording."""
     reason: str | None = field(default=None, kw_only=True)
     """A `Reason`, where the cause decides what happens next. A later release may know more of them."""
+
+
+def worst_status(checks: Iterable[Check]) -> Status:
+    return min((check.status for check in checks), key=("failed", "unverified", "passed").index)
 
 
 def why_no_builtin_models(features: Collection[str]) -> Skip | None:
@@ -56,14 +61,13 @@ def unverified(names: Iterable[str], detail: str, reason: Reason | None = None) 
 def problems(checks: Iterable[Check], required: Collection[str] = ()) -> list[Problem]:
     """One for each check that failed, or that is `required` (by name, kind or `all`) and did not run."""
     checks, found = list(checks), []
-    absent = set(required) - {"all", *(check.name.partition(":")[0] for check in checks)}
-    for check in (*checks, *unverified(sorted(absent), "this kind of archive has no such check")):
+    missing = set(required) - {"all", *(check.name.partition(":")[0] for check in checks)}
+    for check in (*checks, *unverified(sorted(missing), "this kind of archive has no such check")):
         if check.status == "failed":
             message = f"The check {check.name} failed: {check.detail}"
-            found.append(Problem("check-failed", message, "Do not ship it until the cause is mended."))
+            found.append(Problem("check-failed", message, "Do not ship it until the cause is fixed."))
         elif check.status == "unverified" and {"all", check.name.partition(":")[0]} & set(required):
             message = f"The required check {check.name} is unverified: {check.detail}"
-            found.append(
-                Problem("check-unverified", message, "Supply what it lacks, or verify on a host that has it.")
-            )
+            advice = "Supply what is missing, or verify on a host that has it."
+            found.append(Problem("check-unverified", message, advice))
     return found
