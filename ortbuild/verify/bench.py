@@ -1,7 +1,7 @@
 """Time several builds on one model.
 
-A round is one run of each, in rotating order, so that other load on the machine meets all alike. Several
-sets of processes take turns, since where a process's memory happens to lie can shift it for its whole life.
+A round is one run of each, in rotating order, so that other load on the machine affects all equally. Several
+sets of processes take turns, since a process's memory layout can bias its timings for its whole life.
 """
 
 from __future__ import annotations
@@ -26,9 +26,9 @@ from ortbuild.verify.values import (
     Value,
 )
 
-_FEWEST_ROUNDS = 3
-_FIRST_RUNS = 3
-# An engine starts on quickly made code, and replaces what turns out to be hot.
+_MIN_ROUNDS = 3
+_WARM_UP_RUNS = 3
+# A JavaScript engine starts with baseline code, and recompiles the hot functions.
 _ENGINE_WARM_UP_SECONDS = 1.5
 
 
@@ -47,20 +47,20 @@ class Timing:
     median_ms: float
     quartiles_ms: tuple[float, float]
     ratio: float
-    """The median over rounds of its time against the first contender's, so below 1 is faster."""
+    """The median over rounds of its time against the first candidate's, so below 1 is faster."""
     ratio_quartiles: tuple[float, float]
     rounds: int
 
 
 @dataclass
-class _Seconds:
+class _Measurements:
     sessions: list[float] = field(default_factory=list)
     first_runs: list[float] = field(default_factory=list)
     runs: list[float] = field(default_factory=list)
 
 
 def time_candidates(
-    contenders: Sequence[Candidate],
+    candidates: Sequence[Candidate],
     inputs: Callable[[Session], Mapping[str, Value]],
     reporter: Reporter,
     *,
@@ -69,57 +69,57 @@ def time_candidates(
     sets: int = 4,
 ) -> list[Timing]:
     """`inputs` gives the feeds for a session. `seconds` is for all rounds together."""
-    # CPU time stands still while another program has the core, but only a native process can tell it.
+    # CPU time stands still while another program has the core, but only a native process can measure it.
     # Another provider may work on threads of its own, or on a GPU.
     cpu = threads == 1 and all(
-        isinstance(c.runner, Runner) and c.runner.provider == "cpu" for c in contenders
+        isinstance(c.runner, Runner) and c.runner.provider == "cpu" for c in candidates
     )
-    taken = [_Seconds() for _ in contenders]
+    measured = [_Measurements() for _ in candidates]
     for done in range(sets):
         reporter.progress(done, sets)
         with ExitStack() as stack:
             timers = [
-                stack.enter_context(_warmed(each, inputs, its, cpu))
-                for each, its in zip(contenders, taken, strict=True)
+                stack.enter_context(_warmed_up(each, inputs, times, cpu))
+                for each, times in zip(candidates, measured, strict=True)
             ]
             rounds, deadline = 0, time.monotonic() + seconds / sets
-            while rounds < _FEWEST_ROUNDS or time.monotonic() < deadline:
+            while rounds < _MIN_ROUNDS or time.monotonic() < deadline:
                 for turn in range(len(timers)):
                     index = (rounds + turn) % len(timers)
-                    taken[index].runs.append(timers[index]())
+                    measured[index].runs.append(timers[index]())
                 rounds += 1
-    return [_summary(each.name, its, taken[0]) for each, its in zip(contenders, taken, strict=True)]
+    return [_summary(each.name, times, measured[0]) for each, times in zip(candidates, measured, strict=True)]
 
 
-def place(contender: Candidate, inputs: Callable[[Session], Mapping[str, Value]]) -> Placement | None:
-    """In a session of its own, as a profile slows every run."""
-    runner = contender.runner
+def place(candidate: Candidate, inputs: Callable[[Session], Mapping[str, Value]]) -> Placement | None:
+    """Find which provider runs each node. It takes a separate session, as profiling slows every run."""
+    runner = candidate.runner
     if not isinstance(runner, PlacingRunner) or runner.provider == "cpu":
         return None
-    with _blaming(contender), runner, runner.open(contender.model, profile=True) as session:
+    with _as_check_failure(candidate), runner, runner.open(candidate.model, profile=True) as session:
         runner.run(session, inputs(session))
         return runner.placement(session)
 
 
 @contextmanager
-def _warmed(
-    contender: Candidate, inputs: Callable[[Session], Mapping[str, Value]], taken: _Seconds, cpu: bool
+def _warmed_up(
+    candidate: Candidate, inputs: Callable[[Session], Mapping[str, Value]], measured: _Measurements, cpu: bool
 ) -> Iterator[Callable[[], float]]:
-    """A fresh process with the model open. Yields what times one run."""
-    with contender.runner as runner, ExitStack() as stack:
-        with _blaming(contender):
+    """A fresh process with the model open. Yields a function that times one run."""
+    with candidate.runner as runner, ExitStack() as stack:
+        with _as_check_failure(candidate):
             runner.load()
             started = time.perf_counter()
-            session = stack.enter_context(runner.open(contender.model))
-            taken.sessions.append(time.perf_counter() - started)
+            session = stack.enter_context(runner.open(candidate.model))
+            measured.sessions.append(time.perf_counter() - started)
             feeds = inputs(session)
 
         def timer() -> float:
-            with _blaming(contender):
+            with _as_check_failure(candidate):
                 return runner.time(session, feeds, cpu=cpu)
 
-        runs = [timer() for _ in range(_FIRST_RUNS)]
-        taken.first_runs.append(runs[0])
+        runs = [timer() for _ in range(_WARM_UP_RUNS)]
+        measured.first_runs.append(runs[0])
         deadline = time.monotonic() + _ENGINE_WARM_UP_SECONDS - sum(runs)
         while not isinstance(runner, Runner) and time.monotonic() < deadline:
             timer()
@@ -127,23 +127,23 @@ def _warmed(
 
 
 @contextmanager
-def _blaming(contender: Candidate) -> Iterator[None]:
+def _as_check_failure(candidate: Candidate) -> Iterator[None]:
     try:
         yield
     except (LibraryError, UnsupportedValue) as error:
         raise CheckFailed(
             "model-failed",
-            f"{contender.name} cannot run {contender.model}: {error}",
+            f"{candidate.name} cannot run {candidate.model}: {error}",
             "Leave out that build, or give the model inputs that suit it.",
         ) from error
 
 
-def _summary(name: str, taken: _Seconds, first: _Seconds) -> Timing:
+def _summary(name: str, measured: _Measurements, first: _Measurements) -> Timing:
     # A page's clock moves in steps, and can show no time at all for a tiny model.
-    ratios = [max(its, 1e-6) / max(other, 1e-6) for its, other in zip(taken.runs, first.runs, strict=True)]
+    ratios = [max(a, 1e-6) / max(b, 1e-6) for a, b in zip(measured.runs, first.runs, strict=True)]
     low, middle, high = statistics.quantiles(ratios, n=4)
     session, first_run, run = (
-        1000 * statistics.median(s) for s in (taken.sessions, taken.first_runs, taken.runs)
+        1000 * statistics.median(s) for s in (measured.sessions, measured.first_runs, measured.runs)
     )
-    fast, _, slow = (1000 * each for each in statistics.quantiles(taken.runs, n=4))
+    fast, _, slow = (1000 * each for each in statistics.quantiles(measured.runs, n=4))
     return Timing(name, session, first_run, run, (fast, slow), middle, (low, high), len(ratios))

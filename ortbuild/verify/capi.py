@@ -1,4 +1,4 @@
-"""ONNX Runtime's C API, on a `Machine`. Only the child process uses this, so it imports as little."""
+"""ONNX Runtime's C API, over an `Ffi`. It runs in the child process, so it uses only the standard library."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import get_args
 
-from ortbuild.verify.machine import Machine, path_bytes
+from ortbuild.verify.ffi import Ffi, path_bytes
 from ortbuild.verify.values import (
     STRING,
     Kind,
@@ -112,50 +112,50 @@ _Argument = int | bytes
 """Bytes are passed as the address of a copy."""
 
 
-def _c(text: str) -> bytes:
+def _c_string(text: str) -> bytes:
     return text.encode(errors="surrogateescape") + b"\0"
 
 
 class Library:
-    """One loaded library with its environment. The public methods are what a `Runner` may ask for."""
+    """One loaded library with its environment. The public methods are the requests of a `Runner`."""
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, ffi: Ffi) -> None:
+        self._ffi = ffi
         self._functions: dict[str, int] = {}
         self._sessions: set[int] = set()
-        self._size = struct.calcsize(machine.word)
+        self._word_size = struct.calcsize(ffi.word)
 
     def load(self, path: Path, api_version: int, threads: int) -> Loaded:
-        machine = self._machine
-        machine.open(path)
-        if not (entry := machine.symbol("OrtGetApiBase")):
+        ffi = self._ffi
+        ffi.open(path)
+        if not (entry := ffi.symbol("OrtGetApiBase")):
             raise Refused(f"dlopen: {path}: undefined symbol: OrtGetApiBase")
-        if not (base := machine.call(entry)):
+        if not (base := ffi.call(entry)):
             raise Refused("OrtGetApiBase() returned null")
-        get_api, get_version = self._words(base, 2)
-        version = self._text(machine.call(get_version))
-        if not (table := machine.call(get_api, api_version)):
+        get_api, get_version = self._read_words(base, 2)
+        version = self._read_string(ffi.call(get_version))
+        if not (table := ffi.call(get_api, api_version)):
             raise Refused(f"GetApi({api_version}) returned null from version {version}")
         self._table = table
 
-        on_create, on_join = machine.thread_hooks()
-        with self._owned("ThreadingOptions", "CreateThreadingOptions") as options:
+        on_create, on_join = ffi.thread_hooks()
+        with self._handle("ThreadingOptions", "CreateThreadingOptions") as options:
             self._call("SetGlobalIntraOpNumThreads", options, threads)
             self._call("SetGlobalInterOpNumThreads", options, 1)
             self._call("SetGlobalCustomCreateThreadFn", options, on_create)
             self._call("SetGlobalCustomJoinThreadFn", options, on_join)
             self._env = self._get("CreateEnvWithGlobalThreadPools", _LOG_ERRORS, b"ortbuild\0", options)
         self._allocator = self._get("GetAllocatorWithDefaultOptions")
-        with self._room(2) as out:
-            self._call("GetAvailableProviders", out, out + self._size)
-            providers = tuple(map(self._text, self._words(*self._words(out, 2))))
-        return Loaded(version, providers, machine.threads()[0])
+        with self._allocate(2) as out:
+            self._call("GetAvailableProviders", out, out + self._word_size)
+            providers = tuple(map(self._read_string, self._read_words(*self._read_words(out, 2))))
+        return Loaded(version, providers, ffi.threads()[0])
 
     def unload(self) -> int:
         for handle in list(self._sessions):
             self.release(handle)
         self._release("Env", self._env)
-        return self._machine.threads()[1]
+        return self._ffi.threads()[1]
 
     def open(
         self,
@@ -166,11 +166,11 @@ class Library:
         level: int,
         settings: Mapping[str, str],
     ) -> Session:
-        with self._owned("SessionOptions", "CreateSessionOptions") as options:
+        with self._handle("SessionOptions", "CreateSessionOptions") as options:
             self._call("DisablePerSessionThreads", options)
             self._call("SetSessionGraphOptimizationLevel", options, level)
             for key, value in settings.items():
-                self._call("AddSessionConfigEntry", options, _c(key), _c(value))
+                self._call("AddSessionConfigEntry", options, _c_string(key), _c_string(value))
             if optimized:
                 self._call("SetOptimizedModelFilePath", options, self._path(optimized))
             if profile:
@@ -194,30 +194,30 @@ class Library:
         self._release("Session", handle)
 
     def run(self, session: Session, feeds: Mapping[str, Value]) -> list[Value]:
-        with self._fed(session, feeds) as infer, infer() as outputs:
+        with self._prepare_run(session, feeds) as infer, infer() as outputs:
             return [self._read(output) for output in outputs]
 
     def time(self, session: Session, feeds: Mapping[str, Value], cpu: bool) -> float:
         clock = time.process_time if cpu else time.perf_counter
-        with self._fed(session, feeds) as infer:
+        with self._prepare_run(session, feeds) as infer:
             started = clock()
             with infer():
                 return clock() - started
 
     def time_bound(self, session: Session, feeds: Mapping[str, Value], memory: str) -> float:
-        """Binding an input copies it to the device that wants it. That is not timed."""
+        """Binding an input copies it to the device that uses it. That is not timed."""
         with (
-            ExitStack() as held,
-            self._owned("IoBinding", "CreateIoBinding", session.handle) as binding,
-            self._owned(
-                "MemoryInfo", "CreateMemoryInfo", held.enter_context(self._copy(_c(memory))), 0, 0, 0
+            ExitStack() as stack,
+            self._handle("IoBinding", "CreateIoBinding", session.handle) as binding,
+            self._handle(
+                "MemoryInfo", "CreateMemoryInfo", stack.enter_context(self._copy(_c_string(memory))), 0, 0, 0
             ) as device,
         ):
             for name, value in feeds.items():
                 if value is not None:
-                    self._call("BindInput", binding, _c(name), self._write(value, held))
+                    self._call("BindInput", binding, _c_string(name), self._write(value, stack))
             for port in session.outputs:
-                self._call("BindOutputToDevice", binding, _c(port.name), device)
+                self._call("BindOutputToDevice", binding, _c_string(port.name), device)
             self._call("SynchronizeBoundInputs", binding)
             started = time.perf_counter()
             self._call("RunWithBinding", session.handle, 0, binding)
@@ -225,69 +225,69 @@ class Library:
             return time.perf_counter() - started
 
     def _append(self, options: int, append: str) -> None:
-        if not (function := append.startswith(_APPEND) and self._machine.symbol(append)):
+        if not (function := append.startswith(_APPEND) and self._ffi.symbol(append)):
             name = append.removeprefix(_APPEND).encode() + b"\0"
             return self._call("SessionOptionsAppendExecutionProvider", options, name, 0, 0, 0)
         if append.endswith("_DML"):
             self._call("DisableMemPattern", options)  # DirectML refuses a session with it.
         # The number is a device, flags, or whether to use an arena.
-        return self._check(append, self._machine.call(function, options, 0))
+        return self._check(append, self._ffi.call(function, options, 0))
 
     def _path(self, path: Path) -> bytes:
-        return path_bytes(path, wide=self._machine.wide_paths)
+        return path_bytes(path, wide=self._ffi.wide_paths)
 
-    def _text(self, address: int, errors: str = "replace") -> str:
-        return self._machine.text(address).decode(errors=errors) if address else ""
+    def _read_string(self, address: int, errors: str = "replace") -> str:
+        return self._ffi.text(address).decode(errors=errors) if address else ""
 
     def _pack(self, words: Sequence[int]) -> bytes:
-        return struct.pack(f"<{len(words)}{self._machine.word}", *words)
+        return struct.pack(f"<{len(words)}{self._ffi.word}", *words)
 
-    def _words(self, address: int, count: int) -> tuple[int, ...]:
-        return struct.unpack(f"<{count}{self._machine.word}", self._machine.read(address, count * self._size))
+    def _read_words(self, address: int, count: int) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}{self._ffi.word}", self._ffi.read(address, count * self._word_size))
 
     @contextmanager
     def _copy(self, data: bytes) -> Iterator[int]:
-        address = self._machine.put(data)
+        address = self._ffi.put(data)
         try:
             yield address
         finally:
-            self._machine.free(address)
+            self._ffi.free(address)
 
-    def _room(self, words: int) -> AbstractContextManager[int]:
-        """It is zeroed, so that a result which is narrower than a pointer reads right."""
-        return self._copy(bytes(words * self._size))
+    def _allocate(self, words: int) -> AbstractContextManager[int]:
+        """Zeroed memory for results, so that one which is narrower than a pointer is read correctly."""
+        return self._copy(bytes(words * self._word_size))
 
-    def _texts(self, texts: Sequence[bytes], held: ExitStack) -> int:
-        addresses = [held.enter_context(self._copy(text + b"\0")) for text in texts]
-        return held.enter_context(self._copy(self._pack(addresses)))
+    def _string_array(self, texts: Sequence[bytes], stack: ExitStack) -> int:
+        addresses = [stack.enter_context(self._copy(text + b"\0")) for text in texts]
+        return stack.enter_context(self._copy(self._pack(addresses)))
 
     def _function(self, name: str) -> int:
         if name not in self._functions:
-            (self._functions[name],) = self._words(self._table + SLOTS[name] * self._size, 1)
+            (self._functions[name],) = self._read_words(self._table + SLOTS[name] * self._word_size, 1)
         return self._functions[name]
 
     def _release(self, kind: str, handle: int) -> None:
-        self._machine.call(self._function(f"Release{kind}"), handle)
+        self._ffi.call(self._function(f"Release{kind}"), handle)
 
     def _call(self, name: str, *arguments: _Argument) -> None:
-        with ExitStack() as held:
-            words = [held.enter_context(self._copy(a)) if isinstance(a, bytes) else a for a in arguments]
-            self._check(name, self._machine.call(self._function(name), *words))
+        with ExitStack() as stack:
+            words = [stack.enter_context(self._copy(a)) if isinstance(a, bytes) else a for a in arguments]
+            self._check(name, self._ffi.call(self._function(name), *words))
 
     def _check(self, name: str, status: int) -> None:
         if status:
-            message = self._text(self._machine.call(self._function("GetErrorMessage"), status))
+            message = self._read_string(self._ffi.call(self._function("GetErrorMessage"), status))
             self._release("Status", status)
             raise Refused(f"{name}: {' '.join(message.split())}")
 
     def _get(self, name: str, *arguments: _Argument) -> int:
         """Call a function whose last parameter receives its result."""
-        with self._room(1) as out:
+        with self._allocate(1) as out:
             self._call(name, *arguments, out)
-            return self._words(out, 1)[0]
+            return self._read_words(out, 1)[0]
 
     @contextmanager
-    def _owned(self, kind: str, name: str, *arguments: _Argument) -> Iterator[int]:
+    def _handle(self, kind: str, name: str, *arguments: _Argument) -> Iterator[int]:
         handle = self._get(name, *arguments)
         try:
             yield handle
@@ -300,19 +300,20 @@ class Library:
 
     def _port(self, session: int, side: str, index: int) -> Port:
         text = self._get(f"SessionGet{side}Name", session, index, self._allocator)
-        name = self._text(text, "surrogateescape")
+        name = self._read_string(text, "surrogateescape")
         self._call("AllocatorFree", self._allocator, text)
-        with self._owned("TypeInfo", f"SessionGet{side}TypeInfo", session, index) as type_info:
+        with self._handle("TypeInfo", f"SessionGet{side}TypeInfo", session, index) as type_info:
             kind = _KINDS[self._get("GetOnnxTypeFromTypeInfo", type_info)]
             if kind != "tensor":
                 return Port(name, kind)
             info = self._get("CastTypeInfoToTensorInfo", type_info)
             element_type, sizes = self._type_and_shape(info)
-            with self._room(len(sizes)) as out:
+            with self._allocate(len(sizes)) as out:
                 self._call("GetSymbolicDimensions", info, out, len(sizes))
-                symbols = self._words(out, len(sizes))
+                symbols = self._read_words(out, len(sizes))
             shape = tuple(
-                size if size >= 0 else self._text(symbol) for size, symbol in zip(sizes, symbols, strict=True)
+                size if size >= 0 else self._read_string(symbol)
+                for size, symbol in zip(sizes, symbols, strict=True)
             )
             return Port(name, kind, element_type, shape)
 
@@ -320,29 +321,29 @@ class Library:
         rank = self._get("GetDimensionsCount", info)
         with self._copy(bytes(8 * rank)) as out:
             self._call("GetDimensions", info, out, rank)
-            sizes = struct.unpack(f"<{rank}q", self._machine.read(out, 8 * rank))
+            sizes = struct.unpack(f"<{rank}q", self._ffi.read(out, 8 * rank))
         return self._get("GetTensorElementType", info), sizes
 
     @contextmanager
-    def _fed(
+    def _prepare_run(
         self, session: Session, feeds: Mapping[str, Value]
     ) -> Iterator[Callable[[], AbstractContextManager[tuple[int, ...]]]]:
-        """Copy the inputs in once. Yield what runs the session, and holds the outputs for a block."""
+        """Copy the inputs in once. Yields a context manager that runs the session and owns the outputs."""
         # An empty optional is given by leaving the input out.
-        given = {name: value for name, value in feeds.items() if value is not None}
+        inputs = {name: value for name, value in feeds.items() if value is not None}
         count = len(session.outputs)
-        with ExitStack() as held:
-            names, wanted = (
-                self._texts([text.encode(errors="surrogateescape") for text in texts], held)
-                for texts in (given, [port.name for port in session.outputs])
+        with ExitStack() as stack:
+            names, output_names = (
+                self._string_array([text.encode(errors="surrogateescape") for text in texts], stack)
+                for texts in (inputs, [port.name for port in session.outputs])
             )
-            values = self._pack([self._write(value, held) for value in given.values()])
+            values = self._pack([self._write(value, stack) for value in inputs.values()])
 
             @contextmanager
             def infer() -> Iterator[tuple[int, ...]]:
-                with self._room(count) as out:
-                    self._call("Run", session.handle, 0, names, values, len(given), wanted, count, out)
-                    outputs = self._words(out, count)
+                with self._allocate(count) as out:
+                    self._call("Run", session.handle, 0, names, values, len(inputs), output_names, count, out)
+                    outputs = self._read_words(out, count)
                 try:
                     yield outputs
                 finally:
@@ -351,20 +352,22 @@ class Library:
 
             yield infer
 
-    def _write(self, value: Value, held: ExitStack) -> int:
+    def _write(self, value: Value, stack: ExitStack) -> int:
         if not isinstance(value, Tensor):
             if not value:
                 raise UnsupportedValue("the C API cannot make an empty sequence")
-            items = self._pack([self._write(item, held) for item in value])
+            items = self._pack([self._write(item, stack) for item in value])
             sequence = (items, len(value), _KINDS.index("sequence"))
-            return held.enter_context(self._owned("Value", "CreateValue", *sequence))
+            return stack.enter_context(self._handle("Value", "CreateValue", *sequence))
         rank = len(value.shape)
         layout = (struct.pack(f"<{rank}q", *value.shape), rank, value.element_type)
-        handle = held.enter_context(self._owned("Value", "CreateTensorAsOrtValue", self._allocator, *layout))
+        handle = stack.enter_context(
+            self._handle("Value", "CreateTensorAsOrtValue", self._allocator, *layout)
+        )
         if isinstance(value.data, tuple):
-            self._call("FillStringTensor", handle, self._texts(value.data, held), len(value.data))
+            self._call("FillStringTensor", handle, self._string_array(value.data, stack), len(value.data))
         elif value.data:
-            self._machine.write(self._get("GetTensorMutableData", handle), value.data)
+            self._ffi.write(self._get("GetTensorMutableData", handle), value.data)
         return handle
 
     def _read(self, handle: int) -> Value:
@@ -377,22 +380,22 @@ class Library:
             raise UnsupportedValue(f"an output of the kind {kind!r} cannot be read")
         items = []
         for index in range(self._get("GetValueCount", handle)):
-            with self._owned("Value", "GetValue", handle, index, self._allocator) as item:
+            with self._handle("Value", "GetValue", handle, index, self._allocator) as item:
                 items.append(self._read(item))
         return items
 
     def _read_tensor(self, handle: int) -> Tensor:
-        with self._owned("TensorTypeAndShapeInfo", "GetTensorTypeAndShape", handle) as info:
+        with self._handle("TensorTypeAndShapeInfo", "GetTensorTypeAndShape", handle) as info:
             element_type, shape = self._type_and_shape(info)
         count = math.prod(shape)
         if element_type == STRING:
             length = self._get("GetStringTensorDataLength", handle)
-            with self._copy(bytes(length)) as text, self._room(count) as starts:
+            with self._copy(bytes(length)) as text, self._allocate(count) as starts:
                 self._call("GetStringTensorContent", handle, text, length, starts, count)
-                joined, bounds = self._machine.read(text, length), [*self._words(starts, count), length]
+                joined, bounds = self._ffi.read(text, length), [*self._read_words(starts, count), length]
             return Tensor(STRING, shape, tuple(joined[bounds[i] : bounds[i + 1]] for i in range(count)))
         if element_type not in _ELEMENT_BITS:
             raise UnsupportedValue(f"an output has the unknown element type {element_type}")
         size = (count * _ELEMENT_BITS[element_type] + 7) // 8
-        data = self._machine.read(self._get("GetTensorMutableData", handle), size) if size else b""
+        data = self._ffi.read(self._get("GetTensorMutableData", handle), size) if size else b""
         return Tensor(element_type, shape, data)

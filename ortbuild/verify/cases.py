@@ -26,18 +26,18 @@ def data_sets(model: Path) -> list[Path]:
 def read_sample(folder: Path, session: Session) -> Sample:
     inputs = _read_all(folder, "input", session.inputs)
     feeds = {port.name: value for port, value in zip(session.inputs, inputs, strict=True)}
-    answered = _numbered(folder, r"output_(\d+)\.pb")
-    return Sample(folder.name, feeds, _read_all(folder, "output", session.outputs) if answered else None)
+    has_outputs = _numbered(folder, r"output_(\d+)\.pb")
+    return Sample(folder.name, feeds, _read_all(folder, "output", session.outputs) if has_outputs else None)
 
 
 def _read_all(folder: Path, side: str, ports: Sequence[Port]) -> list[Value]:
     files = _numbered(folder, rf"{side}_(\d+)\.pb")
     if sorted(files) != list(range(len(ports))):
-        wanted = ", ".join(f"{side}_{index}.pb ({port.name})" for index, port in enumerate(ports))
+        expected = ", ".join(f"{side}_{index}.pb ({port.name})" for index, port in enumerate(ports))
         raise InputError(
             "bad-test-data",
             f"The {side} files in {folder} do not match the model's {side}s.",
-            f"It needs exactly these: {wanted or 'none'}.",
+            f"It needs exactly these: {expected or 'none'}.",
         )
     return [read_value(files[index], port) for index, port in enumerate(ports)]
 

@@ -1,4 +1,4 @@
-"""The process that holds a library: it answers a `Runner`'s requests until its input ends."""
+"""The process that loads a library: it answers a `Runner`'s requests until its input ends."""
 
 from __future__ import annotations
 
@@ -10,26 +10,27 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ortbuild.verify.capi import Library
-from ortbuild.verify.machine import Emulated, Here
+from ortbuild.verify.ffi import CtypesFfi, ProbeFfi
 from ortbuild.verify.values import Refused, UnsupportedValue
+
+if sys.platform != "win32":
+    import resource
 
 
 def serve(seconds: float, probe: Sequence[str]) -> None:
-    """With the command of a `probe`, the library is loaded there."""
+    """`probe` is the command of an emulated program that loads the library, or empty to load it here."""
     if sys.platform != "win32":
-        import resource
-
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Whatever the library prints must not land among the replies.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    machine = Emulated(probe, wide_paths=probe[-1].endswith(".exe")) if probe else Here()
-    library = Library(machine)
-    with replies, Path(os.devnull).open("w") as nowhere:
+    ffi = ProbeFfi(probe, wide_paths=probe[-1].endswith(".exe")) if probe else CtypesFfi()
+    library = Library(ffi)
+    with replies, Path(os.devnull).open("w") as devnull:
         while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
             method, arguments = pickle.load(sys.stdin.buffer)
             # The parent enforces the limit. This ends a hung library whose parent was killed.
-            faulthandler.dump_traceback_later(2 * seconds, exit=True, file=nowhere)
+            faulthandler.dump_traceback_later(2 * seconds, exit=True, file=devnull)
             try:
                 reply = getattr(library, method)(*arguments)
             except (Refused, UnsupportedValue) as error:
@@ -37,7 +38,7 @@ def serve(seconds: float, probe: Sequence[str]) -> None:
             faulthandler.cancel_dump_traceback_later()
             pickle.dump(reply, replies)
             replies.flush()
-        machine.close()
+        ffi.close()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""ONNX's own test cases for single operators."""
+"""ONNX's test cases for single operators."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from ortbuild.verify.values import Crashed, LibraryError, ModelRunner, Tolerance
 NAME = "conformance"
 _CASES = "onnx/backend/test/data/node"
 _LOCALE = "en_US.UTF-8"
-"""What StringNormalizer asks the system for."""
+"""The locale that StringNormalizer needs."""
 
 Outcome = Literal["passed", "wrong", "refused", "crashed", "skipped"]
 
@@ -85,7 +85,7 @@ def run_cases(
             else:
                 case = replace(case, excused=deviations.covers(case.name))
         cases.append(case)
-    return verdict(cases, "the reference" if reference else "upstream's list of deviations")
+    return summarize_cases(cases, "the reference" if reference else "upstream's list of deviations")
 
 
 def run_case(model: Path, runner: ModelRunner, tolerance: Tolerance) -> CaseResult:
@@ -97,8 +97,8 @@ def run_case(model: Path, runner: ModelRunner, tolerance: Tolerance) -> CaseResu
                 raise UnsupportedValue("it has no expected outputs")
             for sample in samples:
                 actual = runner.run(session, sample.feeds)
-                if wrong := first_difference(session.outputs, actual, sample.expected or [], tolerance):
-                    return CaseResult(name, "wrong", wrong)
+                if mismatch := first_difference(session.outputs, actual, sample.expected or [], tolerance):
+                    return CaseResult(name, "wrong", mismatch)
     except LibraryError as error:
         if b"StringNormalizer" in data and not _has_locale():
             return CaseResult(name, "skipped", f"this host lacks the locale {_LOCALE}")
@@ -118,12 +118,14 @@ def _has_locale() -> bool:
     return True
 
 
-def verdict(cases: Sequence[CaseResult], judge: str) -> Conformance:
+def summarize_cases(cases: Sequence[CaseResult], baseline: str) -> Conformance:
     counts = Counter(case.outcome for case in cases)
     rest = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.most_common() if outcome != "passed")
     detail = f"{counts['passed']:,} of {len(cases):,} cases passed" + (f" ({rest})" if rest else "")
-    if faults := [c.name for c in cases if c.outcome not in ("passed", "skipped") and not c.excused]:
-        return Conformance(NAME, "failed", f"{detail}; not excused by {judge}: {some(faults)}", tuple(cases))
+    if failures := [c.name for c in cases if c.outcome not in ("passed", "skipped") and not c.excused]:
+        return Conformance(
+            NAME, "failed", f"{detail}; not excused by {baseline}: {some(failures)}", tuple(cases)
+        )
     if not counts["passed"]:
         return Conformance(NAME, "unverified", detail, tuple(cases))
-    return Conformance(NAME, "passed", f"{detail}; no failure beyond {judge}", tuple(cases))
+    return Conformance(NAME, "passed", f"{detail}; no failure beyond {baseline}", tuple(cases))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ortbuild.archive.record import Record
 from ortbuild.checks.result import Check
+from ortbuild.recipe.tables import platform_row
 from ortbuild.util.errors import MissingTool
 from ortbuild.util.process import Finished, clean_environment, command_line, run
 from ortbuild.util.programs import CMAKE, NINJA
@@ -20,7 +21,7 @@ from ortbuild.verify.runner import describe_exit
 NO_COMPILER = "it needs a C compiler, and none of cc, clang and gcc is on PATH"
 _PROJECT = Path(__file__).with_name("example")
 CONSUMER = "cmake-consumer"
-_SECONDS_TO_BUILD = 600
+_BUILD_TIMEOUT = 600
 _ERROR = re.compile(r"\berror\b|undefined reference", re.IGNORECASE)
 
 
@@ -33,10 +34,10 @@ def link_static(library: Path, compiler: Sequence[str], shared: Path) -> Check |
     whole = ("-Wl,--whole-archive", library, "-Wl,--no-whole-archive", "-Wl,--no-undefined")
     system = ("-lpthread", "-ldl", "-lm", "-lrt")
     try:
-        linked = run([*compiler, "-shared", "-o", shared, *whole, *system], timeout=_SECONDS_TO_BUILD)
+        linked = run([*compiler, "-shared", "-o", shared, *whole, *system], timeout=_BUILD_TIMEOUT)
         if linked.ok:
             return None
-        empty = run([*compiler, "-shared", "-o", shared, "-xc", os.devnull], timeout=_SECONDS_TO_BUILD)
+        empty = run([*compiler, "-shared", "-o", shared, "-xc", os.devnull], timeout=_BUILD_TIMEOUT)
     except MissingTool as error:
         return Check("load", "unverified", str(error))
     if not empty.ok:
@@ -47,16 +48,16 @@ def link_static(library: Path, compiler: Sequence[str], shared: Path) -> Check |
 def compiler_variables(options: RunOptions) -> dict[str, str]:
     assert options.compiler
     compiler, *flags = options.compiler
-    aiming = options.toolchain.cmake_variables if options.toolchain else {}
-    own = {"CMAKE_C_COMPILER": Path(compiler).as_posix(), "CMAKE_C_FLAGS": command_line(flags)}
-    # MSVC's default is a debug build, with a C runtime of its own.
-    return own | {"CMAKE_BUILD_TYPE": "Release", "CMAKE_TRY_COMPILE_CONFIGURATION": "Release"} | aiming
+    cross = options.toolchain.cmake_variables if options.toolchain else {}
+    base = {"CMAKE_C_COMPILER": Path(compiler).as_posix(), "CMAKE_C_FLAGS": command_line(flags)}
+    # MSVC's default is a debug build, which uses the debug C runtime.
+    return base | {"CMAKE_BUILD_TYPE": "Release", "CMAKE_TRY_COMPILE_CONFIGURATION": "Release"} | cross
 
 
 def build_project(
     project: Path, build: Path, variables: Mapping[str, object], env: Mapping[str, str]
 ) -> str | None:
-    """The first error, if there is one."""
+    """Configure and build a CMake project. Returns the first error, if there is one."""
     finished = _configure(project, build, variables, env)
     finished = _build(build, env) if finished.ok else finished
     return None if finished.ok else _cause(finished)
@@ -72,8 +73,8 @@ def build_consumer(
 ) -> Check | None:
     """Build a CMake project that finds the package at `top`. Returns the check if that fails."""
     version = ".".join(map(str, numbers(record.version)))
-    given = {"PACKAGE": top.as_posix(), "WANTED_VERSION": version, **variables}
-    configured = _configure(project, build, given, env)
+    defined = {"PACKAGE": top.as_posix(), "REQUIRED_VERSION": version, **variables}
+    configured = _configure(project, build, defined, env)
     if not (build / "compiler-works").exists():
         return Check(CONSUMER, "unverified", f"the compiler cannot build any program: {_cause(configured)}")
     if not configured.ok:
@@ -86,29 +87,26 @@ def check_consumer(record: Record, top: Path, options: RunOptions, cannot_run: s
     build, emulator = top.with_name("consumer"), options.emulator
     settings = options.toolchain.environment if options.toolchain else {}
     runtime = {name: value for name, value in record.cmake.items() if name == "CMAKE_MSVC_RUNTIME_LIBRARY"}
-    if failure := build_consumer(
-        _PROJECT, record, top, build, compiler_variables(options) | runtime, settings
-    ):
+    variables = compiler_variables(options) | runtime
+    if failure := build_consumer(_PROJECT, record, top, build, variables, settings):
         return failure
     if cannot_run:
         return Check(CONSUMER, "unverified", f"a C program finds the package and links, but {cannot_run}")
-    program = build / f"consumer{'.exe' * (record.platform == 'windows')}"
+    program = build / ("consumer.exe" if platform_row(record.platform).is_windows else "consumer")
     if record.import_library:
-        # Windows looks beside the program first, and has an ONNX Runtime of its own in System32.
+        # Windows looks beside the program first, and has another ONNX Runtime in System32.
         shutil.copy(top / record.library, build)
     environment = clean_environment() | dict(emulator.environment if emulator else {})
-    ran = run(
-        [*(emulator.command if emulator else ()), program],
-        cwd=build,
-        env=environment,
-        timeout=options.seconds,
-    )
-    if not ran.ok:
-        ending = f"gave no answer in {options.seconds:g} s" if ran.timed_out else describe_exit(ran.status)
-        return Check(CONSUMER, "failed", f"the program {ending}: {_cause(ran)}".removesuffix(": "))
-    if f"ORT_API_VERSION={record.api_version}" not in ran.output.split():
+    command = [*(emulator.command if emulator else ()), str(program)]
+    result = run(command, cwd=build, env=environment, timeout=options.seconds)
+    if not result.ok:
+        cause = (
+            f"gave no answer in {options.seconds:g} s" if result.timed_out else describe_exit(result.status)
+        )
+        return Check(CONSUMER, "failed", f"the program {cause}: {_cause(result)}".removesuffix(": "))
+    if f"ORT_API_VERSION={record.api_version}" not in result.output.split():
         return Check(
-            CONSUMER, "failed", f"the record says API {record.api_version}, the header {_cause(ran)}"
+            CONSUMER, "failed", f"the record says API {record.api_version}, the header {_cause(result)}"
         )
     return Check(CONSUMER, "passed", "a C program finds the package, links and runs")
 
@@ -116,14 +114,14 @@ def check_consumer(record: Record, top: Path, options: RunOptions, cannot_run: s
 def _configure(
     project: Path, build: Path, variables: Mapping[str, object], env: Mapping[str, str]
 ) -> Finished:
-    given = {"CMAKE_MAKE_PROGRAM": NINJA.as_posix(), **variables}
+    defined = {"CMAKE_MAKE_PROGRAM": NINJA.as_posix(), **variables}
     command: list[str | Path] = [CMAKE, "-GNinja", "-S", project, "-B", build]
-    defines = [f"-D{name}={value}" for name, value in given.items()]
-    return run([*command, *defines], env=clean_environment() | dict(env), timeout=_SECONDS_TO_BUILD)
+    defines = [f"-D{name}={value}" for name, value in defined.items()]
+    return run([*command, *defines], env=clean_environment() | dict(env), timeout=_BUILD_TIMEOUT)
 
 
 def _build(build: Path, env: Mapping[str, str]) -> Finished:
-    return run([CMAKE, "--build", build], env=clean_environment() | dict(env), timeout=_SECONDS_TO_BUILD)
+    return run([CMAKE, "--build", build], env=clean_environment() | dict(env), timeout=_BUILD_TIMEOUT)
 
 
 def _cause(finished: Finished) -> str:

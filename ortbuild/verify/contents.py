@@ -1,4 +1,4 @@
-"""Whether an unpacked archive holds what its record says, and nothing else."""
+"""Whether an unpacked archive has the files in its record, and no others."""
 
 from __future__ import annotations
 
@@ -10,6 +10,6 @@ from ortbuild.checks.result import Check
 
 
 def check_contents(record: Record, top: Path) -> Check:
-    if said := differences(record, top):
-        return Check("contents", "failed", "; ".join(said))
+    if mismatches := differences(record, top):
+        return Check("contents", "failed", "; ".join(mismatches))
     return Check("contents", "passed", f"{len(record.files)} files and {len(record.links)} links as recorded")

@@ -39,29 +39,29 @@ _SHAPES = {
 
 def transposing_case() -> tuple[bytes, Sample]:
     """A reduced build with another provider always keeps this operator."""
-    given = np.arange(6, dtype=np.float32).reshape(2, 3)
-    sample = Sample("a transposition", {"x": from_array(given)}, [from_array(given.T.copy())])
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    sample = Sample("a transposition", {"x": from_array(x)}, [from_array(x.T.copy())])
     return onnx.parser.parse_model(_TRANSPOSITION).SerializeToString(), sample
 
 
 def convolutional_case() -> tuple[bytes, Sample]:
-    """The model has constant weights, as those providers want them. numpy works out the answer."""
+    """The model has constant weights, as those providers require. numpy computes the expected output."""
     random = np.random.default_rng(0)
-    given = {name: random.standard_normal(shape, np.float32) / 4 for name, shape in _SHAPES.items()}
+    arrays = {name: random.standard_normal(shape, np.float32) / 4 for name, shape in _SHAPES.items()}
     model = onnx.parser.parse_model(_GRAPH)
     model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(array, name) for name, array in given.items() if name != "image"
+        onnx.numpy_helper.from_array(array, name) for name, array in arrays.items() if name != "image"
     )
-    feeds = {"image": from_array(given["image"])}
-    return model.SerializeToString(), Sample("a convolutional model", {**feeds}, [from_array(_answer(given))])
+    image, expected = from_array(arrays["image"]), from_array(_expected_scores(arrays))
+    return model.SerializeToString(), Sample("a convolutional model", {"image": image}, [expected])
 
 
-def _answer(given: dict[str, NDArray[Any]]) -> NDArray[Any]:
+def _expected_scores(arrays: dict[str, NDArray[Any]]) -> NDArray[Any]:
     def windows(planes: NDArray[Any]) -> NDArray[Any]:
         return np.lib.stride_tricks.sliding_window_view(planes.astype(np.float64), (3, 3), (1, 2))
 
-    wide = np.einsum("chwij,fcij->fhw", windows(given["image"][0]), given["filters"])
-    active = np.maximum(wide + given["bias"][:, None, None], 0)
-    deep = np.einsum("chwij,cij->chw", windows(active), given["depthwise"][:, 0])
-    powers: NDArray[Any] = np.exp(deep.reshape(8, 7, 2, 7, 2).max((2, 4)).reshape(1, -1) @ given["dense"])
+    wide = np.einsum("chwij,fcij->fhw", windows(arrays["image"][0]), arrays["filters"])
+    active = np.maximum(wide + arrays["bias"][:, None, None], 0)
+    deep = np.einsum("chwij,cij->chw", windows(active), arrays["depthwise"][:, 0])
+    powers: NDArray[Any] = np.exp(deep.reshape(8, 7, 2, 7, 2).max((2, 4)).reshape(1, -1) @ arrays["dense"])
     return np.asarray(powers / powers.sum(), np.float32)

@@ -1,4 +1,4 @@
-"""The ONNX cases that ONNX Runtime is known not to pass, and its tolerances, from its own source."""
+"""The ONNX cases that ONNX Runtime is known not to pass, and its tolerances, read from its source."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def read_deviations(folder: Path) -> Deviations:
         raise InputError(
             "bad-deviations",
             f"Cannot read {' and '.join(FILES)} in the runtime's source: {error!r}.",
-            "Mend them in the source, or leave out --conformance.",
+            "Fix them in the source, or leave out --conformance.",
         ) from error
 
 

@@ -57,7 +57,7 @@ def why_not_native(record: Record) -> str | None:
 def emulate(
     record: Record, options: RunOptions, cache: Cache, reporter: Reporter, scratch: Path
 ) -> RunOptions | str:
-    """`means` with an emulator for a foreign build and a compiler for it, or what is lacking for that."""
+    """Add an emulator and a cross compiler to `options`. Or return a clause that says what is missing."""
     host = BuildHost.current()
     if host.platform == "linux" and record.platform == "linux" and record.arch != host.arch:
         names, package = (f"qemu-{record.arch}", f"qemu-{record.arch}-static"), "qemu-user"
@@ -78,9 +78,9 @@ def emulate(
     except OrtbuildError as error:
         return f", and {names[0]} cannot be used: {error}"
     options = replace(options, toolchain=toolchain, compiler=toolchain.c_command)
-    if failed := build_project(_PROBE, scratch / "probe", compiler_variables(options), toolchain.environment):
-        return f", and the program that would load it does not build: {failed}"
-    probe = scratch / "probe" / f"probe{'.exe' * emulator.is_windows}"
+    if cause := build_project(_PROBE, scratch / "probe", compiler_variables(options), toolchain.environment):
+        return f", and the program that would load it does not build: {cause}"
+    probe = scratch / "probe" / ("probe.exe" if emulator.is_windows else "probe")
     return replace(options, emulator=replace(emulator, probe=probe))
 
 
@@ -100,26 +100,19 @@ def _qemu(program: str, record: Record, toolchain: Toolchain) -> Emulator:
     def folder_of(library: str) -> Path:
         return Path(process.run([*toolchain.c_command, f"-print-file-name={library}"]).output.strip()).parent
 
-    floor, has = record.requires.get("glibc", "0"), toolchain.requires.get("glibc", "0")
-    if numbers(has) < numbers(floor):
-        raise MissingTool("old-sdk", f"it needs glibc {floor}, and the sysroot at hand has {has}", "")
+    floor, available = record.requires.get("glibc", "0"), toolchain.requires.get("glibc", "0")
+    if numbers(available) < numbers(floor):
+        raise MissingTool("old-sdk", f"it needs glibc {floor}, and the available sysroot has {available}", "")
     libc = folder_of("libc.so.6")
     folders = os.pathsep.join(str(each) for each in (libc, folder_of("libgcc_s.so.1")))
     root = str(toolchain.sysroot or libc.parent)
-    command = (
-        program,
-        "-cpu",
-        arch_row(record.arch).qemu_cpu,
-        "-L",
-        root,
-        "-E",
-        f"LD_LIBRARY_PATH={folders}",
-    )
+    cpu = arch_row(record.arch).qemu_cpu
+    command = (program, "-cpu", cpu, "-L", root, "-E", f"LD_LIBRARY_PATH={folders}")
     return Emulator("qemu", command, {})
 
 
 def _wine(program: str, cache: Cache, reporter: Reporter) -> Emulator:
-    """With a Windows folder of its own, and no dialog or debugger to wait for a person."""
+    """Wine with a prefix in the cache, and no dialog or debugger that would wait for input."""
     settings = {"WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=d"}
     with cache.locked("toolchains", "wine", reporter) as prefix:
         if not prefix.is_dir():

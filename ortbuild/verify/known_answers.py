@@ -1,4 +1,4 @@
-"""A small built-in model, whose right answers numpy works out."""
+"""A small built-in model, whose expected outputs numpy computes."""
 
 from __future__ import annotations
 
@@ -24,20 +24,20 @@ def _inputs() -> _Arrays:
     return arrays | {name: random.integers(0, 256, shape, np.uint8) for name, shape in integers.items()}
 
 
-def _answers(given: _Arrays) -> _Arrays:
-    image = given["image"][0].astype(np.float64)
+def _expected_outputs(inputs: _Arrays) -> _Arrays:
+    image = inputs["image"][0].astype(np.float64)
     windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), (1, 2))
-    convolved = np.einsum("chwij,fcij->fhw", windows, given["filters"])
-    mixed = np.maximum(convolved, 0).reshape(8, 64) @ given["weights"]
+    convolved = np.einsum("chwij,fcij->fhw", windows, inputs["filters"])
+    mixed = np.maximum(convolved, 0).reshape(8, 64) @ inputs["weights"]
     normal = (mixed - mixed.mean(1, keepdims=True)) / np.sqrt(mixed.var(1, keepdims=True) + 1e-5)
-    powers = np.exp(normal * given["scale"])
+    powers = np.exp(normal * inputs["scale"])
     return {
         "scores": (powers / powers.sum(1, keepdims=True)).astype(np.float32),
-        "products": given["left"].astype(np.int32) @ given["right"].astype(np.int32),
+        "products": inputs["left"].astype(np.int32) @ inputs["right"].astype(np.int32),
     }
 
 
-def _agrees(actual: object, expected: NDArray[Any]) -> bool:
+def _matches(actual: object, expected: NDArray[Any]) -> bool:
     if not isinstance(actual, Tensor) or not isinstance(actual.data, bytes):
         return False
     if (actual.element_type, actual.shape) != (_ELEMENT_TYPES[expected.dtype.name], expected.shape):
@@ -46,8 +46,8 @@ def _agrees(actual: object, expected: NDArray[Any]) -> bool:
     return np.allclose(np.frombuffer(actual.data, expected.dtype), expected.ravel(), rtol, atol=0)
 
 
-def _refusal_fault(runner: ModelRunner) -> str | None:
-    """ONNX's checker throws on an unknown operator. A library without its unwind tables dies of that."""
+def _check_error_handling(runner: ModelRunner) -> str | None:
+    """ONNX's checker throws on an unknown operator. A library without unwind tables then crashes."""
     try:
         with runner.open(MODEL.read_bytes().replace(b"Softmax", b"Unknown")):
             return "it accepted a model with an unknown operator"
@@ -58,18 +58,17 @@ def _refusal_fault(runner: ModelRunner) -> str | None:
 
 
 def check_known_answers(runner: ModelRunner, *, has_exceptions: bool) -> Check:
-    given = _inputs()
-    feeds = {name: Tensor(_ELEMENT_TYPES[a.dtype.name], a.shape, a.tobytes()) for name, a in given.items()}
+    inputs = _inputs()
+    feeds = {name: Tensor(_ELEMENT_TYPES[a.dtype.name], a.shape, a.tobytes()) for name, a in inputs.items()}
     try:
         with runner.open(MODEL.read_bytes()) as session:
             outputs = runner.run(session, feeds)
     except LibraryError as error:
         return Check("known-answers", "failed", str(error))
     actual = {port.name: value for port, value in zip(session.outputs, outputs, strict=True)}
-    if wrong := [
-        name for name, expected in _answers(given).items() if not _agrees(actual.get(name), expected)
-    ]:
+    expected = _expected_outputs(inputs)
+    if wrong := [name for name in expected if not _matches(actual.get(name), expected[name])]:
         return Check("known-answers", "failed", f"wrong {' and '.join(wrong)} from the built-in model")
-    if has_exceptions and (fault := _refusal_fault(runner)):
-        return Check("known-answers", "failed", fault)
+    if has_exceptions and (failure := _check_error_handling(runner)):
+        return Check("known-answers", "failed", failure)
     return Check("known-answers", "passed", "a session from bytes gives numpy's answers, float and integer")

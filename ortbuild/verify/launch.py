@@ -1,4 +1,4 @@
-"""From an archive or a bare library to something that runs it."""
+"""Create a runner for an archive or a bare library."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from ortbuild.checks.result import Check
 from ortbuild.recipe.tables import platform_row
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError
-from ortbuild.verify.capi import OLDEST_API
 from ortbuild.verify.consumer import NO_COMPILER, find_compiler, link_static
 from ortbuild.verify.emulation import why_not_native
 from ortbuild.verify.options import RunOptions
@@ -19,7 +18,7 @@ from ortbuild.verify.runner import Runner
 from ortbuild.verify.values import LibraryError, ModelRunner
 
 
-def loadable(record: Record, top: Path, compiler: Sequence[str] | None) -> Path | Check:
+def shared_library(record: Record, top: Path, compiler: Sequence[str] | None) -> Path | Check:
     """The shared library, linked beside `top` for a static build; or the `load` check that says why not."""
     if not record.is_static:
         return top / record.library
@@ -38,26 +37,10 @@ def check_options(record: Record, options: RunOptions, file: Path) -> None:
             "usage", f"{file} has no {options.ep} provider.", f"Pass --ep {' or '.join(record.eps)}."
         )
     if not record.wasm and (options.browser or options.web_package):
-        raise InputError(
-            "usage",
-            f"{file} is a native build.",
-            "Leave out --browser and --web-package, which are for WebAssembly.",
-        )
+        advice = "Leave out --browser and --web-package, which are for WebAssembly."
+        raise InputError("usage", f"{file} is a native build.", advice)
     if options.web_package and not record.glue:
         raise InputError("usage", f"{file} is a static library, not a module.", "Leave out --web-package.")
-
-
-def native_runner(library: Path, options: RunOptions, api_version: int = OLDEST_API) -> Runner:
-    return Runner(
-        library,
-        api_version=api_version,
-        threads=options.threads,
-        seconds=options.seconds,
-        provider=options.ep,
-        library_path=options.library_path,
-        emulator=options.emulator,
-        bound=options.bound,
-    )
 
 
 def is_archive(file: Path) -> bool:
@@ -74,13 +57,13 @@ def open_runner(file: Path, scratch: Path, options: RunOptions, cache: Cache) ->
     record, top = unpack_archive(file, scratch) if is_archive(file) else (None, scratch)
     runner: ModelRunner | Check | str
     if is_glue(file) or (record and record.wasm):
-        from ortbuild.verify.web.launch import web_runner
+        from ortbuild.verify.web.launch import web_runner  # It imports onnx.
 
         runner = web_runner(record or file, top, options, cache)
     else:
         compiler = options.compiler or find_compiler()
-        library = (why_not_native(record) or loadable(record, top, compiler)) if record else file
-        runner = native_runner(library, options) if isinstance(library, Path) else library
+        library = (why_not_native(record) or shared_library(record, top, compiler)) if record else file
+        runner = Runner(library, options) if isinstance(library, Path) else library
     if not isinstance(runner, Check | str):
         try:
             runner.load()

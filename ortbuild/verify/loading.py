@@ -18,9 +18,9 @@ def check_load(record: Record, runner: Runner) -> Check:
         return Check("load", "failed", f"it says that it is version {loaded.version}, not {record.version}")
     if not loaded.threads:
         return Check("load", "failed", "its global thread pool ignored the host's thread callbacks")
-    done = f"dlopen, GetApi({record.api_version}), global thread pools on the host's threads"
-    where = f" under {runner.emulator.name}" if runner.emulator else ""
-    return Check("load", "passed", f"version {loaded.version}{where}: {done}")
+    steps = f"dlopen, GetApi({record.api_version}), global thread pools on the host's threads"
+    where = f" under {emulator.name}" if (emulator := runner.options.emulator) else ""
+    return Check("load", "passed", f"version {loaded.version}{where}: {steps}")
 
 
 def check_providers(record: Record, available: tuple[str, ...]) -> Check:

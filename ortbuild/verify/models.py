@@ -1,4 +1,4 @@
-"""Run a user's model, and judge its outputs by the best evidence at hand."""
+"""Run a user's model, and compare its outputs with its test data or with a reference build."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from ortbuild.verify.values import (
 
 _ELEMENT_LIMIT = 100_000_000
 _FREE_SIZE = 32
-_OWN_INPUTS = "Put inputs in test_data_set_0 beside the model"
+_INPUTS_ADVICE = "Put inputs in test_data_set_0 beside the model"
 
 
 def generate_inputs(
@@ -36,8 +36,10 @@ def generate_inputs(
     """Seeded values. Integers are 0 or 1, which suits token ids, indices and flags alike."""
     free = {size for port in ports for size in port.shape if isinstance(size, str) and size}
     if unknown := sorted(sizes.keys() - free):
-        known = f"Its free dimensions are {', '.join(sorted(free))}." if free else "It has no free dimension."
-        raise InputError("usage", f"The model has no free dimension {unknown[0]!r}.", known)
+        advice = (
+            f"Its free dimensions are {', '.join(sorted(free))}." if free else "It has no free dimension."
+        )
+        raise InputError("usage", f"The model has no free dimension {unknown[0]!r}.", advice)
     random = np.random.default_rng(0)
     batches = {port.shape[0] for port in ports if port.shape} - {""}
     feeds: dict[str, Value] = {}
@@ -45,7 +47,9 @@ def generate_inputs(
         if port.kind == "optional":
             continue
         if port.kind != "tensor" or not port.element_type:
-            raise UnsupportedValue(f"the {port.kind} input {port.name!r} cannot be generated. {_OWN_INPUTS}")
+            raise UnsupportedValue(
+                f"the {port.kind} input {port.name!r} cannot be generated. {_INPUTS_ADVICE}"
+            )
         shape = [
             size
             if isinstance(size, int)
@@ -54,7 +58,7 @@ def generate_inputs(
         ]
         if math.prod(shape) > _ELEMENT_LIMIT:
             raise UnsupportedValue(
-                f"the input {port.name!r} has over {_ELEMENT_LIMIT:,} elements. {_OWN_INPUTS}"
+                f"the input {port.name!r} has over {_ELEMENT_LIMIT:,} elements. {_INPUTS_ADVICE}"
             )
         if is_float(port.element_type):
             values = random.standard_normal(shape, np.float32)
@@ -71,27 +75,29 @@ def check_model(
     runner: ModelRunner,
     reference: ModelRunner | None,
     tolerance: Tolerance,
-    called: str = "the reference",
+    reference_name: str = "the reference",
 ) -> Check:
-    name, shown = model_check(model), []
+    name, details = model_check(model), []
     try:
         with runner.open(model) as session:
             for sample in samples_for(model, session):
-                expected, judge = sample.expected, "the expected outputs"
+                expected, baseline = sample.expected, "the expected outputs"
                 if expected is None and reference:
-                    expected, judge = _reference_outputs(model, sample, reference), called
-                actual = _run(runner, session, sample, unproven=expected is None and not data_sets(model))
+                    expected, baseline = _reference_outputs(model, sample, reference), reference_name
+                actual = _run(runner, session, sample, generated=expected is None and not data_sets(model))
                 if expected is None:
-                    shown.append(f"{sample.name}: it runs, but there was nothing to compare its outputs with")
-                elif wrong := first_difference(session.outputs, actual, expected, tolerance):
-                    return Check(name, "failed", f"{sample.name}, against {judge}: {wrong}")
+                    details.append(
+                        f"{sample.name}: it runs, but there was nothing to compare its outputs with"
+                    )
+                elif mismatch := first_difference(session.outputs, actual, expected, tolerance):
+                    return Check(name, "failed", f"{sample.name}, against {baseline}: {mismatch}")
                 else:
-                    shown.append(f"{sample.name}: it matches {judge}")
+                    details.append(f"{sample.name}: it matches {baseline}")
     except LibraryError as error:
         return Check(name, "failed", str(error))
     except UnsupportedValue as error:
         return Check(name, "unverified", str(error))
-    return Check(name, "passed", "; ".join(shown))
+    return Check(name, "passed", "; ".join(details))
 
 
 def first_sample(
@@ -112,11 +118,11 @@ def samples_for(model: Path, session: Session) -> Iterator[Sample]:
         yield Sample("generated inputs", generate_inputs(session.inputs), None)
 
 
-def _run(runner: ModelRunner, session: Session, sample: Sample, *, unproven: bool) -> list[Value]:
+def _run(runner: ModelRunner, session: Session, sample: Sample, *, generated: bool) -> list[Value]:
     try:
         return runner.run(session, sample.feeds)
     except Refused as error:
-        hint = f" (The inputs may not suit the model. {_OWN_INPUTS}.)" if unproven else ""
+        hint = f" (The inputs may not suit the model. {_INPUTS_ADVICE}.)" if generated else ""
         raise Refused(f"{sample.name}: {error}{hint}") from error
 
 

@@ -13,7 +13,7 @@ from ortbuild.util.reporter import Reporter
 from ortbuild.verify.consumer import CONSUMER, NO_COMPILER, check_consumer, find_compiler
 from ortbuild.verify.emulation import emulate, why_not_native
 from ortbuild.verify.known_answers import check_known_answers
-from ortbuild.verify.launch import loadable, native_runner
+from ortbuild.verify.launch import shared_library
 from ortbuild.verify.loading import check_load, check_providers, check_unload
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.runner import Runner
@@ -21,7 +21,7 @@ from ortbuild.verify.runner import Runner
 
 def check_names(record: Record, options: RunOptions) -> tuple[str, ...]:
     eps = _other_providers(record, options)
-    return (*RUNTIME_CHECKS, *map(ep_check, eps), *["fallback"] * bool(eps))
+    return (*RUNTIME_CHECKS, *map(ep_check, eps), *(["fallback"] if eps else []))
 
 
 def check_standard(
@@ -31,30 +31,28 @@ def check_standard(
     if reason := why_not_native(record):
         emulated = emulate(record, options, cache, reporter, top.parent)
         if isinstance(emulated, str):
-            # With the build's own toolchain at hand, a program can at least be linked.
+            # With the toolchain that made the build, a program can at least be linked.
             linked = [check_consumer(record, top, options, reason)] if options.toolchain else []
             return linked, reason + emulated
         options = emulated
     options = replace(options, compiler=options.compiler or find_compiler())
-    # This one mostly waits for CMake, so it goes on beside the others.
+    # This one mostly waits for CMake, so it runs in parallel with the others.
     with ThreadPoolExecutor(1) as pool:
         consumer = pool.submit(check_consumer, record, top, options) if options.compiler else None
-        running, runner = _running(record, top, options)
-        return [
-            *running,
-            consumer.result() if consumer else Check(CONSUMER, "unverified", NO_COMPILER),
-        ], runner
+        checks, runner = _check_library(record, top, options)
+        checks.append(consumer.result() if consumer else Check(CONSUMER, "unverified", NO_COMPILER))
+    return checks, runner
 
 
 def _other_providers(record: Record, options: RunOptions) -> list[str]:
     return [ep for ep in dict.fromkeys((*record.eps, options.ep)) if ep != "cpu"]
 
 
-def _running(record: Record, top: Path, options: RunOptions) -> tuple[list[Check], Runner | str]:
-    library = loadable(record, top, options.compiler)
+def _check_library(record: Record, top: Path, options: RunOptions) -> tuple[list[Check], Runner | str]:
+    library = shared_library(record, top, options.compiler)
     if isinstance(library, Check):
         return [library], "the library was not loaded"
-    with native_runner(library, replace(options, ep="cpu"), record.api_version) as runner:
+    with Runner(library, replace(options, ep="cpu"), record.api_version) as runner:
         load = check_load(record, runner)
         if load.status == "failed":
             return [load], "the library was not loaded"

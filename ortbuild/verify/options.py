@@ -1,4 +1,4 @@
-"""What a build is run with, and how."""
+"""The options for running a build."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ class RunOptions:
     compiler: Sequence[str] | None = None
     """A C compiler. By default, one on PATH."""
     toolchain: Toolchain | None = None
-    """The one that `compiler` belongs to, for a build that needs more than the host's own."""
+    """The one that `compiler` belongs to, for a build that needs a cross compiler."""
     emulator: Emulator | None = None
     library_path: tuple[Path, ...] = ()
     """Folders with the libraries of a provider's vendor."""
     emscripten: Emscripten | None = None
-    """With its Node. By default, whichever is at hand."""
+    """With its Node. By default, any that is installed."""
     browser: str | None = None
     """For WebAssembly, in place of Node."""
     web_package: Path | None = None

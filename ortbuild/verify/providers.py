@@ -1,4 +1,4 @@
-"""Whether nodes really run on a provider, and whether a host that asks in vain can go on without it."""
+"""Whether nodes really run on a provider, and whether an application can fall back to the CPU without it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ortbuild.verify.values import COARSE, LibraryError, Placement, PlacingRunne
 
 FALLBACK = "fallback"
 _CAUSE = re.compile(r"with error: (.+)|(CUDA failure \d+: [^;]+)")
-_OUR_FAULT = re.compile(r"undefined symbol|libonnxruntime\w*\.so: cannot open")
+_LINK_ERROR = re.compile(r"undefined symbol|libonnxruntime\w*\.so: cannot open")
 
 
 def check_placement(
@@ -31,7 +31,7 @@ def check_placement(
     sample: Sample,
     tolerance: Tolerance = Tolerance(),  # noqa: B008
 ) -> Check:
-    """Whether the profile shows nodes on the runner's provider, and any expected answers come out."""
+    """Whether the profile shows nodes on the runner's provider, and the outputs are the expected ones."""
     provider = dict(zip(record.eps, record.providers, strict=True))[runner.provider]
     try:
         with runner.open(model, profile=True) as session:
@@ -39,21 +39,22 @@ def check_placement(
             placement = runner.placement(session)
     except LibraryError as error:
         return Check(name, "failed", f"on {provider}: {error}")
-    if sample.expected and (wrong := first_difference(session.outputs, outputs, sample.expected, tolerance)):
-        return Check(name, "failed", f"{sample.name} on {provider}: {wrong}")
+    if sample.expected and (
+        mismatch := first_difference(session.outputs, outputs, sample.expected, tolerance)
+    ):
+        return Check(name, "failed", f"{sample.name} on {provider}: {mismatch}")
     if not placement.nodes[provider]:
-        return Check(name, "failed", describe(placement, provider), reason="no-nodes")
-    return Check(name, "passed", describe(placement, provider))
+        return Check(name, "failed", _describe_placement(placement, provider), reason="no-nodes")
+    return Check(name, "passed", _describe_placement(placement, provider))
 
 
-def describe(placement: Placement, provider: str) -> str:
+def _describe_placement(placement: Placement, provider: str) -> str:
     nodes = placement.nodes
     elsewhere = {name for other, names in placement.operators.items() if other != provider for name in names}
-    return (
-        f"{nodes[provider]} of {nodes.total()} nodes ran on {provider}"
-        + f" (elsewhere: {some(sorted(elsewhere), 12)})" * bool(nodes[provider] and elsewhere)
-        + f", with {placement.copies} copy nodes" * bool(placement.copies)
-    )
+    detail = f"{nodes[provider]} of {nodes.total()} nodes ran on {provider}"
+    if nodes[provider] and elsewhere:
+        detail += f" (elsewhere: {some(sorted(elsewhere), 12)})"
+    return f"{detail}, with {placement.copies} copy nodes" if placement.copies else detail
 
 
 def _case_for(record: Record) -> tuple[bytes, Sample]:
@@ -61,7 +62,7 @@ def _case_for(record: Record) -> tuple[bytes, Sample]:
 
 
 def check_provider(record: Record, runner: Runner, ep: str) -> Check:
-    """One that needs hardware or a vendor's library is unverified where it cannot start."""
+    """A provider that needs hardware or a vendor's library is unverified where it cannot start."""
     name, needs = ep_check(ep), record.user_needs.get(ep)
     if ep not in record.eps:
         return Check(name, "unverified", f"the build has no {ep} provider")
@@ -70,78 +71,73 @@ def check_provider(record: Record, runner: Runner, ep: str) -> Check:
     if (skip := why_no_builtin_models(record.features)) and not tables().eps[ep].reducible:
         return unverified([name], *skip)[0]
     model, sample = _case_for(record)
-    with runner.on(ep):
+    with runner.using(ep):
         try:
             with runner.open(model):
                 pass
         except LibraryError as error:
-            is_excused = needs and isinstance(error, Refused) and not _OUR_FAULT.search(str(error))
-            return (
-                Check(name, "unverified", f"it does not start here: {_cause(error)}")
-                if is_excused
-                else Check(name, "failed", str(error))
-            )
+            if needs and isinstance(error, Refused) and not _LINK_ERROR.search(str(error)):
+                return Check(name, "unverified", f"it does not start here: {_cause(error)}")
+            return Check(name, "failed", str(error))
         check = check_placement(name, record, runner, model, sample, COARSE if needs else Tolerance())
     if needs and check.reason == "no-nodes":
         return replace(check, status="unverified", detail=f"{check.detail}. It needs: {'; '.join(needs)}")
     return check
 
 
-def check_fallback(record: Record, top: Path, runner: Runner, asked: str) -> Check:
-    """Ask for a provider that the build lacks, and for each with its library or its GPU taken away."""
-    lacking = next(name for name in (asked, "qnn", "coreml", "xnnpack") if name not in record.eps)
+def check_fallback(record: Record, top: Path, runner: Runner, requested: str) -> Check:
+    """Request a provider that is not in the build, then each that is, without its library or its GPU."""
+    absent = next(name for name in (requested, "qnn", "coreml", "xnnpack") if name not in record.eps)
     case = _case_for(record)
-    said = [_falls_back(runner, case, lacking)]
+    results = [_falls_back(runner, case, absent)]
     for ep, row in ((ep, tables().eps[ep]) for ep in record.eps if ep in tables().eps):
-        files = [top / name for name in record.libraries if any(its.target in name for its in row.libraries)]
+        files = [top / name for name in record.libraries if any(lib.target in name for lib in row.libraries)]
         if files:
             # A new process, as this one may have loaded the library already.
-            with runner, _set_aside(files[0]):
+            with runner, _hidden(files[0]):
                 runner.stop()
-                said.append(_falls_back(runner, case, ep, f" without {files[0].name}"))
+                results.append(_falls_back(runner, case, ep, f" without {files[0].name}"))
         if row.memory:
             with runner.without_devices():
-                said.append(_falls_back(runner, case, ep, " with no GPU", quoting=True))
-    failures = [detail for ok, detail in said if not ok]
-    return Check(
-        FALLBACK, "failed" if failures else "passed", "; ".join(failures or (detail for _, detail in said))
-    )
+                results.append(_falls_back(runner, case, ep, " with no GPU", quote_error=True))
+    if failures := [detail for ok, detail in results if not ok]:
+        return Check(FALLBACK, "failed", "; ".join(failures))
+    return Check(FALLBACK, "passed", "; ".join(detail for _, detail in results))
 
 
 def _falls_back(
-    runner: Runner, case: tuple[bytes, Sample], ep: str, circumstance: str = "", *, quoting: bool = False
+    runner: Runner, case: tuple[bytes, Sample], ep: str, condition: str = "", *, quote_error: bool = False
 ) -> tuple[bool, str]:
     model, sample = case
-    asking = f"asking for {ep}{circumstance}"
+    request = f"asking for {ep}{condition}"
     try:
-        with runner.on(ep), runner.open(model):
-            return False, f"{asking} gives no error"
+        with runner.using(ep), runner.open(model):
+            return False, f"{request} gives no error"
     except Refused as error:
-        reason = f" ({_cause(error)})" * quoting
+        reason = f" ({_cause(error)})" if quote_error else ""
     except LibraryError as error:
-        return False, f"{asking} should give an error, but {error}"
+        return False, f"{request} should give an error, but {error}"
     try:
-        with runner.on("cpu"), runner.open(model) as session:
-            wrong = first_difference(
-                session.outputs, runner.run(session, sample.feeds), sample.expected or [], Tolerance()
-            )
+        with runner.using("cpu"), runner.open(model) as session:
+            outputs = runner.run(session, sample.feeds)
+            mismatch = first_difference(session.outputs, outputs, sample.expected or [], Tolerance())
     except LibraryError as error:
-        wrong = str(error)
-    if wrong:
-        return False, f"after {asking}, on the CPU: {wrong}"
-    return True, f"{asking} gives an error{reason}, and then the CPU gives the right answers"
+        mismatch = str(error)
+    if mismatch:
+        return False, f"after {request}, on the CPU: {mismatch}"
+    return True, f"{request} gives an error{reason}, and then the CPU gives the right answers"
 
 
 def _cause(error: LibraryError) -> str:
-    """Upstream puts files, lines and C++ signatures around it."""
+    """The message without the files, lines and C++ signatures that upstream puts around it."""
     found = _CAUSE.search(str(error))
     return (found[1] or found[2]).strip() if found else str(error)
 
 
 @contextmanager
-def _set_aside(file: Path) -> Iterator[None]:
-    aside = file.rename(file.with_name("set-aside"))
+def _hidden(file: Path) -> Iterator[None]:
+    moved = file.rename(file.with_name("set-aside"))
     try:
         yield
     finally:
-        aside.rename(file)
+        moved.rename(file)

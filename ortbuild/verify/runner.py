@@ -1,4 +1,4 @@
-"""Drive any ONNX Runtime shared library from a safe distance: in a child process, with a time limit."""
+"""Run any ONNX Runtime shared library in a child process, with a time limit on each call."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ import sys
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Self, cast
 
@@ -20,12 +21,12 @@ from ortbuild.recipe.kernels import COPIES
 from ortbuild.recipe.tables import tables
 from ortbuild.util.process import clean_environment, kill_tree
 from ortbuild.verify.capi import OLDEST_API
-from ortbuild.verify.options import DEFAULT_SECONDS, Emulator
+from ortbuild.verify.options import RunOptions
 from ortbuild.verify.values import LEVELS, Crashed, Level, Loaded, Placement, Refused, Session, Value
 
 _LIBRARY_PATH = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")
 _FIRST_WINDOWS_EXCEPTION = 0xC0000000
-_DEVICE_SETTINGS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+_DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
 def read_placement(profile: str | bytes) -> Placement:
@@ -49,53 +50,40 @@ def describe_exit(status: int) -> str:
     return f"ended its process with status {status}"
 
 
-def describe_end(who: str, status: int | None, seconds: float, printed: IO[bytes]) -> str:
-    """Of a process that ended with `status`, or with None ran out of time, with the last that it printed."""
+def describe_failure(name: str, status: int | None, seconds: float, output: IO[bytes]) -> str:
+    """How a process ended, with its last output. `status` is None if it timed out."""
     cause = f"gave no answer in {seconds:g} s" if status is None else describe_exit(status)
-    printed.seek(max(0, printed.seek(0, 2) - 400))
-    last_words = printed.read().decode(errors="replace").strip().splitlines()[-2:]
-    return ": ".join([f"{who} {cause}", *map(str.strip, last_words)])
+    output.seek(max(0, output.seek(0, 2) - 400))
+    last_lines = output.read().decode(errors="replace").strip().splitlines()[-2:]
+    return ": ".join([f"{name} {cause}", *map(str.strip, last_lines)])
 
 
-class ProviderChoice:
+class ProviderSwitch:
     provider: str
-    """The one that new sessions ask for."""
+    """The provider of new sessions."""
 
     @contextmanager
-    def on(self, provider: str) -> Iterator[None]:
+    def using(self, provider: str) -> Iterator[None]:
         """Open sessions on another provider for a while."""
-        usual, self.provider = self.provider, provider
+        previous, self.provider = self.provider, provider
         try:
             yield
         finally:
-            self.provider = usual
+            self.provider = previous
 
 
-class Runner(ProviderChoice):
+class Runner(ProviderSwitch):
     """Methods raise `Refused` or `Crashed`. After a crash, the next `load` or `open` starts a new process."""
 
     def __init__(
-        self,
-        library: Path,
-        *,
-        api_version: int = OLDEST_API,
-        threads: int = 2,
-        seconds: float = DEFAULT_SECONDS,
-        provider: str = "cpu",
-        library_path: Sequence[Path] = (),
-        emulator: Emulator | None = None,
-        bound: bool = False,
+        self, library: Path, options: RunOptions | None = None, api_version: int = OLDEST_API
     ) -> None:
-        self.bound = bound
-        """Whether timed runs have their inputs and outputs in the provider's own memory."""
-        self._hides_devices = False
         self.library = library.absolute()
-        self.provider = provider
-        self.emulator = emulator
-        self._library_path = library_path
+        self.options = options or RunOptions()
+        self.provider = self.options.ep
+        self._api_version = api_version
+        self._hides_devices = False
         self._profiles: dict[int, Path] = {}
-        self._load_arguments = (self.library, api_version, threads)
-        self._seconds = seconds
         self._loaded: Loaded | None = None
         self._resources = ExitStack()
 
@@ -109,7 +97,7 @@ class Runner(ProviderChoice):
         """`dlopen`, `GetApi`, and an environment whose global thread pools run on the host's threads."""
         if self._loaded is None:
             self._start()
-            self._loaded = self._ask("load", *self._load_arguments)
+            self._loaded = self._request("load", self.library, self._api_version, self.options.threads)
         return self._loaded
 
     @contextmanager
@@ -127,14 +115,8 @@ class Runner(ProviderChoice):
         source = model.absolute() if isinstance(model, Path) else model
         append = None if self.provider == "cpu" else tables().eps[self.provider].append
         folder = Path(tempfile.mkdtemp(dir=self._scratch)) if profile else None
-        options = (
-            optimized and optimized.absolute(),
-            append,
-            folder and folder / "profile",
-            LEVELS[level],
-            settings,
-        )
-        session: Session = self._ask("open", source, *options)
+        saved, prefix = optimized and optimized.absolute(), folder and folder / "profile"
+        session: Session = self._request("open", source, saved, append, prefix, LEVELS[level], settings)
         if folder:
             self._profiles[session.handle] = folder
         try:
@@ -144,14 +126,12 @@ class Runner(ProviderChoice):
             raise
         finally:
             if self._loaded is loaded:
-                self._ask("release", session.handle)
+                self._request("release", session.handle)
 
-    def on_the_cpu(self) -> Runner:
-        """Another of the same library."""
-        library, api_version, threads = self._load_arguments
-        return Runner(
-            library, api_version=api_version, threads=threads, seconds=self._seconds, emulator=self.emulator
-        )
+    def cpu_runner(self) -> Runner:
+        """A second runner for the same library, on the CPU provider."""
+        options = replace(self.options, ep="cpu", library_path=(), bound=False)
+        return Runner(self.library, options, self._api_version)
 
     @contextmanager
     def without_devices(self) -> Iterator[None]:
@@ -166,18 +146,18 @@ class Runner(ProviderChoice):
 
     def run(self, session: Session, feeds: Mapping[str, Value]) -> list[Value]:
         """The outputs, in the order of `session.outputs`."""
-        return cast("list[Value]", self._ask("run", session, dict(feeds)))
+        return cast("list[Value]", self._request("run", session, dict(feeds)))
 
     def time(self, session: Session, feeds: Mapping[str, Value], *, cpu: bool = False) -> float:
         """The seconds of one run, by the wall clock or the CPU's, without the copying of values."""
-        if self.bound:
+        if self.options.bound:
             memory = tables().eps[self.provider].memory
-            return cast("float", self._ask("time_bound", session, dict(feeds), memory))
-        return cast("float", self._ask("time", session, dict(feeds), cpu))
+            return cast("float", self._request("time_bound", session, dict(feeds), memory))
+        return cast("float", self._request("time", session, dict(feeds), cpu))
 
     def placement(self, session: Session) -> Placement:
-        """By the profile of a session that was opened with one."""
-        self._ask("end_profile", session.handle)
+        """Which provider ran each node. The session must have been opened with `profile`."""
+        self._request("end_profile", session.handle)
         return read_placement(
             b"".join(file.read_bytes() for file in self._profiles.pop(session.handle).iterdir())
         )
@@ -185,10 +165,10 @@ class Runner(ProviderChoice):
     def unload(self) -> None:
         """Release the environment and let the process exit, which runs the library's destructors."""
         self.load()
-        if running := self._ask("unload"):
+        if running := self._request("unload"):
             self.stop()
             raise Refused(f"ReleaseEnv left {running} of its threads running")
-        with self._watched():
+        with self._watchdog():
             self._requests.close()
             if self._child.wait():
                 raise EOFError
@@ -196,27 +176,27 @@ class Runner(ProviderChoice):
 
     def _start(self) -> None:
         self.stop()
-        self._printed = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._output = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._scratch = self._resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        emulator = self.emulator
+        emulator, seconds = self.options.emulator, self.options.seconds
         probe = [*emulator.command, str(emulator.probe)] if emulator else []
-        environment = clean_environment(prefixes=_DEVICE_SETTINGS) | {
+        environment = clean_environment(prefixes=_DEVICE_VARIABLES) | {
             "PYTHONPATH": str(Path(__file__).parents[2])
         }
         if self._hides_devices:
-            environment |= dict.fromkeys(_DEVICE_SETTINGS, "-1")
+            environment |= dict.fromkeys(_DEVICE_VARIABLES, "-1")
         if emulator:
             environment |= emulator.environment
-        elif self._library_path:
-            folders = [*map(str, self._library_path), environment.get(_LIBRARY_PATH)]
+        elif self.options.library_path:
+            folders = [*map(str, self.options.library_path), environment.get(_LIBRARY_PATH)]
             environment[_LIBRARY_PATH] = os.pathsep.join(filter(None, folders))
-        # `process.run` cannot serve here: it gives a program no input, and this is a conversation.
+        # `process.run` cannot serve here: the child needs pipes in both directions.
         self._child = subprocess.Popen(
-            [sys.executable, "-S", "-P", "-m", "ortbuild.verify.child", str(self._seconds), *probe],
+            [sys.executable, "-S", "-P", "-m", "ortbuild.verify.child", str(seconds), *probe],
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._printed,
+            stderr=self._output,
         )
         self._resources.enter_context(self._child)
         self._resources.callback(kill_tree, self._child)
@@ -228,8 +208,8 @@ class Runner(ProviderChoice):
         with suppress(OSError):
             self._resources.close()
 
-    def _ask(self, method: str, *arguments: object) -> Any:
-        with self._watched():
+    def _request(self, method: str, *arguments: object) -> Any:
+        with self._watchdog():
             pickle.dump((method, arguments), self._requests)
             self._requests.flush()
             reply = pickle.load(self._replies)
@@ -238,7 +218,7 @@ class Runner(ProviderChoice):
         return reply
 
     @contextmanager
-    def _watched(self) -> Iterator[None]:
+    def _watchdog(self) -> Iterator[None]:
         """Kill the child at the time limit, and turn its death into `Crashed`."""
         child, expired = self._child, threading.Event()
 
@@ -246,16 +226,15 @@ class Runner(ProviderChoice):
             expired.set()
             kill_tree(child)
 
-        timer = threading.Timer(self._seconds, expire)
+        timer = threading.Timer(self.options.seconds, expire)
         timer.start()
         try:
             yield
         except (EOFError, OSError, pickle.UnpicklingError) as error:
-            status = child.wait()
-            account = describe_end(
-                "the library", None if expired.is_set() else status, self._seconds, self._printed
-            )
+            child.wait()
+            status = None if expired.is_set() else child.returncode
+            message = describe_failure("the library", status, self.options.seconds, self._output)
             self.stop()
-            raise Crashed(account) from error
+            raise Crashed(message) from error
         finally:
             timer.cancel()

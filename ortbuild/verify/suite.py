@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -24,7 +24,7 @@ from ortbuild.verify.runner import Runner
 from ortbuild.verify.values import COARSE, ModelRunner, PlacingRunner, Tolerance
 
 
-class Standard(Protocol):
+class StandardChecks(Protocol):
     """The checks that every archive of one kind gets."""
 
     def check_names(self, record: Record, options: RunOptions, /) -> tuple[str, ...]: ...
@@ -44,50 +44,53 @@ def verify_archive(
     reference: Path | None = None,
     tolerance: Tolerance | None = None,
 ) -> tuple[Check, ...]:
-    """Every check that was asked for, whether or not it could run."""
+    """Every requested check, whether or not it could run."""
     record = read_record(archive)
     check_options(record, options, archive)
     for model in models:
         read_model(model)  # Tell a bad model from a bad library, which refuses in much the same words.
-    standard = standard_for(record)
+    standard = checks_for(record)
     tolerance = tolerance or (COARSE if options.ep in record.user_needs else Tolerance())
-    extras = [*dict.fromkeys(map(model_check, models)), *["conformance"] * conformance]
+    extras = [*dict.fromkeys(map(model_check, models)), *(["conformance"] if conformance else [])]
     names = [*standard.check_names(record, options), *extras]
-    with (
-        cache.scratch(f"verify-{record.id[:12]}", reporter) as scratch,
-        _reference(reference, scratch / "reference", options, cache) as theirs,
-        ExitStack() as held,
-    ):
+    with cache.scratch(f"verify-{record.id[:12]}", reporter) as scratch, ExitStack() as stack:
+        reference_runner = None
+        if reference:
+            opened = open_runner(reference, scratch / "reference", replace(options, ep="cpu"), cache)
+            reference_runner = stack.enter_context(opened)
         with reporter.step("Verify the archive"):
             top = unpack_archive(archive, scratch)[1]
-            read = [check_contents(record, top)]
+            file_checks = [check_contents(record, top)]
             checks: list[Check] = []
-            ours: ModelRunner | str = "the contents are not what the record says"
-            if read[0].status != "failed":
-                read += audit_build(record, top)
-                checks, ours = standard.check_standard(record, top, options, cache, reporter)
-        if isinstance(ours, str):
+            runner: ModelRunner | str = "the contents are not what the record says"
+            if file_checks[0].status != "failed":
+                file_checks += audit_build(record, top)
+                checks, runner = standard.check_standard(record, top, options, cache, reporter)
+        if isinstance(runner, str):
             done = {check.name for check in checks}
-            checks += unverified((name for name in names if name not in done), ours)
+            checks += unverified((name for name in names if name not in done), runner)
         else:
-            with ours:
-                judge = theirs
-                if not theirs and isinstance(ours, Runner) and ours.provider != "cpu" and models:
-                    judge = held.enter_context(ours.on_the_cpu())
+            with runner:
+                baseline = reference_runner
+                if models and not baseline and isinstance(runner, Runner) and runner.provider != "cpu":
+                    baseline = stack.enter_context(runner.cpu_runner())
                 checks += [
-                    _model(record, model, ours, judge, tolerance, options.ep, reporter) for model in models
+                    _check_user_model(record, model, runner, baseline, tolerance, options.ep, reporter)
+                    for model in models
                 ]
                 if conformance and (skip := why_no_builtin_models(record.features)):
                     checks += unverified(["conformance"], *skip)
                 elif conformance:
-                    from ortbuild.verify.conformance import check_conformance
+                    from ortbuild.verify.conformance import check_conformance  # It imports onnx.
 
-                    checks.append(check_conformance(record, ours, theirs, cache, reporter, scratch))
+                    checks.append(
+                        check_conformance(record, runner, reference_runner, cache, reporter, scratch)
+                    )
     by_name = {check.name: check for check in checks}
-    return (*read, *(by_name[name] for name in names))
+    return (*file_checks, *(by_name[name] for name in names))
 
 
-def standard_for(record: Record) -> Standard:
+def checks_for(record: Record) -> StandardChecks:
     if not record.wasm:
         return native
     # It imports `onnx`, which takes longer than all the native checks.
@@ -96,39 +99,31 @@ def standard_for(record: Record) -> Standard:
     return standard
 
 
-def _model(
+def _check_user_model(
     record: Record,
     model: Path,
-    ours: ModelRunner,
-    theirs: ModelRunner | None,
+    runner: ModelRunner,
+    baseline: ModelRunner | None,
     tolerance: Tolerance,
     ep: str,
     reporter: Reporter,
 ) -> Check:
+    # These import onnx.
     from ortbuild.verify.models import check_model, first_sample
     from ortbuild.verify.providers import check_placement
 
     if "minimal" in record.features and not is_ort_format(model):
         return unverified([model_check(model)], *ORT_FORMAT_ONLY)[0]
     with reporter.step(f"Run {model}"):
-        is_twin = isinstance(theirs, Runner) and isinstance(ours, Runner) and theirs.library == ours.library
-        check = check_model(model, ours, theirs, tolerance, "the CPU" if is_twin else "the reference")
-        if check.status != "passed" or not isinstance(ours, PlacingRunner) or ep == "cpu":
+        same_build = (
+            isinstance(baseline, Runner) and isinstance(runner, Runner) and baseline.library == runner.library
+        )
+        check = check_model(model, runner, baseline, tolerance, "the CPU" if same_build else "the reference")
+        if check.status != "passed" or not isinstance(runner, PlacingRunner) or ep == "cpu":
             return check
-        if ours.provider != ep:
+        if runner.provider != ep:
             return replace(check, detail=f"{check.detail}; on the CPU, and not on {ep}")
-        with ours.open(model) as session:
+        with runner.open(model) as session:
             inputs = replace(first_sample(model, session), expected=None)
-        placed = check_placement(check.name, record, ours, model, inputs)
+        placed = check_placement(check.name, record, runner, model, inputs)
         return replace(placed, detail=f"{check.detail}; {placed.detail}")
-
-
-@contextmanager
-def _reference(
-    file: Path | None, scratch: Path, options: RunOptions, cache: Cache
-) -> Iterator[ModelRunner | None]:
-    if file is None:
-        yield None
-        return
-    with open_runner(file, scratch, replace(options, ep="cpu"), cache) as runner:
-        yield runner

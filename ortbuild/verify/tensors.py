@@ -21,8 +21,8 @@ _PROTOS: dict[str, Any] = {
     "sequence": onnx.SequenceProto,
     "optional": onnx.OptionalProto,
 }
-# A right answer may be one step of its own type away, which is more than the usual tolerance.
-_STEP: dict[int, float] = {TensorProto.FLOAT16: 2.0**-10, TensorProto.BFLOAT16: 2.0**-7}
+# A correct result may be off by one unit in the last place, which is more than the usual tolerance.
+_EPSILON: dict[int, float] = {TensorProto.FLOAT16: 2.0**-10, TensorProto.BFLOAT16: 2.0**-7}
 
 
 def is_float(element_type: int) -> bool:
@@ -55,11 +55,8 @@ def read_value(path: Path, port: Port) -> Value:
             "Write it with onnx.numpy_helper.from_array(array).SerializeToString().",
         ) from error
     # Older ONNX releases wrote bfloat16 test data as uint16.
-    stored = value.element_type if isinstance(value, Tensor) else None
-    if isinstance(value, Tensor) and (stored, port.element_type) == (
-        TensorProto.UINT16,
-        TensorProto.BFLOAT16,
-    ):
+    is_bfloat16 = port.element_type == TensorProto.BFLOAT16
+    if is_bfloat16 and isinstance(value, Tensor) and value.element_type == TensorProto.UINT16:
         return replace(value, element_type=port.element_type)
     return value
 
@@ -84,37 +81,37 @@ def first_difference(
     """How a model's outputs differ from the expected ones, or None if they agree."""
     if len(actual) != len(expected):
         return f"{len(actual)} outputs, not {len(expected)}"
-    for port, ours, theirs in zip(ports, actual, expected, strict=True):
-        if found := difference(ours, theirs, tolerance):
+    for port, value, expected_value in zip(ports, actual, expected, strict=True):
+        if found := difference(value, expected_value, tolerance):
             return f"output {port.name!r}: {found}"
     return None
 
 
 def difference(actual: Value, expected: Value, tolerance: Tolerance) -> str | None:
-    if _outline(actual) != _outline(expected):
-        return f"{_outline(actual)}, not {_outline(expected)}"
+    if _describe_type(actual) != _describe_type(expected):
+        return f"{_describe_type(actual)}, not {_describe_type(expected)}"
     if isinstance(actual, list) and isinstance(expected, list):
-        found = (difference(ours, theirs, tolerance) for ours, theirs in zip(actual, expected, strict=True))
+        found = (difference(a, b, tolerance) for a, b in zip(actual, expected, strict=True))
         return next((f"item {index}: {text}" for index, text in enumerate(found) if text), None)
     if not isinstance(actual, Tensor) or not isinstance(expected, Tensor) or actual.data == expected.data:
         return None
-    ours, theirs = to_array(actual).ravel(), to_array(expected).ravel()
+    values, exact = to_array(actual).ravel(), to_array(expected).ravel()
     if is_float(actual.element_type):
-        wide = np.complex128 if np.iscomplexobj(ours) else np.float64
-        rtol = max(tolerance.rtol, _STEP.get(actual.element_type, 0))
-        ours_wide, theirs_wide = ours.astype(wide), theirs.astype(wide)
-        atol = tolerance.atol + tolerance.peak * np.abs(theirs_wide[np.isfinite(theirs_wide)]).max(initial=0)
-        right = np.isclose(ours_wide, theirs_wide, rtol, atol, equal_nan=True)
+        wide = np.complex128 if np.iscomplexobj(values) else np.float64
+        rtol = max(tolerance.rtol, _EPSILON.get(actual.element_type, 0))
+        exact_wide = exact.astype(wide)
+        atol = tolerance.atol + tolerance.peak * np.abs(exact_wide[np.isfinite(exact_wide)]).max(initial=0)
+        close = np.isclose(values.astype(wide), exact_wide, rtol, atol, equal_nan=True)
     else:
-        right = ours == theirs
-    wrong = np.flatnonzero(~right)
+        close = values == exact
+    wrong = np.flatnonzero(~close)
     if not wrong.size:
         return None
     at = wrong[0]
-    return f"{wrong.size} of {ours.size} values differ, first at {at}: {ours[at]!s}, not {theirs[at]!s}"
+    return f"{wrong.size} of {values.size} values differ, first at {at}: {values[at]!s}, not {exact[at]!s}"
 
 
-def _outline(value: Value) -> str:
+def _describe_type(value: Value) -> str:
     if isinstance(value, Tensor):
         return f"{TensorProto.DataType.Name(value.element_type).lower()}{list(value.shape)}"
     return "no value" if value is None else f"a sequence of {len(value)}"

@@ -1,4 +1,4 @@
-"""What passes between ortbuild and the child process or engine that holds a build."""
+"""What passes between ortbuild and the child process or engine that runs a build."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ Kind = Literal["unknown", "tensor", "sequence", "map", "opaque", "sparse tensor"
 
 Level = Literal["disabled", "basic", "extended", "all"]
 LEVELS: dict[Level, int] = {"disabled": 0, "basic": 1, "extended": 2, "all": 99}
-"""How far the optimizer goes, with the C API's number for that."""
+"""The graph optimization levels, with their numbers in the C API."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Tolerance:
-    """A float is right within `atol + rtol * abs(expected)`. Other types must be equal."""
+    """A float matches within `atol + rtol * abs(expected)`. Other types must be equal."""
 
     rtol: float = 1e-3
     atol: float = 1e-5
@@ -77,9 +77,9 @@ class Placement:
     """Where the nodes of one run ran."""
 
     operators: Mapping[str, Counter[str]]
-    """By provider."""
+    """The count of each operator, by provider."""
     copies: int
-    """The nodes that the runtime put in to copy between devices, which are not among those."""
+    """How many nodes the runtime inserted to copy between devices. They are not in `operators`."""
 
     @property
     def nodes(self) -> Counter[str]:
@@ -99,7 +99,7 @@ class ModelRunner(Protocol):
 
 @runtime_checkable
 class PlacingRunner(ModelRunner, Protocol):
-    """One that opens its sessions on a provider, and can tell where their nodes ran."""
+    """A runner that opens its sessions on a provider, and can report where their nodes ran."""
 
     provider: str
 
@@ -110,15 +110,15 @@ class PlacingRunner(ModelRunner, Protocol):
 
 
 class LibraryError(Exception):
-    """The library did not do what it was asked."""
+    """A call into the library failed."""
 
 
 class Refused(LibraryError):
-    """It reported an error, and is still in working order."""
+    """The library returned an error, and can still be used."""
 
 
 class Crashed(LibraryError):
-    """It took its process down, or passed the time limit."""
+    """The library crashed its process, or exceeded the time limit."""
 
 
 class UnsupportedValue(Exception):

@@ -32,7 +32,7 @@ CONFIG = "lib/cmake/onnxruntime/onnxruntimeConfig.cmake"
 
 
 @pytest.fixture(scope="module")
-def sound(tmp_path_factory):
+def good(tmp_path_factory):
     return stand_in_archive(tmp_path_factory.mktemp("sound"))
 
 
@@ -43,7 +43,7 @@ def verify(cache):
     }
 
 
-def having(checks, status):
+def with_status(checks, status):
     return {name for name, check in checks.items() if check.status == status}
 
 
@@ -51,9 +51,9 @@ def replace_in(name, old, new):
     return lambda stage: (stage / name).write_text((stage / name).read_text().replace(old, new))
 
 
-def test_a_sound_archive_passes_and_leaves_nothing_behind(ortbuild, sound, tmp_path, cache):
+def test_a_good_archive_passes_and_leaves_nothing_behind(ortbuild, good, tmp_path, cache):
     archive = tmp_path / "-my archive é.tar.zst"
-    shutil.copy(sound, archive)
+    shutil.copy(good, archive)
     done = ortbuild("verify", archive, "--require", "ALL", "--receipt", "--json")
     assert done.status == 0, done.stderr
     assert [(c["name"], c["status"]) for c in done.json["checks"]] == [(name, "passed") for name in STANDARD]
@@ -62,7 +62,7 @@ def test_a_sound_archive_passes_and_leaves_nothing_behind(ortbuild, sound, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("flags", "changes", "failed", "said"),
+    ("flags", "changes", "failed", "message"),
     [
         (["-DCRASH"], {}, ["load", "cmake-consumer"], "Segmentation fault"),
         (["-DEXIT"], {}, ["load", "cmake-consumer"], "ended its process with status 0"),
@@ -96,11 +96,11 @@ def test_a_sound_archive_passes_and_leaves_nothing_behind(ortbuild, sound, tmp_p
         ),
     ],
 )
-def test_a_fault_fails_its_own_checks(verify, tmp_path, flags, changes, failed, said):
+def test_a_fault_fails_its_own_checks(verify, tmp_path, flags, changes, failed, message):
     checks = verify(stand_in_archive(tmp_path, *flags, **changes))
-    assert having(checks, "failed") == set(failed)
-    assert said in checks[failed[0]].detail
-    assert "load" not in failed or not having(checks, "passed") & set(RUNNING)
+    assert with_status(checks, "failed") == set(failed)
+    assert message in checks[failed[0]].detail
+    assert "load" not in failed or not with_status(checks, "passed") & set(RUNNING)
 
 
 @pytest.mark.parametrize(("flag", "static"), [("-Wl,-z,execstack", False), ("-Wa,--execstack", True)])
@@ -118,12 +118,13 @@ def test_a_hang_fails_at_the_time_limit(ortbuild, tmp_path):
 def test_a_static_library_gets_the_same_checks(verify, tmp_path):
     for_linked_files = {"glibc", "hardening", "libstdc++", "run-paths", "soname"}
     assert (
-        having(verify(stand_in_archive(tmp_path, static=True)), "passed") == set(STANDARD) - for_linked_files
+        with_status(verify(stand_in_archive(tmp_path, static=True)), "passed")
+        == set(STANDARD) - for_linked_files
     )
 
 
 @pytest.mark.parametrize(
-    ("change", "said"),
+    ("change", "message"),
     [
         ({LIBRARY: b"other"}, f"changed: {LIBRARY}"),
         ({"lib/libonnxruntime.so.1": b"a copy"}, "changed: lib/libonnxruntime.so.1"),
@@ -131,15 +132,15 @@ def test_a_static_library_gets_the_same_checks(verify, tmp_path):
         ({LIBRARY: None}, f"missing: {LIBRARY}; links to nothing: lib/libonnxruntime.so.1"),
     ],
 )
-def test_an_archive_that_differs_from_its_record_is_not_run(verify, sound, tmp_path, change, said):
-    record, top = unpack_archive(sound, tmp_path)
+def test_an_archive_that_differs_from_its_record_is_not_run(verify, good, tmp_path, change, message):
+    record, top = unpack_archive(good, tmp_path)
     members = (
         {name: (top / name).read_bytes() for name in (RECORD_NAME, *record.files)} | record.links | change
     )
     kept = {f"{record.stem}/{name}": value for name, value in members.items() if value is not None}
     checks = verify(forge(tmp_path / "forged.tar.zst", kept))
-    assert (checks["contents"].status, checks["contents"].detail) == ("failed", said)
-    assert having(checks, "unverified") == checks.keys() - {"contents"} == {*RUNNING, "cmake-consumer"}
+    assert (checks["contents"].status, checks["contents"].detail) == ("failed", message)
+    assert with_status(checks, "unverified") == checks.keys() - {"contents"} == {*RUNNING, "cmake-consumer"}
 
 
 @pytest.mark.parametrize(
@@ -153,36 +154,34 @@ def test_an_archive_that_differs_from_its_record_is_not_run(verify, sound, tmp_p
 )
 def test_what_cannot_run_here_is_unverified(verify, tmp_path, changes, unverified):
     checks = verify(stand_in_archive(tmp_path, **changes), conformance=True)
-    assert having(checks, "unverified") == unverified | {"conformance"}
+    assert with_status(checks, "unverified") == unverified | {"conformance"}
     # The stand-in is always this host's, whatever its record claims.
     mislabelled = {"architecture"} if changes.keys() & {"arch", "platform"} else set()
-    assert having(checks, "failed") - {"needed-libraries"} == mislabelled
-    assert having(checks, "passed") >= {"contents", *RUNNING, "cmake-consumer"} - unverified
+    assert with_status(checks, "failed") - {"needed-libraries"} == mislabelled
+    assert with_status(checks, "passed") >= {"contents", *RUNNING, "cmake-consumer"} - unverified
 
 
-def test_require_turns_unverified_into_a_failure(ortbuild, sound, tmp_path):
+def test_require_turns_unverified_into_a_failure(ortbuild, good, tmp_path):
     no_compiler = {"PATH": str(tmp_path)}
-    done = ortbuild("verify", sound, "--require", "load", env=no_compiler)
+    done = ortbuild("verify", good, "--require", "load", env=no_compiler)
     assert done.status == 0
     assert "unverified  cmake-consumer" in done.stdout
-    done = ortbuild("verify", sound, "--require", "load,cmake-consumer", "--json", env=no_compiler)
+    done = ortbuild("verify", good, "--require", "load,cmake-consumer", "--json", env=no_compiler)
     assert (done.status, done.error["code"]) == (1, "check-unverified")
     assert len(done.json["checks"]) == len(STANDARD)
 
 
 @pytest.mark.parametrize("static", [False, True])
-def test_a_broken_compiler_is_not_held_against_the_archive(verify, tmp_path, static):
+def test_a_broken_compiler_does_not_fail_the_archive(verify, tmp_path, static):
     checks = verify(stand_in_archive(tmp_path, static=static), options=RunOptions(["cc", "--no-such-flag"]))
     assert checks["cmake-consumer"].status == "unverified"
-    assert not having(checks, "failed")
+    assert not with_status(checks, "failed")
 
 
-def test_compiler_flags_may_hold_spaces(verify, sound, tmp_path):
+def test_compiler_flags_may_hold_spaces(verify, good, tmp_path):
     (tmp_path / "a b.h").write_text("")
     assert (
-        verify(sound, options=RunOptions(["cc", "-include", str(tmp_path / "a b.h")]))[
-            "cmake-consumer"
-        ].status
+        verify(good, options=RunOptions(["cc", "-include", str(tmp_path / "a b.h")]))["cmake-consumer"].status
         == "passed"
     )
 
@@ -197,7 +196,7 @@ def test_compiler_flags_may_hold_spaces(verify, sound, tmp_path):
         (["--reference", __file__, "--conformance"], "unusable-library", "shared library"),
     ],
 )
-def test_bad_usage(ortbuild, sound, arguments, code, advice):
-    done = ortbuild("verify", sound, *arguments, "--json")
+def test_bad_usage(ortbuild, good, arguments, code, advice):
+    done = ortbuild("verify", good, *arguments, "--json")
     assert (done.status, done.error["code"]) == (2, code)
     assert advice in done.error["next"]

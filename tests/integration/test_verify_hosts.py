@@ -11,8 +11,8 @@ from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
 from ortbuild.verify.emulation import emulate
 from ortbuild.verify.known_answers import check_known_answers
-from ortbuild.verify.launch import native_runner
 from ortbuild.verify.options import RunOptions
+from ortbuild.verify.runner import Runner
 from ortbuild.verify.suite import verify_archive
 from ortbuild.verify.tensors import from_array, to_array
 from ortbuild.verify.values import Crashed, Refused
@@ -47,7 +47,7 @@ def test_asking_for_an_absent_provider_falls_back_and_is_not_passed(ortbuild, tm
     ("flag", "words"),
     [("-DABORT_ON_PROVIDER", "should give an error"), ("-DIGNORE_PROVIDER", "gives no error")],
 )
-def test_a_library_that_dies_of_the_question_or_ignores_it_fails(tmp_path, cache, flag, words):
+def test_a_library_that_crashes_on_a_provider_request_or_ignores_it_fails(tmp_path, cache, flag, words):
     check = checked(stand_in_archive(tmp_path, flag), cache, ep="cuda")["fallback"]
     assert (check.status, words in check.detail) == ("failed", True)
 
@@ -81,7 +81,7 @@ def test_microsofts_aarch64_library_runs_under_qemu(under_qemu, tmp_path):
     library = microsoft_node_library("linux", "arm64")
     words = np.array(["é", "", "a b"], dtype=object)
     model = write_model(tmp_path / "a b", "(string[N] x) => (string[N] y) { y = Identity(x) }")
-    with native_runner(library, under_qemu) as runner:
+    with Runner(library, under_qemu) as runner:
         assert (runner.load().threads, check_known_answers(runner, has_exceptions=True).status) == (
             1,
             "passed",
@@ -117,7 +117,7 @@ def test_a_foreign_library_that_crashes_or_hangs_is_reported(under_qemu, tmp_pat
         tmp_path / "a.so",
     )
     with (
-        native_runner(tmp_path / "a.so", replace(under_qemu, seconds=3)) as runner,
+        Runner(tmp_path / "a.so", replace(under_qemu, seconds=3)) as runner,
         pytest.raises(error, match=words),
     ):
         runner.load()

@@ -47,7 +47,7 @@ def faulty(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("name", "inputs", "outputs", "compared", "status", "said"),
+    ("name", "inputs", "outputs", "compared", "status", "message"),
     [
         ("x", [X], [-X], False, "passed", "test_data_set_0: it matches the expected outputs"),
         ("x", [X], [X], True, "failed", "against the expected outputs"),
@@ -61,10 +61,12 @@ def faulty(tmp_path_factory):
         ("x", [X[:2]], [], True, "unverified", "the reference cannot run it"),
     ],
 )
-def test_the_verdict_on_a_model(faulty, microsoft, tmp_path, name, inputs, outputs, compared, status, said):
+def test_the_result_for_a_model(
+    faulty, microsoft, tmp_path, name, inputs, outputs, compared, status, message
+):
     model = negate(tmp_path, name, inputs, outputs)
     check = check_model(model, faulty, microsoft if compared else None, Tolerance())
-    assert (check.status, said in check.detail) == (status, True), check
+    assert (check.status, message in check.detail) == (status, True), check
 
 
 @pytest.mark.parametrize(
@@ -124,21 +126,17 @@ def test_external_weights_and_ort_files_run(ortbuild, microsoft, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("data", "said"),
-    [
-        (b"", "is empty"),
-        (b"\xff\xff", "not an ONNX model"),
-        (b"version https://git-lfs.github.com", "LFS"),
-    ],
+    ("data", "message"),
+    [(b"", "is empty"), (b"\xff\xff", "not an ONNX model"), (b"version https://git-lfs.github.com", "LFS")],
 )
-def test_a_bad_model_file_is_named_as_such(tmp_path, data, said):
+def test_a_bad_model_file_is_named_as_such(tmp_path, data, message):
     (tmp_path / "m.onnx").write_bytes(data)
-    with pytest.raises(InputError, match=said):
+    with pytest.raises(InputError, match=message):
         read_model(tmp_path / "m.onnx")
 
 
 @pytest.mark.parametrize(
-    ("name", "data", "said"),
+    ("name", "data", "message"),
     [
         ("input_1.pb", b"", "do not match the model's inputs"),
         ("input_0.pb", b"\xff", "does not hold an ONNX tensor"),
@@ -151,10 +149,10 @@ def test_a_bad_model_file_is_named_as_such(tmp_path, data, said):
     ],
     ids=range(4),
 )
-def test_bad_test_data_is_an_input_error(microsoft, tmp_path, name, data, said):
+def test_bad_test_data_is_an_input_error(microsoft, tmp_path, name, data, message):
     model = negate(tmp_path)
     (tmp_path / "test_data_set_0" / name).write_bytes(data)
-    with pytest.raises(InputError, match=said):
+    with pytest.raises(InputError, match=message):
         check_model(model, microsoft, None, Tolerance())
 
 

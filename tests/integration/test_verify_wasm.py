@@ -20,7 +20,7 @@ pytestmark = needs_node
 
 
 @pytest.fixture(scope="module")
-def sound(tmp_path_factory):
+def good(tmp_path_factory):
     return microsoft_archive(tmp_path_factory.mktemp("sound"), "simd", "threads")
 
 
@@ -33,9 +33,9 @@ def detail(outcome, name):
 
 
 @pytest.mark.parametrize("engine", ["Node", "Chrome", "Firefox"])
-def test_a_module_runs_in_each_engine(ortbuild, sound, engine):
+def test_a_module_runs_in_each_engine(ortbuild, good, engine):
     name = {"Chrome": "chromium", "Firefox": "firefox"}.get(engine)
-    outcome = ortbuild("verify", sound, "--json", *(("--browser", browser(name).name) if name else ()))
+    outcome = ortbuild("verify", good, "--json", *(("--browser", browser(name).name) if name else ()))
     assert statuses(outcome) == dict.fromkeys(
         ("contents", "architecture", "build-paths", "module", "load", "providers", "known-answers"), "passed"
     )
@@ -43,7 +43,7 @@ def test_a_module_runs_in_each_engine(ortbuild, sound, engine):
     assert "12,666,427 bytes" in detail(outcome, "module")
 
 
-def test_the_binding_fits_the_exports_of_a_later_release(ortbuild, tmp_path):
+def test_the_binding_matches_the_exports_of_a_later_release(ortbuild, tmp_path):
     archive = microsoft_archive(tmp_path, "simd", "threads", version="1.22.0")
     assert ortbuild("verify", archive, "--require", "all").status == 0
 
@@ -72,14 +72,14 @@ def test_a_fault_fails_its_check(ortbuild, tmp_path, features, options, check, w
     assert words in detail(outcome, check)
 
 
-def test_without_node_nothing_that_runs_is_passed(ortbuild, sound, tmp_path):
-    outcome = ortbuild("verify", sound, "--json", env={"PATH": str(tmp_path)})
+def test_without_node_nothing_that_runs_is_passed(ortbuild, good, tmp_path):
+    outcome = ortbuild("verify", good, "--json", env={"PATH": str(tmp_path)})
     assert (outcome.status, list(statuses(outcome).values())) == (0, ["passed"] * 4 + ["unverified"] * 3)
-    missing = ortbuild("verify", sound, "--json", "--browser", "Firefox", env={"PATH": str(tmp_path)})
+    missing = ortbuild("verify", good, "--json", "--browser", "Firefox", env={"PATH": str(tmp_path)})
     assert (missing.status, "firefox-esr" in missing.error["next"]) == (3, True)
 
 
-def test_a_browser_that_dies_or_hangs_is_reported(ortbuild, sound, tmp_path):
+def test_a_browser_that_dies_or_hangs_is_reported(ortbuild, good, tmp_path):
     for body, words in (
         ("sys.exit('no display')", "status 1: no display"),
         ("time.sleep(60)", "no answer in 1 s"),
@@ -88,7 +88,7 @@ def test_a_browser_that_dies_or_hangs_is_reported(ortbuild, sound, tmp_path):
         program.write_text(f"#!{sys.executable}\nimport sys, time\n{body}\n")
         program.chmod(0o755)
         arguments = ("--browser", "chromium", "--timeout", "1", "--require", "load", "--json")
-        outcome = ortbuild("verify", sound, *arguments, env={"ORTBUILD_CHROMIUM": str(program)})
+        outcome = ortbuild("verify", good, *arguments, env={"ORTBUILD_CHROMIUM": str(program)})
         assert (outcome.status, statuses(outcome)["load"]) == (1, "unverified")
         assert words in detail(outcome, "load")
 
@@ -103,7 +103,7 @@ def test_webgpu_is_unverified_until_it_has_run(ortbuild, tmp_path):
 
 
 @pytest.mark.parametrize("shift", [0, 1])
-def test_a_model_with_external_weights_is_held_to_its_answers(ortbuild, sound, tmp_path, shift):
+def test_a_model_with_external_weights_is_compared_with_its_test_data(ortbuild, good, tmp_path, shift):
     x = np.arange(512, dtype=np.float32)
     path = write_model(
         tmp_path / "m", "(float[512] x) => (float[512] y) { y = Add(x, w) }", [x], [2 * x + shift]
@@ -111,13 +111,13 @@ def test_a_model_with_external_weights_is_held_to_its_answers(ortbuild, sound, t
     model = onnx.load(path)
     model.graph.initializer.append(onnx.numpy_helper.from_array(x, "w"))
     onnx.save(model, path, save_as_external_data=True, location="the weights.bin")
-    outcome = ortbuild("verify", sound, "--model", path, "--json")
+    outcome = ortbuild("verify", good, "--model", path, "--json")
     assert statuses(outcome)[f"model:{path}"] == ("failed" if shift else "passed")
 
 
-def test_a_sequence_cannot_pass_through_javascript(ortbuild, sound, tmp_path):
+def test_a_sequence_cannot_pass_through_javascript(ortbuild, good, tmp_path):
     path = write_model(tmp_path, "(float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }")
-    assert statuses(ortbuild("verify", sound, "--model", path, "--json"))[f"model:{path}"] == "unverified"
+    assert statuses(ortbuild("verify", good, "--model", path, "--json"))[f"model:{path}"] == "unverified"
 
 
 @pytest.mark.parametrize(
@@ -128,8 +128,8 @@ def test_a_sequence_cannot_pass_through_javascript(ortbuild, sound, tmp_path):
         (("--web-package", "."), "npm package"),
     ],
 )
-def test_a_way_to_run_that_does_not_fit_is_refused(ortbuild, sound, arguments, words):
-    outcome = ortbuild("verify", sound, *arguments, "--json")
+def test_run_options_that_the_build_does_not_support_are_refused(ortbuild, good, arguments, words):
+    outcome = ortbuild("verify", good, *arguments, "--json")
     assert (outcome.status, words in outcome.error["message"]) == (2, True)
 
 
@@ -137,13 +137,13 @@ def test_a_native_archive_takes_no_browser(ortbuild, tmp_path):
     assert ortbuild("verify", make_archive(tmp_path), "--browser", "firefox").status == 2
 
 
-def test_a_required_check_that_wasm_lacks_is_not_passed_over(ortbuild, sound):
-    assert ortbuild("verify", sound, "--require", "glibc", "--json").error["code"] == "check-unverified"
+def test_a_required_check_that_wasm_lacks_is_not_passed_over(ortbuild, good):
+    assert ortbuild("verify", good, "--require", "glibc", "--json").error["code"] == "check-unverified"
 
 
-def test_bench_compares_archives_glue_and_libraries(ortbuild, sound, tmp_path):
+def test_bench_compares_archives_glue_and_libraries(ortbuild, good, tmp_path):
     model = write_model(tmp_path, "(float[N, N] x) => (float[N, N] y) { y = MatMul(x, x) }")
-    files = (microsoft_library(), sound, microsoft_glue())
+    files = (microsoft_library(), good, microsoft_glue())
     results = ortbuild("bench", *files, "--model", model, "--dim", "N=64", "--seconds", 0, "--json").json[
         "results"
     ]
@@ -168,8 +168,8 @@ def test_bench_says_what_is_wrong(ortbuild, tmp_path, arguments, status, words):
     assert (outcome.status, words in outcome.error["next"]) == (status, True)
 
 
-def test_size_reads_a_module(ortbuild, sound):
-    report = ortbuild("size", sound, "--json").json
+def test_size_reads_a_module(ortbuild, good):
+    report = ortbuild("size", good, "--json").json
     assert report["bytes"] == sum(part["bytes"] for part in report["sections"]) == 12_666_427
     assert [part["name"] for part in report["sections"][:2]] == ["code", "data"]
     assert report["compressed"]["brotli"] < report["compressed"]["gzip"] < report["bytes"]
@@ -181,10 +181,10 @@ def test_a_module_that_is_cut_short_is_named(length):
         parse_wasm(microsoft_glue().with_suffix(".wasm").read_bytes()[:length], "my.wasm")
 
 
-def test_export_keeps_earlier_builds_but_lists_only_the_new(ortbuild, sound, tmp_path):
-    site, symbols = tmp_path / "the site", symbols_of(sound)
+def test_export_keeps_earlier_builds_but_lists_only_the_new(ortbuild, good, tmp_path):
+    site, symbols = tmp_path / "the site", symbols_of(good)
     symbols.touch()
-    first = ortbuild("export", "web", sound, sound, symbols, "--into", site, "--json").json["builds"]
+    first = ortbuild("export", "web", good, good, symbols, "--into", site, "--json").json["builds"]
     refused = ortbuild("export", "web", make_archive(tmp_path), "--into", site, "--json")
     assert (len(first), refused.error["code"]) == (1, "not-a-module")
     ortbuild("export", "web", microsoft_archive(tmp_path), "--into", site)

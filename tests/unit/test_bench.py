@@ -34,10 +34,10 @@ def test_the_ratio_is_taken_round_by_round_in_rotating_order(monkeypatch):
     order = []
     # Three runs warm up. Then load comes and goes, and a ratio of the medians would be 1.
     scripts = {"a": [9, 9, 9, 1, 2, 8], "b": [7, 7, 7, 2, 1, 16]}
-    contenders = [
+    candidates = [
         bench.Candidate(name, Scripted(name, runs, order), Path()) for name, runs in scripts.items()
     ]
-    first, second = bench.time_candidates(contenders, lambda _: {}, Reporter(), seconds=0, threads=1, sets=1)
+    first, second = bench.time_candidates(candidates, lambda _: {}, Reporter(), seconds=0, threads=1, sets=1)
     assert (first.ratio, second.ratio, second.rounds) == (1, 2, 3)
     assert (first.median_ms, second.median_ms, second.first_run_ms) == (2000, 2000, 7000)
     assert "".join(order[6:]) == "abbaab"

@@ -75,7 +75,7 @@ def test_a_registry_is_read_as_the_compiler_would(tree):
     }
 
 
-def test_trimming_keeps_the_wanted_version_and_type_and_no_older_definition(tree):
+def test_trimming_keeps_the_required_version_and_type_and_no_older_definition(tree):
     plan = replace(
         plan_for(), reduction=Reduction((RequiredOperator(ONNX, "Add", 17, ("float",)),), (("Add", 13),))
     )
@@ -96,8 +96,10 @@ def model_of(tmp_path, type, operator, opset=17):
 
 
 def test_types_and_opsets_of_several_models_are_joined(tmp_path):
-    given = [model_of(tmp_path, *each) for each in (("float", "Add"), ("int8", "Add"), ("double", "Add", 11))]
-    for order in (given, given[::-1]):
+    models = [
+        model_of(tmp_path, *each) for each in (("float", "Add"), ("int8", "Add"), ("double", "Add", 11))
+    ]
+    for order in (models, models[::-1]):
         reduction = reduction_for(plan_for(), order, order, [])
         assert [each[2:] for each in reduction.kernels if each.operator == "Add"] == [
             (11, ("double",)),
@@ -115,8 +117,8 @@ def test_types_and_opsets_of_several_models_are_joined(tmp_path):
     ],
 )
 def test_what_the_optimizer_adds_on_another_architecture(tmp_path, arch, type, present, absent):
-    given = [model_of(tmp_path, type, "Conv")]
-    names = {each.operator for each in reduction_for(plan_for(arch=arch), given, given, []).kernels}
+    models = [model_of(tmp_path, type, "Conv")]
+    names = {each.operator for each in reduction_for(plan_for(arch=arch), models, models, []).kernels}
     assert (names & present, names & absent) == (present, set())
 
 

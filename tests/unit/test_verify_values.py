@@ -12,7 +12,7 @@ from ortbuild.checks.receipt import read_receipt, write_receipt
 from ortbuild.checks.result import Check, problems
 from ortbuild.util.errors import InputError
 from ortbuild.verify import known_answers
-from ortbuild.verify.conformance import CaseResult, Conformance, verdict
+from ortbuild.verify.conformance import CaseResult, Conformance, summarize_cases
 from ortbuild.verify.deviations import read_deviations
 from ortbuild.verify.models import generate_inputs
 from ortbuild.verify.tensors import difference, from_array, to_array
@@ -24,7 +24,7 @@ def tensor(values, dtype=np.float32):
 
 
 @pytest.mark.parametrize(
-    ("actual", "expected", "said"),
+    ("actual", "expected", "message"),
     [
         (tensor([1.0005, np.nan, np.inf]), tensor([1, np.nan, np.inf]), None),
         (tensor([1, 1.002]), tensor([1, 1]), "1 of 2 values differ, first at 1: 1.002, not 1.0"),
@@ -45,9 +45,9 @@ def tensor(values, dtype=np.float32):
         (None, None, None),
     ],
 )
-def test_difference(actual, expected, said):
+def test_difference(actual, expected, message):
     found = difference(actual, expected, Tolerance())
-    assert found is None if said is None else said in found
+    assert found is None if message is None else message in found
 
 
 @given(arrays(np.float16, array_shapes(min_dims=0, min_side=0)))
@@ -123,8 +123,8 @@ def test_deviations_come_from_the_cpu_lists_only(tmp_path):
         ([], "unverified"),
     ],
 )
-def test_conformance_verdict(cases, status):
-    assert verdict(cases, "the reference").status == status
+def test_conformance_status(cases, status):
+    assert summarize_cases(cases, "the reference").status == status
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Inputs of the user's own for the models of a reduced build."""
+"""The .npz files of `--inputs`, on which the models of a reduced build are run."""
 
 from __future__ import annotations
 
@@ -18,19 +18,19 @@ INPUTS_LIMIT = 2_000_000_000
 
 
 def read_inputs(files: Sequence[Path], models: Sequence[Model]) -> dict[Path, list[Sample]]:
-    """Each file serves every model whose inputs have exactly its names."""
+    """Each file is used for every model whose inputs have exactly its names."""
     samples: dict[Path, list[Sample]] = {model.path: [] for model in models}
     for file in files:
         feeds = _read(file)
-        served = [model for model in models if feeds.keys() == set(model.graph.inputs)]
-        if not served:
-            wanted = "; ".join(f"{model.path} takes {', '.join(model.graph.inputs)}" for model in models)
+        matching = [model for model in models if feeds.keys() == set(model.graph.inputs)]
+        if not matching:
+            expected = "; ".join(f"{model.path} takes {', '.join(model.graph.inputs)}" for model in models)
             raise InputError(
                 "bad-test-data",
                 f"No model has just the inputs in {file}, which are {', '.join(feeds) or 'none'}.",
-                f"Name each array after an input: {wanted}.",
+                f"Name each array after an input: {expected}.",
             )
-        for model in served:
+        for model in matching:
             samples[model.path].append(Sample(file.name, feeds, None))
     return samples
 

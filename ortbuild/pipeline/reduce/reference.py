@@ -1,9 +1,8 @@
-"""The full runtime on this host shows what the optimizer makes of a model, and gives the right answers."""
+"""The reference of a reduced build: a full runtime for this host, which optimizes and runs the models."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,28 +19,28 @@ from ortbuild.verify.runner import Runner
 from ortbuild.verify.values import LEVELS, Level, LibraryError
 
 # With these, the full runtime could not read a model, or tell what is wrong with one.
-_UNFIT = (REDUCED, "minimal", "static", "no-exceptions")
+_EXCLUDED = (REDUCED, "minimal", "static", "no-exceptions")
 # The format ends at 2 GB, and folding can make weights four times as large.
-_MOST_ORT_BYTES = 450_000_000
+_ORT_WEIGHTS_LIMIT = 450_000_000
 _AS_ORT = {"session.save_model_format": "ORT"}
-_WEIGHTS_APART = {
+_EXTERNAL_WEIGHTS = {
     "session.save_model_format": "ONNX",
     "session.optimized_model_external_initializers_file_name": "weights",
     "session.optimized_model_external_initializers_min_size_in_bytes": "1024",
 }
 
 
-def is_own_platform(plan: Plan, host: BuildHost) -> bool:
+def targets_host(plan: Plan, host: BuildHost) -> bool:
     return (plan.platform, plan.arch) == (host.platform, host.arch)
 
 
 def reference_plan(plan: Plan, selection: Selection, host: BuildHost) -> Plan:
-    """As like `plan` as can be, so that the two share their objects."""
-    shares = is_own_platform(plan, host) and "minimal" not in plan.features
-    features = [name for name in plan.features if name not in _UNFIT] if shares else []
-    left_out = selection.no_features if shares else ()
-    own = Selection(selection.recipe, source_dir=selection.source_dir, source=plan.source_set)
-    return resolve(replace(own, features=tuple(features), no_features=(*_UNFIT, *left_out)), host)
+    """The plan of the full runtime. It stays close to `plan`, so that the two share object files."""
+    shares_objects = targets_host(plan, host) and "minimal" not in plan.features
+    features = [name for name in plan.features if name not in _EXCLUDED] if shares_objects else []
+    left_out = selection.no_features if shares_objects else ()
+    base = Selection(selection.recipe, source_dir=selection.source_dir, source=plan.source_set)
+    return resolve(replace(base, features=tuple(features), no_features=(*_EXCLUDED, *left_out)), host)
 
 
 def level_for_conversion(plan: Plan) -> Level:
@@ -49,24 +48,22 @@ def level_for_conversion(plan: Plan) -> Level:
     return "extended" if plan.eps == ("cpu",) else "basic"
 
 
-def convert(runner: Runner, plan: Plan, model: Path, converted: Path) -> None:
-    settings = _settings(plan) | _AS_ORT
-    with (
-        _blaming(model),
-        runner.open(model, optimized=converted, level=level_for_conversion(plan), settings=settings),
-    ):
-        pass
+def convert(runner: Runner, plan: Plan, model: Model, converted: Path) -> Model:
+    """The model in .ort format, written to `converted` unless it is in that format already."""
+    if model.format != "onnx":
+        return model
+    _save_optimized(runner, model.path, converted, level_for_conversion(plan), _settings(plan) | _AS_ORT)
+    return read_model(converted)
 
 
-def optimized_forms(runner: Runner, plan: Plan, model: Model, scratch: Path) -> Iterator[Model]:
-    """At each level, as an application can ask for any."""
+def optimized_models(runner: Runner, plan: Plan, model: Model, scratch: Path) -> Iterator[Model]:
+    """The model as the optimizer leaves it at each level, since an application can choose any."""
     # Only an .ort file has the type of every value, but it must hold the weights too.
-    fits = describe(model).parameter_bytes < _MOST_ORT_BYTES
-    saved, settings = scratch / "model", _settings(plan) | (_AS_ORT if fits else _WEIGHTS_APART)
+    as_ort = describe(model).parameter_bytes < _ORT_WEIGHTS_LIMIT
+    saved, settings = scratch / "model", _settings(plan) | (_AS_ORT if as_ort else _EXTERNAL_WEIGHTS)
     for level in LEVELS:
         scratch.mkdir()
-        with _blaming(model.path), runner.open(model.path, optimized=saved, level=level, settings=settings):
-            pass
+        _save_optimized(runner, model.path, saved, level, settings)
         yield read_model(saved, resolve=True)
         remove(scratch)
 
@@ -76,10 +73,12 @@ def _settings(plan: Plan) -> dict[str, str]:
     return {"session.qdqisint8allowed": "1" if arch_row(plan.arch).signed_int8 else "0"}
 
 
-@contextmanager
-def _blaming(model: Path) -> Iterator[None]:
+def _save_optimized(
+    runner: Runner, model: Path, output: Path, level: Level, settings: dict[str, str]
+) -> None:
     try:
-        yield
+        with runner.open(model, optimized=output, level=level, settings=settings):
+            pass
     except LibraryError as error:
         raise InputError(
             "bad-model",

@@ -1,4 +1,4 @@
-"""From models, as they are and as the optimizer leaves them, to what a build must keep."""
+"""Compute the kernels and schemas that a reduced build must keep, from its models."""
 
 from __future__ import annotations
 
@@ -22,36 +22,35 @@ def reduction_for(
 ) -> Reduction:
     """For a minimal build, `optimized` has the converted models. Otherwise it has each at each level."""
     is_minimal, is_cpu_only = "minimal" in plan.features, plan.eps == ("cpu",)
-    kernels = {each for model in optimized for each in used_by(model)}
+    kernels = {each for model in optimized for each in _used_by(model)}
     if not is_minimal:
-        # This host may cast to float where the target has kernels for halves.
-        kernels |= {each for model in originals for each in used_by(model) if "float16" in (each.types or ())}
+        # This host may cast to float where the target has float16 kernels.
+        kernels |= {
+            each for model in originals for each in _used_by(model) if "float16" in (each.types or ())
+        }
         if not arch_row(plan.arch).blocked_layout:
             kernels = {each for each in kernels if each.domain != _BLOCKED_LAYOUT}
-        kernels = {*map(_either_sign, kernels), *_introduced(kernels, plan)}
+        kernels = {*map(_with_both_signs, kernels), *_added_by_optimizer(kernels, plan)}
     if not is_cpu_only or (optimized and not is_minimal):
-        kernels |= {RequiredOperator(ONNX, name) for name in _optimizer()["folded"]}
+        kernels |= {RequiredOperator(ONNX, name) for name in _optimizer_table()["folded"]}
     if not is_cpu_only and any(each.operator == "DequantizeLinear" for each in kernels):
         kernels |= {RequiredOperator(ONNX, "QuantizeLinear"), RequiredOperator(ONNX, "DequantizeLinear")}
 
     schemas = None
-    # Another provider, or a model that a config stands for, may ask for any definition.
+    # Another provider, or a model that a config stands for, may need any schema.
     if is_cpu_only and not configured and not is_minimal:
-        every = [node for model in (*originals, *optimized) for _, node in model.nodes()]
+        nodes = [node for model in (*originals, *optimized) for _, node in model.nodes()]
         oldest = min(
             (model.opsets.get(ONNX, 1) if model.format == "onnx" else 1 for model in originals), default=1
         )
-        names = {
-            *_optimizer()["passing"],
-            *(each.operator for each in kernels),
-            *(node.operator for node in every),
-        }
+        names = {each.operator for each in kernels} | {node.operator for node in nodes}
+        names.update(_optimizer_table()["intermediate"])
         schemas = tuple((name, oldest) for name in sorted(names))
     return Reduction(_merged([*kernels, *configured]), schemas)
 
 
-def options_for(converted: Sequence[Model]) -> dict[str, str]:
-    """The kinds of value that a minimal build for these models can do without."""
+def disable_options(converted: Sequence[Model]) -> dict[str, str]:
+    """The CMake options that disable the kinds of value which these models do not use."""
     graphs = [graph for model in converted for graph in model.graphs()]
     types = {type.name for graph in graphs for type in graph.types.values()}
     titles = {node.title for graph in graphs for node in graph.nodes}
@@ -65,7 +64,7 @@ def options_for(converted: Sequence[Model]) -> dict[str, str]:
     return {f"onnxruntime_DISABLE_{name}": "ON" for name, needed in needs.items() if not needed}
 
 
-def used_by(model: Model) -> Iterator[RequiredOperator]:
+def _used_by(model: Model) -> Iterator[RequiredOperator]:
     for graph, node in model.nodes():
         types = graph.element_types(node)
         yield RequiredOperator(
@@ -73,35 +72,35 @@ def used_by(model: Model) -> Iterator[RequiredOperator]:
         )
 
 
-def _either_sign(wanted: RequiredOperator) -> RequiredOperator:
+def _with_both_signs(required: RequiredOperator) -> RequiredOperator:
     """On x86 the optimizer makes signed bytes unsigned, and on Arm it does not."""
-    if not wanted.types or _BYTE_TYPES.isdisjoint(wanted.types):
-        return wanted
-    return wanted._replace(types=tuple(sorted(_BYTE_TYPES.union(wanted.types))))
+    if not required.types or _BYTE_TYPES.isdisjoint(required.types):
+        return required
+    return required._replace(types=tuple(sorted(_BYTE_TYPES.union(required.types))))
 
 
-def _introduced(kernels: Iterable[RequiredOperator], plan: Plan) -> Iterator[RequiredOperator]:
+def _added_by_optimizer(kernels: Iterable[RequiredOperator], plan: Plan) -> Iterator[RequiredOperator]:
     for each in kernels:
-        for rule in _optimizer()["rules"]:
+        for rule in _optimizer_table()["rules"]:
             has_type = "type" not in rule or each.types is None or rule["type"] in each.types
             applies = plan.arch in rule.get("arches", [plan.arch]) and rule.get("ep", "cpu") in plan.eps
             if each.operator in rule["operators"] and applies and has_type:
                 yield from (RequiredOperator(*name.rsplit(".", 1)) for name in rule["adds"])
 
 
-def _merged(wanted: Iterable[RequiredOperator]) -> tuple[RequiredOperator, ...]:
+def _merged(required: Iterable[RequiredOperator]) -> tuple[RequiredOperator, ...]:
     """One for each operator and opset, with the types of all its uses."""
     types: dict[tuple[str, str, int], set[str] | None] = {}
-    for each in wanted:
+    for each in required:
         key = (each.domain, each.operator, each.opset or 0)
-        known = types.get(key, set())
-        types[key] = None if known is None or each.types is None else known | set(each.types)
+        seen = types.get(key, set())
+        types[key] = None if seen is None or each.types is None else seen | set(each.types)
     return tuple(
-        RequiredOperator(domain, operator, opset or None, None if own is None else tuple(sorted(own)))
-        for (domain, operator, opset), own in sorted(types.items())
+        RequiredOperator(domain, operator, opset or None, None if merged is None else tuple(sorted(merged)))
+        for (domain, operator, opset), merged in sorted(types.items())
     )
 
 
 @cache
-def _optimizer() -> dict[str, Any]:
+def _optimizer_table() -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name("optimizer.toml").read_text(encoding="utf-8"))

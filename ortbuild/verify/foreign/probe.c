@@ -1,6 +1,6 @@
-// Loads a library of another architecture or system, under an emulator, and calls it as it is told.
+// Loads a library of another architecture or system, under an emulator, and calls it on request.
 // A request is three 64-bit numbers (kind, address, size) and that many bytes. A reply is a number, a size
-// and that many bytes. The other side is Emulated, in machine.py.
+// and that many bytes. The other side is ProbeFfi, in ffi.py.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>

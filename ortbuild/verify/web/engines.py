@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ortbuild.util import process
 from ortbuild.util.errors import MissingTool
-from ortbuild.verify.web.site import Site
+from ortbuild.verify.web.server import HarnessServer
 
 HARNESS = Path(__file__).parent
 _PROGRAMS = {
@@ -40,22 +40,22 @@ class Engine:
     program: Path
     arguments: tuple[str, ...] = ()
 
-    def command(self, site: Site, profile: Path) -> list[str]:
+    def command(self, server: HarnessServer, profile: Path) -> list[str]:
         """`profile` is an empty folder for a browser's state."""
         start = [str(self.program), *self.arguments]
         if self.name == "node":
-            return [*start, str(HARNESS / "harness.mjs"), site.url("harness/exchange")]
-        page = site.url("harness/page.html")
+            return [*start, str(HARNESS / "harness.mjs"), server.url("harness/exchange")]
+        page = server.url("harness/page.html")
         if self.name == "firefox":
             settings = (HARNESS / "firefox-prefs.js").read_text(encoding="utf-8")
             (profile / "user.js").write_text(
-                settings.replace("@port@", str(site.server_port)), encoding="utf-8"
+                settings.replace("@port@", str(server.server_port)), encoding="utf-8"
             )
             return [*start, "--headless", "--no-remote", "--profile", str(profile), page]
-        # Its sandbox refuses to start as root. The proxy is our server, which turns away all outside traffic.
+        # Its sandbox refuses to start as root. The proxy is our server, which rejects all outside traffic.
         as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-        own = [f"--user-data-dir={profile}", f"--proxy-server=127.0.0.1:{site.server_port}"]
-        return [*start, *_CHROMIUM, *as_root, *own, page]
+        isolation = [f"--user-data-dir={profile}", f"--proxy-server=127.0.0.1:{server.server_port}"]
+        return [*start, *_CHROMIUM, *as_root, *isolation, page]
 
 
 def find_browser(name: str) -> Engine:
@@ -71,7 +71,7 @@ def find_browser(name: str) -> Engine:
 
 
 def find_node(candidates: Iterable[Path | str], oldest: tuple[int, int] = _OLDEST_NODE) -> Engine | None:
-    """The first that is recent enough: by default, for the loader."""
+    """The first candidate of at least the version `oldest`, which by default is what the loader needs."""
     for found in filter(None, map(shutil.which, candidates)):
         version = re.findall(r"\d+", process.run([found, "--version"], timeout=60).output)
         if tuple(map(int, version[:2])) >= oldest:

@@ -1,4 +1,4 @@
-// Answers a WebRunner's requests, under Node or in a page. site.py describes the messages.
+// Answers a WebRunner's requests, under Node or in a page. server.py describes the messages.
 
 const inNode = typeof document === "undefined";
 const exchange = inNode ? process.argv[2] : new URL("exchange", import.meta.url);
@@ -28,12 +28,12 @@ if (inNode) {
 const sessions = new Map();
 let handles = 0;
 let loader;
-let setting;
+let config;
 
 async function published(provider) {
-  const ort = await import(setting.package);
-  const { glue, wasm } = setting;
-  Object.assign(ort.env.wasm, { wasmPaths: { mjs: glue, wasm }, numThreads: setting.threads });
+  const ort = await import(config.package);
+  const { glue, wasm } = config;
+  Object.assign(ort.env.wasm, { wasmPaths: { mjs: glue, wasm }, numThreads: config.threads });
   ort.env.logLevel = "error";
   return async (model, options) => {
     const session = await ort.InferenceSession.create(model, { ...options, executionProviders: [provider] });
@@ -49,29 +49,29 @@ function feedsOf(tensors, buffers) {
 }
 
 const methods = {
-  async start(given) {
-    setting = given;
-    loader = await import(setting.loader);
-    const adapter = setting.wantsAdapter ? await globalThis.navigator?.gpu?.requestAdapter() : null;
+  async start(args) {
+    config = args;
+    loader = await import(config.loader);
+    const adapter = config.needsAdapter ? await globalThis.navigator?.gpu?.requestAdapter() : null;
     return {
       ...loader.probe(),
       engine: inNode ? `Node ${process.versions.node}` : navigator.userAgent,
       adapter: adapter ? [adapter.info.vendor, adapter.info.architecture].join(" ") : null,
-      webnn: Boolean(setting.wantsAdapter && (await globalThis.navigator?.ml?.createContext().catch(() => null))),
+      webnn: Boolean(config.needsAdapter && (await globalThis.navigator?.ml?.createContext().catch(() => null))),
     };
   },
 
   async open({ provider, profile, level, external }, [model, ...weights]) {
     const externalData = external.map((path, at) => ({ path, data: weights[at] }));
     const options = { enableProfiling: profile, graphOptimizationLevel: level, externalData };
-    const { session, build, ...choice } = setting.dropIn && provider !== "xnnpack"
+    const { session, build, ...choice } = config.dropIn && provider !== "xnnpack"
       ? await (await published(provider === "cpu" ? "wasm" : provider))(model, options)
       : await loader.createSession(model, {
           ...options,
-          threads: setting.threads,
+          threads: config.threads,
           xnnpack: provider === "xnnpack",
-          webgpu: setting.package ? () => import(setting.package) : undefined,
-          ...setting.options,
+          webgpu: config.package ? () => import(config.package) : undefined,
+          ...config.options,
         });
     sessions.set(++handles, session);
     return { ...choice, variant: build?.variant, handle: handles, inputs: session.inputNames, outputs: session.outputNames };
@@ -116,10 +116,10 @@ function unpack(data) {
   return [message, message.sizes.map((size) => new Uint8Array(data.slice(at, (at += size))))];
 }
 
-async function answer({ method, given }, buffers) {
+async function answer({ method, args }, buffers) {
   const reply = [];
   try {
-    return pack({ result: await methods[method](given, buffers, reply) }, reply);
+    return pack({ result: await methods[method](args, buffers, reply) }, reply);
   } catch (error) {
     const text = typeof error === "number" ? "the runtime threw a C++ exception" : String(error?.message ?? error);
     // After a trap the module's memory is in no known state. The loader passes on only the text of one.

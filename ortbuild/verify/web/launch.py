@@ -1,4 +1,4 @@
-"""From a WebAssembly build to a runner for it."""
+"""Create a runner for a WebAssembly build."""
 
 from __future__ import annotations
 
@@ -26,49 +26,47 @@ from ortbuild.verify.web.runner import Page, WebRunner
 _RELAXED_NODE = (22, 0)
 
 
-def page_for(options: RunOptions, cache: Cache, features: Collection[str] = ()) -> Page | None:
-    """None if there is no Node. A browser or package that was asked for must be there."""
+def web_options(options: RunOptions, cache: Cache, features: Collection[str] = ()) -> Page | None:
+    """None if there is no Node. A requested browser or package that is missing is an error."""
     if options.web_package:
         _require_package(options.web_package)
-    if options.browser:
-        engine = find_browser(options.browser)
-    else:
-        own = [options.emscripten.node] if options.emscripten else []
 
-        def nodes() -> Iterator[Path | str]:
-            yield from own
-            yield "node"
-            yield from (each.node for each in emscriptens_at_hand(BuildHost.current(), cache))
+    def nodes() -> Iterator[Path | str]:
+        if options.emscripten:
+            yield options.emscripten.node
+        yield "node"
+        yield from (each.node for each in emscriptens_at_hand(BuildHost.current(), cache))
 
-        found = find_node(nodes(), _RELAXED_NODE) if "relaxed-simd" in features else None
-        found = found or find_node(nodes())
-        if not found:
-            return None
-        engine = found
+    engine = find_browser(options.browser) if options.browser else None
+    if "relaxed-simd" in features:
+        engine = engine or find_node(nodes(), _RELAXED_NODE)
+    engine = engine or find_node(nodes())
+    if not engine:
+        return None
     return Page(engine, options.threads, options.web_package, drop_in=bool(options.web_package))
 
 
 def web_runner(build: Record | Path, top: Path, options: RunOptions, cache: Cache) -> WebRunner | Check | str:
-    """For the archive that is unpacked at `top`, or for anyone's glue. Or else why there is none."""
-    page = page_for(options, cache, () if isinstance(build, Path) else build.features)
-    if not page:
+    """A runner for the archive unpacked at `top` or for any module's glue file, or why there is none."""
+    web = web_options(options, cache, () if isinstance(build, Path) else build.features)
+    if not web:
         return NO_NODE
     if isinstance(build, Path):
         folder: Path | Check = _stage_glue(build, top)
     else:
         folder = top / "lib" if build.glue else link_consumer(build, top, options, cache)
-    return (
-        folder
-        if isinstance(folder, Check)
-        else WebRunner(folder, page, provider=options.ep, seconds=options.seconds)
-    )
+    if isinstance(folder, Check):
+        return folder
+    return WebRunner(folder, web, provider=options.ep, seconds=options.seconds)
 
 
 def link_consumer(record: Record, top: Path, options: RunOptions, cache: Cache) -> Path | Check:
-    """A folder with a module of our own on the static library, and the loader; or why there is none."""
+    """Link the static library into a module. Returns its folder, with the loader, or the failed check."""
     assert record.wasm
-    at_hand = [options.emscripten] if options.emscripten else emscriptens_at_hand(BuildHost.current(), cache)
-    emscripten = next((each for each in at_hand if version_of(each) == record.wasm.emscripten), None)
+    installed = (
+        [options.emscripten] if options.emscripten else emscriptens_at_hand(BuildHost.current(), cache)
+    )
+    emscripten = next((each for each in installed if version_of(each) == record.wasm.emscripten), None)
     if not emscripten:
         return Check(
             CONSUMER, "unverified", f"it needs Emscripten {record.wasm.emscripten}, as the library did"
@@ -84,7 +82,7 @@ def link_consumer(record: Record, top: Path, options: RunOptions, cache: Cache) 
 
 
 def _stage_glue(glue: Path, folder: Path) -> Path:
-    """Anyone's module, by its glue, copied to a folder with the loader."""
+    """Copy a module and its glue to a folder, and add the loader."""
     module = glue.with_suffix(".wasm")
     if not module.is_file():
         raise InputError(
@@ -95,16 +93,15 @@ def _stage_glue(glue: Path, folder: Path) -> Path:
     for file in (glue, module):
         shutil.copyfile(file, folder / file.name)
     eps = ["jsep", "cpu"] if b"jsepInit" in glue.read_bytes() else ["cpu"]
-    _write_loader_for(
-        folder / glue.name, {"variant": glue.stem, "eps": eps, "features": ["threads"] * threads}
-    )
+    features = ["threads"] if threads else []
+    _write_loader_for(folder / glue.name, {"variant": glue.stem, "eps": eps, "features": features})
     return folder
 
 
-def _write_loader_for(glue: Path, facts: dict[str, object]) -> None:
+def _write_loader_for(glue: Path, metadata: dict[str, object]) -> None:
     files = {"glue": glue, "wasm": glue.with_suffix(".wasm")}
     pair = {kind: {"path": file.name, "sha256": hash_file(file)} for kind, file in files.items()}
-    write_loader(glue.parent, [{"id": glue.stem, **facts, **pair}])
+    write_loader(glue.parent, [{"id": glue.stem, **metadata, **pair}])
 
 
 def _require_package(folder: Path) -> None:

@@ -26,33 +26,33 @@ _NUMBERS = {name: number for number, name in _NAMES.items()}
 
 
 @dataclass(frozen=True)
-class ModelFacts:
-    """What a module does not tell of a model."""
+class ModelInfo:
+    """What is read from the model file, as a module reports only the names of inputs and outputs."""
 
-    known: Mapping[str, Port]
+    declared: Mapping[str, Port]
     weights: tuple[str, ...]
     """The paths of its external data."""
 
     def ports(self, names: Iterable[str]) -> tuple[Port, ...]:
-        ports = tuple(self.known.get(name, Port(name, "tensor")) for name in names)
+        ports = tuple(self.declared.get(name, Port(name, "tensor")) for name in names)
         for port in ports:
             if port.kind != "tensor" or (port.element_type and port.element_type not in _NAMES):
                 raise UnsupportedValue(f"JavaScript cannot hold a value of the type of {port.name!r}")
         return ports
 
 
-def model_facts(model: bytes) -> ModelFacts:
+def onnx_model_info(model: bytes) -> ModelInfo:
     try:
         graph = onnx.ModelProto.FromString(model).graph
     except DecodeError:
-        return ModelFacts({}, ())
-    places = {e.value for tensor in graph.initializer for e in tensor.external_data if e.key == "location"}
-    return ModelFacts(
-        {value.name: _port(value) for value in (*graph.output, *graph.input)}, tuple(sorted(places))
+        return ModelInfo({}, ())
+    locations = {e.value for tensor in graph.initializer for e in tensor.external_data if e.key == "location"}
+    return ModelInfo(
+        {value.name: _port(value) for value in (*graph.output, *graph.input)}, tuple(sorted(locations))
     )
 
 
-def ort_facts(model: Path) -> ModelFacts:
+def ort_model_info(model: Path) -> ModelInfo:
     graph, numbers = read_ort(model).graph, list(ELEMENT_BITS)
     ports = {}
     for name in (*graph.outputs, *graph.inputs):
@@ -63,7 +63,7 @@ def ort_facts(model: Path) -> ModelFacts:
                 if type.is_tensor
                 else Port(name, "unknown")
             )
-    return ModelFacts(ports, ())
+    return ModelInfo(ports, ())
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:

@@ -10,7 +10,7 @@ from typing import Any
 from ortbuild.archive.record import Record
 from ortbuild.archive.wasm import INDEX, describe_build
 from ortbuild.binary.wasm import parse_wasm
-from ortbuild.checks.result import Check, unverified, why_no_builtin_models
+from ortbuild.checks.result import Check, unverified, why_no_builtin_models, worst_status
 from ortbuild.recipe.tables import browser_api
 from ortbuild.size.compress import LEVELS, compressed_sizes
 from ortbuild.util.cache import Cache
@@ -23,14 +23,14 @@ from ortbuild.verify.options import RunOptions
 from ortbuild.verify.providers import check_placement
 from ortbuild.verify.values import Crashed, LibraryError, Refused
 from ortbuild.verify.web.engines import NO_NODE
-from ortbuild.verify.web.launch import link_consumer, page_for
+from ortbuild.verify.web.launch import link_consumer, web_options
 from ortbuild.verify.web.runner import WebRunner
 
 _NEEDS = {"simd": "simd", "relaxed-simd": "relaxedSimd", "threads": "sharedMemory"}
 """The loader's name for what each feature needs of an engine."""
 
 
-def check_names(record: Record, _means: RunOptions) -> tuple[str, ...]:
+def check_names(record: Record, _options: RunOptions) -> tuple[str, ...]:
     return ("module" if record.glue else CONSUMER, "load", "providers", "known-answers")
 
 
@@ -38,7 +38,7 @@ def check_standard(
     record: Record, top: Path, options: RunOptions, cache: Cache, _reporter: Reporter
 ) -> tuple[list[Check], WebRunner | str]:
     """The checks that could run; and a runner if the build loads, or else why the rest cannot run."""
-    page = page_for(options, cache, record.features)
+    web = web_options(options, cache, record.features)
     folder = top / "lib" if record.glue else link_consumer(record, top, options, cache)
     if isinstance(folder, Check):
         return [folder], "no program was linked"
@@ -46,36 +46,36 @@ def check_standard(
     checks = [_check_module(record, top) if record.glue else linked]
     if checks[0].status == "failed":
         return checks, "the module is not what the record says"
-    if not page:
+    if not web:
         return checks, NO_NODE
-    with WebRunner(folder, page, provider=options.ep, seconds=options.seconds) as runner:
+    with WebRunner(folder, web, provider=options.ep, seconds=options.seconds) as runner:
         try:
-            abilities = runner.load()
+            capabilities = runner.load()
         except Crashed as error:
             return checks, f"the engine does not start: {error}"
         except Refused as error:
             return [*checks, Check("load", "failed", str(error))], "the loader does not load"
-        if lacks := [name for name in record.features if name in _NEEDS and not abilities[_NEEDS[name]]]:
-            return checks, f"{abilities['engine']} lacks {' and '.join(lacks)}"
+        if missing := [name for name in record.features if name in _NEEDS and not capabilities[_NEEDS[name]]]:
+            return checks, f"{capabilities['engine']} lacks {' and '.join(missing)}"
         if skip := why_no_builtin_models(record.features):
             return [*checks, *unverified(("load", "providers", "known-answers"), *skip)], runner
-        checks.append(_check_load(record, runner, abilities["engine"], options))
+        checks.append(_check_load(record, runner, capabilities["engine"], options))
         if checks[-1].status == "failed":
             return checks, "the module was not loaded"
         catches = bool(record.wasm and record.wasm.exceptions.startswith("caught"))
-        with runner.on("cpu"):
+        with runner.using("cpu"):
             answers = check_known_answers(runner, has_exceptions=catches)
-        checks += [_check_providers(record, runner, abilities, options), answers]
-        return checks, lacking(options.ep, abilities, options) or runner
+        checks += [_check_providers(record, runner, capabilities, options), answers]
+        return checks, _why_unavailable(options.ep, capabilities, options) or runner
 
 
-def lacking(ep: str, abilities: Mapping[str, Any], options: RunOptions) -> str | None:
+def _why_unavailable(ep: str, capabilities: Mapping[str, Any], options: RunOptions) -> str | None:
     """Why the provider cannot run here, if it cannot."""
     if not (api := browser_api(ep)):
         return None
     if not (options.browser and options.web_package):
         return f"{ep} needs --browser and --web-package"
-    return None if abilities[api.capability] else f"{abilities['engine']} has no {api.description} here"
+    return None if capabilities[api.capability] else f"{capabilities['engine']} has no {api.description} here"
 
 
 def _check_module(record: Record, top: Path) -> Check:
@@ -103,30 +103,27 @@ def _check_module(record: Record, top: Path) -> Check:
 
 def _check_load(record: Record, runner: WebRunner, engine: str, options: RunOptions) -> Check:
     try:
-        with runner.on("cpu"), runner.open(MODEL.read_bytes()):
+        with runner.using("cpu"), runner.open(MODEL.read_bytes()):
             threads = runner.choice["threads"]
     except LibraryError as error:
         return Check("load", "failed", str(error))
     if "threads" in record.features and threads != options.threads:
         return Check("load", "failed", f"it started {threads} of {options.threads} threads in {engine}")
-    starter = "onnxruntime-web" if options.web_package else "the loader"
-    return Check(
-        "load", "passed", f"{starter} starts it in {engine}, on {threads} thread{'s' * (threads > 1)}"
-    )
+    launcher = "onnxruntime-web" if options.web_package else "the loader"
+    noun = "threads" if threads > 1 else "thread"
+    return Check("load", "passed", f"{launcher} starts it in {engine}, on {threads} {noun}")
 
 
 def _check_providers(
-    record: Record, runner: WebRunner, abilities: Mapping[str, Any], options: RunOptions
+    record: Record, runner: WebRunner, capabilities: Mapping[str, Any], options: RunOptions
 ) -> Check:
     """A module cannot list its providers, so each has to run something."""
     found = []
     for ep in record.eps:
-        with runner.on(ep):
-            reason = lacking(ep, abilities, options)
-            found.append(
-                Check("providers", "unverified", reason)
-                if reason
-                else check_placement("providers", record, runner, *convolutional_case())
-            )
-    worst = min((check.status for check in found), key=("failed", "unverified", "passed").index)
-    return Check("providers", worst, "a convolutional model: " + "; ".join(check.detail for check in found))
+        if reason := _why_unavailable(ep, capabilities, options):
+            found.append(Check("providers", "unverified", reason))
+        else:
+            with runner.using(ep):
+                found.append(check_placement("providers", record, runner, *convolutional_case()))
+    details = "; ".join(check.detail for check in found)
+    return Check("providers", worst_status(found), f"a convolutional model: {details}")

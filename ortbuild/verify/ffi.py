@@ -1,7 +1,7 @@
-"""Where a library is loaded: in this process, or in a probe under an emulator. Only the child uses this.
+"""Foreign function calls into a library: in this process, or in a probe program under an emulator.
 
-It imports nothing outside the standard library: numpy would load a C++ runtime, and so hide that a
-library forgot to ask for its own.
+Only the child process uses this. It imports nothing outside the standard library: numpy would load a C++
+runtime, and so hide that a library fails to link one.
 """
 
 from __future__ import annotations
@@ -21,13 +21,13 @@ from typing import NoReturn, Protocol
 from ortbuild.verify.values import Refused
 
 _Worker = CFUNCTYPE(None, c_void_p)
-# As a host would: with the library's own folder first, and then PATH.
+# As an application would: search the library's folder first, and then PATH.
 _ALTERED_SEARCH_PATH = 0x8
 # The requests of foreign/probe.c.
 _OPEN, _SYMBOL, _CALL, _PUT, _WRITE, _READ, _TEXT, _FREE, _THREADS = range(9)
 
 
-class Machine(Protocol):
+class Ffi(Protocol):
     """Addresses and the arguments of calls are plain numbers."""
 
     word: str
@@ -43,7 +43,7 @@ class Machine(Protocol):
     def text(self, address: int) -> bytes: ...
     def free(self, address: int) -> None: ...
     def thread_hooks(self) -> tuple[int, int]:
-        """The host's functions to create and to join a thread."""
+        """The addresses of the callbacks to create and to join a thread."""
 
     def threads(self) -> tuple[int, int]:
         """How many those have started, and how many still run."""
@@ -51,7 +51,7 @@ class Machine(Protocol):
     def close(self) -> None: ...
 
 
-class Here:
+class CtypesFfi:
     word = "Q" if ctypes.sizeof(c_void_p) == 8 else "I"
     wide_paths = sys.platform == "win32"
 
@@ -101,7 +101,7 @@ class Here:
         return len(self._threads), sum(thread.is_alive() for thread in self._threads)
 
     def close(self) -> None:
-        """The library goes with this process."""
+        """The library is unloaded when this process exits."""
 
     def _create_thread(self, _options: int, work: Callable[[int], None], argument: int) -> int:
         self._threads.append(threading.Thread(target=work, args=(argument,), daemon=True))
@@ -109,7 +109,7 @@ class Here:
         return len(self._threads)
 
 
-class Emulated:
+class ProbeFfi:
     """This process ends as the probe does, so that a crash looks the same to its parent."""
 
     word = "Q"
@@ -122,54 +122,54 @@ class Emulated:
 
     def open(self, path: Path) -> None:
         name = f"Z:{path}".replace("/", "\\") if self.wide_paths else path
-        loaded, error = self._ask(_OPEN, 0, path_bytes(name, wide=self.wide_paths))
+        loaded, error = self._request(_OPEN, 0, path_bytes(name, wide=self.wide_paths))
         if not loaded:
             raise Refused(f"dlopen: {error.decode(errors='replace')}")
 
     def symbol(self, name: str) -> int:
-        return self._ask(_SYMBOL, 0, name.encode())[0]
+        return self._request(_SYMBOL, 0, name.encode())[0]
 
     def call(self, function: int, *arguments: int) -> int:
-        return self._ask(_CALL, function, struct.pack(f"<{len(arguments)}Q", *arguments))[0]
+        return self._request(_CALL, function, struct.pack(f"<{len(arguments)}Q", *arguments))[0]
 
     def put(self, data: bytes) -> int:
-        return self._ask(_PUT, 0, data)[0]
+        return self._request(_PUT, 0, data)[0]
 
     def write(self, address: int, data: bytes) -> None:
-        self._ask(_WRITE, address, data)
+        self._request(_WRITE, address, data)
 
     def read(self, address: int, size: int) -> bytes:
-        return self._ask(_READ, address, struct.pack("<Q", size))[1]
+        return self._request(_READ, address, struct.pack("<Q", size))[1]
 
     def text(self, address: int) -> bytes:
-        return self._ask(_TEXT, address)[1]
+        return self._request(_TEXT, address)[1]
 
     def free(self, address: int) -> None:
-        self._ask(_FREE, address)
+        self._request(_FREE, address)
 
     def thread_hooks(self) -> tuple[int, int]:
-        return struct.unpack("<2Q16x", self._ask(_THREADS)[1])
+        return struct.unpack("<2Q16x", self._request(_THREADS)[1])
 
     def threads(self) -> tuple[int, int]:
-        return struct.unpack("<16x2Q", self._ask(_THREADS)[1])
+        return struct.unpack("<16x2Q", self._request(_THREADS)[1])
 
     def close(self) -> None:
         self._requests.close()
         if self._probe.wait():
-            self._follow()
+            self._exit_like_probe()
 
-    def _ask(self, request: int, address: int = 0, data: bytes = b"") -> tuple[int, bytes]:
+    def _request(self, request: int, address: int = 0, data: bytes = b"") -> tuple[int, bytes]:
         with suppress(BrokenPipeError):
             self._requests.write(struct.pack("<3Q", request, address, len(data)) + data)
             self._requests.flush()
-        value, size = struct.unpack("<2Q", self._exactly(16))
-        return value, self._exactly(size)
+        value, size = struct.unpack("<2Q", self._read_exactly(16))
+        return value, self._read_exactly(size)
 
-    def _exactly(self, size: int) -> bytes:
+    def _read_exactly(self, size: int) -> bytes:
         data = self._replies.read(size)
-        return data if len(data) == size else self._follow()
+        return data if len(data) == size else self._exit_like_probe()
 
-    def _follow(self) -> NoReturn:
+    def _exit_like_probe(self) -> NoReturn:
         status = self._probe.wait()
         if status < 0:
             os.kill(os.getpid(), -status)

@@ -1,4 +1,4 @@
-"""The loopback server that gives an engine its files, and carries requests to the harness in it.
+"""The loopback server that gives an engine its files, and passes requests to the harness in it.
 
 The harness posts each reply to `exchange`, and the response is its next request. Both are four bytes with the
 length of a JSON object, that object, and then the buffers whose lengths it lists under `sizes`.
@@ -26,7 +26,7 @@ _TYPES = {
     ".json": "application/json",
 }
 _ISOLATION = {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp"}
-_SECONDS_TO_HOLD = 20
+_LONG_POLL_SECONDS = 20
 
 
 def pack(message: Mapping[str, object], buffers: Sequence[bytes]) -> bytes:
@@ -40,7 +40,7 @@ def unpack(data: bytes) -> tuple[dict[str, Any], list[bytes]]:
     return message, [data[begin:end] for begin, end in pairwise(accumulate(message["sizes"], initial=start))]
 
 
-class Site(ThreadingHTTPServer):
+class HarnessServer(ThreadingHTTPServer):
     """Serves each of `folders` under its name, below a path that no other page on this host can guess."""
 
     def __init__(self, folders: Mapping[str, Path], *, isolated: bool) -> None:
@@ -65,7 +65,7 @@ class Site(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Site
+    server: HarnessServer
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -88,7 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
         if reply := self.rfile.read(int(self.headers.get("Content-Length", 0))):
             self.server.replies.put(reply)
         with suppress(queue.Empty):
-            self._send(HTTPStatus.OK, self.server.requests.get(timeout=_SECONDS_TO_HOLD))
+            self._send(HTTPStatus.OK, self.server.requests.get(timeout=_LONG_POLL_SECONDS))
             return
         self._send(HTTPStatus.NO_CONTENT)
 
