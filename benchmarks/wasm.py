@@ -20,7 +20,7 @@ from examples.depthwise.rewrite import fuse
 from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.tables import text_table
 from ortbuild.recipe.build_host import BuildHost
-from ortbuild.toolchains.select import emscriptens_at_hand
+from ortbuild.toolchains.select import available_emscriptens
 from ortbuild.util.cache import Cache
 from ortbuild.verify.bench import Candidate, time_candidates
 from ortbuild.verify.launch import open_runner
@@ -100,7 +100,7 @@ def measure(folder: Path, seconds: float) -> None:
         "example again": (files["example"], None, "cpu"),
     }
     # One Node for all, that has relaxed SIMD.
-    with_node = emscriptens_at_hand(BuildHost.current(), Cache.default())[0]
+    with_node = available_emscriptens(BuildHost.current(), Cache.default())[0]
     runners = {}
     for at, (name, (file, browser, ep)) in enumerate(ways.items()):
         options = RunOptions(emscripten=with_node, browser=browser, ep=ep, threads=1)

@@ -13,9 +13,9 @@ from ortbuild.checks.receipt import write_receipt
 from ortbuild.checks.result import Check
 from ortbuild.release import trust
 from ortbuild.release.add import add_archives
-from ortbuild.release.commit import Authority
 from ortbuild.release.edit import revoke, sign_file
 from ortbuild.release.publish import PublishOptions, publish
+from ortbuild.release.remote import SigningOptions
 from ortbuild.stores.locations import open_store
 from ortbuild.util.reporter import Reporter
 from tests.archives import make_archive
@@ -60,7 +60,7 @@ class Publisher:
         return publish(
             self.manifest,
             store,
-            PublishOptions(authority or Authority([self.key.key]), **options),
+            PublishOptions(authority or SigningOptions([self.key.key]), **options),
             Reporter(),
         )
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ortbuild.archive.record import RECORD_NAME, FileRecord, Record
-from ortbuild.util.errors import some
+from ortbuild.util.errors import summarize
 from ortbuild.util.files import hash_file
 
 
@@ -25,4 +25,4 @@ def differences(record: Record, top: Path, ignoring: Collection[str] = ()) -> li
         "changed": [name for name in recorded if name in found and found[name] != recorded[name]],
         "links to nothing": [name for name in found if not (top / name).exists()],
     }
-    return [f"{kind}: {some(sorted(names))}" for kind, names in problems.items() if names]
+    return [f"{kind}: {summarize(sorted(names))}" for kind, names in problems.items() if names]

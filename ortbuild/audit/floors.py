@@ -10,8 +10,8 @@ from pathlib import Path
 from ortbuild.audit.inputs import AuditedFile, RuleResult
 from ortbuild.binary.elf import newest_version
 from ortbuild.recipe.tables import arch_name, arch_row, platform_row
-from ortbuild.util.errors import some
-from ortbuild.util.units import numbers
+from ortbuild.util.errors import summarize
+from ortbuild.util.units import version_numbers
 
 _CXX_RUNTIME = re.compile(
     r"_Z(T[VIS])?N?K?(S[tsoda]|9__gnu_cxx|10__cxxabiv1)|_Z(n[wa]|d[la]Pv)|__gxx_personality|__cxa_(re)?throw"
@@ -64,16 +64,16 @@ def glibc(binary: AuditedFile) -> RuleResult:
     defined = set(binary.collect("exports"))
     imported = (name for name in binary.collect("unversioned") if name not in defined)
     introduced = {name: version for name in imported if (version := _introduced_in(name))}
-    newest = max(introduced.values(), key=numbers, default=None)
+    newest = max(introduced.values(), key=version_numbers, default=None)
     if floor is None:
-        minimum = max(filter(None, (needed, newest)), key=numbers, default="of any version")
+        minimum = max(filter(None, (needed, newest)), key=version_numbers, default="of any version")
         return "unverified", f"it needs glibc {minimum}, and no floor is given (--glibc)"
-    if newest and numbers(newest) > numbers(floor):
+    if newest and version_numbers(newest) > version_numbers(floor):
         names = [name for name, version in introduced.items() if version == newest]
-        return "failed", f"{some(names)} came with glibc {newest}, and the floor is {floor}"
+        return "failed", f"{summarize(names)} came with glibc {newest}, and the floor is {floor}"
     if binary.is_static:
         return "unverified", "a static library gets its symbol versions from the final link"
-    if needed and numbers(needed) > numbers(floor):
+    if needed and version_numbers(needed) > version_numbers(floor):
         return "failed", f"it needs glibc {needed}, and the floor is {floor}"
     return "passed", f"its newest symbol version is {needed or 'none'}; the floor is {floor}"
 
@@ -86,7 +86,7 @@ def libstdcxx(binary: AuditedFile) -> RuleResult:
     needed = binary.collect("needed")
     if not any(name.startswith("libstdc++") for name in needed):
         if unversioned and not any(name.startswith("libc++") for name in needed):
-            return "failed", f"it imports {some(unversioned, 3)}, but names no C++ library"
+            return "failed", f"it imports {summarize(unversioned, 3)}, but names no C++ library"
         return "passed", "it needs none"
     library, abi = (newest_version(versions, family) for family in ("GLIBCXX", "CXXABI"))
     found = f"it needs GLIBCXX {library or 'of any version'} and CXXABI {abi or 'of any version'}"
@@ -94,12 +94,14 @@ def libstdcxx(binary: AuditedFile) -> RuleResult:
         return "unverified", f"{found}, and no floor is given (--libstdcxx)"
     if not floor:
         return "failed", f"{found}, but it should have libstdc++ linked in"
-    abis = (abi for since, abi in _CXXABI.items() if numbers(since) <= numbers(floor))
-    abi_floor = max(abis, key=numbers, default="1.3")
-    if numbers(library or "") > numbers(floor) or numbers(abi or "") > numbers(abi_floor):
+    abis = (abi for since, abi in _CXXABI.items() if version_numbers(since) <= version_numbers(floor))
+    abi_floor = max(abis, key=version_numbers, default="1.3")
+    if version_numbers(library or "") > version_numbers(floor) or version_numbers(
+        abi or ""
+    ) > version_numbers(abi_floor):
         return "failed", f"{found}, and the floor is {floor}, with CXXABI {abi_floor}"
     if unversioned:
-        return "failed", f"{some(unversioned, 3)} have no symbol version, so no floor applies to them"
+        return "failed", f"{summarize(unversioned, 3)} have no symbol version, so no floor applies to them"
     return "passed", f"{found}; the floor is {floor}"
 
 
@@ -111,11 +113,11 @@ def minimum_os(binary: AuditedFile) -> RuleResult:
     minimums = [(part.oldest, part.machine) for part in binary.parts if part.oldest]
     if not minimums:
         return "unverified", "it does not say"
-    newest, machine = max(minimums, key=lambda pair: numbers(pair[0]))
+    newest, machine = max(minimums, key=lambda pair: version_numbers(pair[0]))
     floor = binary.required.os
     if floor is None:
         return "unverified", f"it needs {system} {newest}, and no floor is given (--min-os)"
-    if (*numbers(newest), 0, 0)[:3] > (*numbers(floor), 0, 0)[:3]:
+    if (*version_numbers(newest), 0, 0)[:3] > (*version_numbers(floor), 0, 0)[:3]:
         return "failed", f"for {machine} it needs {system} {newest}, and the floor is {floor}"
     return "passed", f"it needs {system} {newest}; the floor is {floor}"
 
@@ -137,7 +139,7 @@ def c_runtime(binary: AuditedFile) -> RuleResult:
         return None
     needed = [name.lower() for name in binary.collect("needed")]
     if debug := list(filter(_DEBUG_RUNTIME.fullmatch, needed)):
-        return "failed", f"it needs {some(debug)}, a debug runtime that only Visual Studio installs"
+        return "failed", f"it needs {summarize(debug)}, a debug runtime that only Visual Studio installs"
     if any(map(_REDISTRIBUTABLE.match, needed)):
         found = "dynamic"
     else:

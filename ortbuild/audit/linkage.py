@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from ortbuild.audit.inputs import AuditedFile, RuleResult
 from ortbuild.recipe.tables import platform_row
-from ortbuild.util.errors import some
+from ortbuild.util.errors import summarize
 
 _ENTRY = "OrtGetApiBase"
 _C_API = re.compile(
@@ -40,8 +40,8 @@ def exports(binary: AuditedFile) -> RuleResult:
     api = _PROVIDER_API if is_provider else _C_API
     leaked = [name for name in names if not api.fullmatch(name) and not _matches(name, allowed)]
     if leaked:
-        return "failed", f"not part of the C API: {some(leaked)}"
-    return "passed", f"only {'what is allowed' if allowed else 'the C API'}: {some(names)}"
+        return "failed", f"not part of the C API: {summarize(leaked)}"
+    return "passed", f"only {'what is allowed' if allowed else 'the C API'}: {summarize(names)}"
 
 
 def needed_libraries(binary: AuditedFile) -> RuleResult:
@@ -50,7 +50,7 @@ def needed_libraries(binary: AuditedFile) -> RuleResult:
     if binary.is_static:
         undefined = set(binary.collect("unversioned" if binary.format == "ELF" else "imports"))
         if missing := sorted(filter(_DEPENDENCY.match, undefined - set(binary.collect("exports")))):
-            return "failed", f"it calls what it should hold itself: {some(missing, 3)}"
+            return "failed", f"it calls what it should hold itself: {summarize(missing, 3)}"
         return "passed", "it holds all that it calls of ONNX Runtime and its dependencies"
     links = platform_row(binary.platform).links
     allowed = [pattern.lower() for pattern in (*links, *binary.required.allow_libraries)]
@@ -62,12 +62,15 @@ def needed_libraries(binary: AuditedFile) -> RuleResult:
         return local in shipped or _matches(name.lower(), allowed)
 
     if unexpected := [name for name in needed if not is_available(name)]:
-        return "failed", f"{some(unexpected)}: neither part of {binary.platform}, nor beside it, nor allowed"
+        return (
+            "failed",
+            f"{summarize(unexpected)}: neither part of {binary.platform}, nor beside it, nor allowed",
+        )
     provider = _PROVIDER.fullmatch(binary.name)
     bridge = provider and binary.name.replace(f"_{provider[1]}.", "_shared.")
     if bridge and binary.siblings is not None and bridge not in binary.siblings:
         return "failed", f"the runtime loads it through {bridge}, which is not beside it"
-    return "passed", some(map(posixpath.basename, needed), 8) or "none"
+    return "passed", summarize(map(posixpath.basename, needed), 8) or "none"
 
 
 def run_paths(binary: AuditedFile) -> RuleResult:
@@ -79,13 +82,13 @@ def run_paths(binary: AuditedFile) -> RuleResult:
         for path in paths
         if path.partition("/")[0] not in _RELATIVE_ROOTS and path != "/usr/lib/swift"
     ]:
-        return "failed", f"it looks for libraries in {some(absolute)}, and not from its own folder"
+        return "failed", f"it looks for libraries in {summarize(absolute)}, and not from its own folder"
     others = set(binary.siblings or ()) - {binary.name}
     loads_providers = _ENTRY in binary.collect("exports") and any(map(_PROVIDER.fullmatch, others))
     has_origin = any(path.rstrip("/.") in _RELATIVE_ROOTS for path in paths)
     if loads_providers and platform_row(binary.platform).glibc and not has_origin:
         return "failed", "it has no $ORIGIN, so it will not find the provider libraries beside it"
-    return "passed", some(paths) or "none"
+    return "passed", summarize(paths) or "none"
 
 
 def soname(binary: AuditedFile) -> RuleResult:
@@ -94,7 +97,7 @@ def soname(binary: AuditedFile) -> RuleResult:
     names = {part.soname for part in binary.parts}
     name = binary.parts[0].soname
     if len(names) > 1:
-        return "failed", f"its slices have different names: {some(sorted(map(str, names)))}"
+        return "failed", f"its slices have different names: {summarize(sorted(map(str, names)))}"
     if not name:
         if _ENTRY in binary.collect("exports"):
             return "failed", "it has none, so a program would keep its whole path"

@@ -6,7 +6,7 @@ import re
 from bisect import bisect
 
 from ortbuild.audit.inputs import AuditedFile, RuleResult
-from ortbuild.util.errors import some
+from ortbuild.util.errors import summarize
 
 _OPT_IN_PROTECTIONS = ("immediate binding", "stack protection", "Control Flow Guard")
 _FILE_END = re.compile(rb"\.(?:cc|cpp|cu|c|h|hpp|mm|inc|o|pdb)[\0:]")
@@ -39,9 +39,9 @@ def hardening(binary: AuditedFile) -> RuleResult:
     exempt = ("stack protection",) if "_providers_shared." in binary.name else ()
     optional = exempt if binary.required.hardened else _OPT_IN_PROTECTIONS
     if violations := [name for name in missing if name not in optional]:
-        return "failed", f"it lacks {some(violations)}"
-    present = some(name for name in protections if name not in missing)
-    return "passed", f"{present}; not {some(missing)}" if missing else present
+        return "failed", f"it lacks {summarize(violations)}"
+    present = summarize(name for name in protections if name not in missing)
+    return "passed", f"{present}; not {summarize(missing)}" if missing else present
 
 
 def signature(binary: AuditedFile) -> RuleResult:
@@ -54,7 +54,7 @@ def signature(binary: AuditedFile) -> RuleResult:
         return "failed", "it should be signed, and is not"
     if any(not p.signature and (p.platform, p.machine) == ("macos", "aarch64") for p in binary.parts):
         return "failed", "its arm64 code has none, not even an ad hoc one, so macOS will not load it"
-    if "whole" in kinds:
+    if "valid" in kinds:
         detail = "it matches the file; whether its certificate is trusted is for the target system to say"
         return "passed", detail
     if "ad hoc" in kinds:
@@ -77,5 +77,5 @@ def build_paths(binary: AuditedFile) -> RuleResult:
         if (at := data.find(text.encode())) >= 0:
             paths.append(data[at : at + _LONGEST_PATH].partition(b"\0")[0].decode(errors="replace"))
     if paths:
-        return "failed", f"it names the machine that built it: {some(paths, 2)}"
+        return "failed", f"it names the machine that built it: {summarize(paths, 2)}"
     return "passed", "it names no folder of the machine that built it"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ortbuild.binary.elf_tables import ElfTables, parse_tables
 from ortbuild.binary.info import BinaryInfo, damaged_library
-from ortbuild.util.units import numbers
+from ortbuild.util.units import version_numbers
 
 if TYPE_CHECKING:
     import lief
@@ -39,8 +39,8 @@ def newest_version(symbol_versions: Iterable[str], family: str = "GLIBC") -> str
     """`2.28` for `GLIBC_2.28`, if that is the newest of its family."""
     parts = (_MARKERS.get(name, name).rpartition("_") for name in symbol_versions)
     return max(
-        (version for name, _, version in parts if name == family and numbers(version)),
-        key=numbers,
+        (version for name, _, version in parts if name == family and version_numbers(version)),
+        key=version_numbers,
         default=None,
     )
 

@@ -59,8 +59,8 @@ class BinaryInfo:
     """The smallest alignment of its loadable ELF segments."""
     protections: Mapping[str, bool] = field(default_factory=dict)
     """Each hardening feature of its format, and whether it is on."""
-    signature: Literal["ad hoc", "whole", "broken"] | None = None
-    """`whole` has a certificate, and matches the file. Trust in the certificate is not checked."""
+    signature: Literal["ad hoc", "valid", "broken"] | None = None
+    """`valid` has a certificate, and matches the file. Trust in the certificate is not checked."""
     sections: tuple[Section, ...] = ()
     """Only for ELF."""
     boundaries: tuple[int, ...] = ()

@@ -174,7 +174,7 @@ def _minimum_os(binary: lief.MachO.Binary) -> tuple[int, str | None]:
     return platform, ".".join(map(str, version if version[2] else version[:2]))
 
 
-def _signature(data: bytes, start: int, size: int) -> Literal["ad hoc", "whole", "broken"]:
+def _signature(data: bytes, start: int, size: int) -> Literal["ad hoc", "valid", "broken"]:
     """Compare the hash of each page with the first code directory, as the kernel does."""
     blob = data[start : start + size]
     try:
@@ -190,7 +190,7 @@ def _signature(data: bytes, start: int, size: int) -> Literal["ad hoc", "whole",
         return "broken"
     if limit != start or digests != directory[hashes : hashes + pages * width]:
         return "broken"
-    return "ad hoc" if flags & _AD_HOC else "whole"
+    return "ad hoc" if flags & _AD_HOC else "valid"
 
 
 def _text(name: bytes) -> str:

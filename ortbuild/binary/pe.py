@@ -167,9 +167,9 @@ def _text(name: bytes) -> str:
     return name.rstrip(b"\0").decode(errors="replace")
 
 
-def _signature(binary: lief.PE.Binary) -> Literal["whole", "broken"]:
+def _signature(binary: lief.PE.Binary) -> Literal["valid", "broken"]:
     import lief
 
     signature = lief.PE.Signature
     result = binary.verify_signature(signature.VERIFICATION_CHECKS.SKIP_CERT_TIME)
-    return "whole" if result == signature.VERIFICATION_FLAGS.OK else "broken"
+    return "valid" if result == signature.VERIFICATION_FLAGS.OK else "broken"

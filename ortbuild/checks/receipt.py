@@ -33,12 +33,12 @@ class Receipt(BaseModel):
     checks: tuple[Annotated[Check, BeforeValidator(_with_reason)], ...]
 
 
-def receipt_of(archive: Path) -> Path:
+def receipt_path(archive: Path) -> Path:
     return archive.with_name(f"{archive.name}{SUFFIX}")
 
 
 def write_receipt(archive: Path, checks: Iterable[Check], file: Path | None = None) -> Path:
-    file = file or receipt_of(archive)
+    file = file or receipt_path(archive)
     receipt = Receipt(format=1, sha256=hash_file(archive), checks=tuple(checks))
     write_json(file, receipt.model_dump())
     return file
@@ -54,7 +54,7 @@ def add_to_receipt(archive: Path, checks: Iterable[Check]) -> None:
 
 def read_receipt(archive: Path) -> tuple[Check, ...] | None:
     """None if there is no receipt, or it is damaged, empty or about other bytes."""
-    receipt = parse_receipt(receipt_of(archive))
+    receipt = parse_receipt(receipt_path(archive))
     return receipt.checks if receipt and receipt.checks and receipt.sha256 == hash_file(archive) else None
 
 

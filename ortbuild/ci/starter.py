@@ -12,7 +12,7 @@ import tomlkit
 
 from ortbuild import __version__
 from ortbuild.recipe.load import load_recipe, recipe_from_text
-from ortbuild.release.hosts import plain_name
+from ortbuild.release.hosts import normalize_name
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import shipped, write_text
 from ortbuild.util.urls import redact
@@ -34,7 +34,7 @@ def init_project(
     force: bool,
 ) -> list[str]:
     """Takes the flags of `ortbuild init`, and returns the names of the files that it wrote."""
-    host = plain_name(host or re.sub(r"[^a-z0-9]+", "-", folder.name.lower()).strip("-") or "app", "host")
+    host = normalize_name(host or re.sub(r"[^a-z0-9]+", "-", folder.name.lower()).strip("-") or "app", "host")
     domain = trust_domain or re.sub(r"\W", "-", host)[:30]
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,30}", domain):
         raise InputError(

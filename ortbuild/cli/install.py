@@ -29,7 +29,7 @@ from ortbuild.util.units import format_size
 )
 @key_option("A trusted public key. One that is given must have signed the manifest.")
 @click.option("--allow-unsigned", is_flag=True, help="With no --key, trust whoever serves the manifest.")
-@click.option("--name", metavar="NAME", help="The manifest's name. Default: the one that the folder follows.")
+@click.option("--name", metavar="NAME", help="The manifest's name. Default: that of the last install.")
 @query_options
 @json_option
 def command(query_flags: QueryOptions, as_json: bool, **flags: Any) -> None:

@@ -33,7 +33,7 @@ from ortbuild.cli.tables import printable
 from ortbuild.release.file import is_absolute, locate, read_manifest
 from ortbuild.release.model import Entry, json_schema
 from ortbuild.release.query import QueryOptions, make_query
-from ortbuild.release.resolve import explained, no_match, resolve
+from ortbuild.release.resolve import format_rejections, no_match_error, resolve
 from ortbuild.util.errors import CheckFailed
 from ortbuild.util.files import write_json
 from ortbuild.util.units import format_size
@@ -129,7 +129,7 @@ def resolve_command(
         ],
     }
     if not found.artifacts:
-        raise CheckFailed.of(no_match(query, found).problems, document)
+        raise CheckFailed.of(no_match_error(query, found).problems, document)
     if pin:
         _write_pin(pin, found.artifacts[0], manifest)
     if as_json:
@@ -140,7 +140,7 @@ def resolve_command(
         click.echo(printable(f"{place}. {entry.label}, API {entry.api_version}, {format_size(entry.size)}"))
         click.echo(f"   {printable(str(locate(entry.url, manifest)))}\n   sha256 {entry.sha256}")
     if found.rejected:
-        click.echo("\n".join(["Not chosen:", *map(printable, explained(found.rejected))]))
+        click.echo("\n".join(["Not chosen:", *map(printable, format_rejections(found.rejected))]))
 
 
 @command.command("check")

@@ -16,8 +16,8 @@ from ortbuild.cli.options import (
 )
 from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.release_options import expires_option, key_option
-from ortbuild.release.commit import load_authority
 from ortbuild.release.publish import Published, PublishOptions, publish
+from ortbuild.release.remote import load_signing_options
 from ortbuild.stores.locations import open_store
 
 
@@ -61,7 +61,7 @@ def command(
     **flags: Any,
 ) -> None:
     """Upload a manifest's archives, and then merge it into the published one."""
-    authority = load_authority(keys, trusted, adopt=adopt, expires=expires)
+    authority = load_signing_options(keys, trusted, adopt=adopt, expires=expires)
     options = PublishOptions(authority, **flags)
     print_published(publish(manifest, open_store(to), options, make_reporter()), as_json=as_json)
 

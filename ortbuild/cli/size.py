@@ -14,9 +14,9 @@ from ortbuild.cli.size_tables import blocks, comparison
 from ortbuild.cli.tables import format_blocks
 from ortbuild.recipe.budget import Budget
 from ortbuild.recipe.load import load_recipe
-from ortbuild.size.budget import check_budget, over_budget, require_known
+from ortbuild.size.budget import check_budget, over_budget, validate_budgets
 from ortbuild.size.compress import BEST_LEVELS, LEVELS
-from ortbuild.size.names import readable
+from ortbuild.size.names import demangled
 from ortbuild.size.page import render_page
 from ortbuild.size.report import Part, SizeChange, SizeReport, compare, measure
 from ortbuild.util.errors import CheckFailed, InputError
@@ -48,7 +48,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Show where the bytes are in an archive or a library. Further files are compared with the first."""
-    require_known(budgets)
+    validate_budgets(budgets)
     if not against and any(budget.growth for budget in budgets):
         raise click.UsageError("A budget for growth needs --against.")
     levels = BEST_LEVELS if best else LEVELS
@@ -80,12 +80,12 @@ def _of_recipe(name: str | None, report: SizeReport) -> Sequence[Budget]:
         message = f"{report.file} does not say which variant it is, so no recipe's budget applies."
         raise InputError("usage", message, "Name an archive, or pass --budget.")
     budgets = load_recipe(name).budgets_for(record.target)
-    require_known(budgets)
+    validate_budgets(budgets)
     return budgets
 
 
 def _symbols(parts: Sequence[Part], top: int) -> list[dict[str, object]]:
-    return [{"name": readable(part.name), "bytes": part.bytes} for part in parts[:top]]
+    return [{"name": demangled(part.name), "bytes": part.bytes} for part in parts[:top]]
 
 
 def _document(report: SizeReport, top: int) -> dict[str, object]:

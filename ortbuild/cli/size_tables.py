@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ortbuild.checks.result import Check
 from ortbuild.cli.tables import Rows
-from ortbuild.size.names import readable
+from ortbuild.size.names import demangled
 from ortbuild.size.report import Part, SizeChange, SizeReport, ranked
 from ortbuild.util.units import format_size
 
@@ -70,7 +70,7 @@ def _rows(heading: str, parts: Sequence[Part], total: int, top: int, changes: Se
     sizes = {part.name: part.bytes for part in parts}
     growth = {part.name: part.bytes for part in changes or ()}
     names = list(growth | sizes)
-    groups = [(_shortened(readable(name)), [name]) for name in names[:top]]
+    groups = [(_shortened(demangled(name)), [name]) for name in names[:top]]
     if rest := names[top:]:
         groups.append((f"{len(rest):,} more", rest))
     rows = [[heading, "Bytes", "Share", "Change"]]

@@ -24,7 +24,7 @@ from ortbuild.compile.optional_sources import OptionalSources, undefined_symbols
 from ortbuild.compile.splits import ClashCache, blame, split
 from ortbuild.compile.tuning import is_optional, is_unused
 from ortbuild.compile.units import Unit, read_units
-from ortbuild.compile.workspace import SOURCES, Workspace, takes_batches
+from ortbuild.compile.workspace import SOURCES, Workspace, supports_batches
 from ortbuild.stores.shared import SharedCache
 from ortbuild.util import process
 from ortbuild.util.cache import Cache
@@ -79,7 +79,7 @@ class Compilation:
         self._done: set[str] = set()
         self._killed: Failure | None = None
         inputs = set(inputs_of(workspace, targets))
-        batched = takes_batches(workspace.toolchain, workspace.host)
+        batched = supports_batches(workspace.toolchain, workspace.host)
         # Otherwise CMake's own rules compile each file.
         self._unbatched = set() if batched else {name for name in inputs if name.endswith((".o", ".obj"))}
         units = read_units(workspace.root, inputs) if batched else ()

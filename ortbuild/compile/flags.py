@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ortbuild.compile.workspace import Workspace, takes_batches
+from ortbuild.compile.workspace import Workspace, supports_batches
 from ortbuild.recipe.plan import Flags, Plan
 from ortbuild.recipe.tables import platform_row
 from ortbuild.toolchains.toolchain import Toolchain
-from ortbuild.util.units import numbers
+from ortbuild.util.units import version_numbers
 
 _MSVC_FLAGS = Flags(("/Brepro", "/bigobj"), (), ("/Brepro", "/DEBUG", "/INCREMENTAL:NO", "/OPT:REF,ICF"))
 
@@ -24,7 +24,7 @@ def unrecorded_options(plan: Plan, workspace: Workspace) -> list[str]:
     options = ["-g0"] if plan.platform == "android" and "debug-info" not in plan.features else []
     if workspace.toolchain.family == "msvc":
         return [f"/d1trimfile:{workspace.root.as_posix()}/", f"/d1trimfile:{workspace.root}"]
-    if not takes_batches(workspace.toolchain, workspace.host):
+    if not supports_batches(workspace.toolchain, workspace.host):
         options.append(f"-ffile-prefix-map={workspace.root.as_posix()}=.")
     return options
 
@@ -54,4 +54,4 @@ def _relocation_flags(plan: Plan, toolchain: Toolchain) -> tuple[str, ...]:
     if not (packed := platform_row(plan.platform).packed_relocations):
         return ()
     oldest = {**toolchain.requires, **plan.requires}.get(packed.floor, "")
-    return (packed.flag,) if numbers(oldest) >= numbers(packed.since) else ()
+    return (packed.flag,) if version_numbers(oldest) >= version_numbers(packed.since) else ()

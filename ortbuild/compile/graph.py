@@ -16,7 +16,7 @@ from ortbuild.compile import nvcc
 from ortbuild.compile.batches import Batch, Header
 from ortbuild.compile.tuning import is_cold
 from ortbuild.compile.units import Unit
-from ortbuild.compile.workspace import SOURCES, Workspace, takes_batches
+from ortbuild.compile.workspace import SOURCES, Workspace, supports_batches
 from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util.files import hash_value, write_text
 
@@ -123,7 +123,7 @@ def write_graph(
     }
     replacements |= {_escape(unit.object): "" for unit in skipped}
     cmake_lines = (work / "build.ninja").read_text(encoding="utf-8").splitlines()
-    is_native = takes_batches(toolchain, workspace.host) and not toolchain.emscripten
+    is_native = supports_batches(toolchain, workspace.host) and not toolchain.emscripten
     lines += _replace_objects(_relative_links(cmake_lines, work) if is_native else cmake_lines, replacements)
     write_text(work / NINJA_FILE, "\n".join(lines) + "\n")
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ortbuild.compile.scan import Names
+from ortbuild.compile.scan import ScannedSource
 from ortbuild.compile.units import Command
 
 _INCLUDE = re.compile(rb"""#[ \t]*include[ \t]*["<]([^">\n]+)[">]""")
@@ -35,8 +35,8 @@ class TreeFile:
         return "wasm_simd128.h" in self.includes or b"__wasm_relaxed_simd__" in self.data
 
     @cached_property
-    def names(self) -> Names:
-        return Names(self.data.decode(errors="replace"))
+    def names(self) -> ScannedSource:
+        return ScannedSource(self.data.decode(errors="replace"))
 
 
 class IncludeGraph:

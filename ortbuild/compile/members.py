@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ortbuild.compile.includes import IncludeGraph, TreeFile
-from ortbuild.compile.scan import Names
+from ortbuild.compile.scan import ScannedSource
 from ortbuild.compile.units import Unit
 
 _HEADER_SUFFIXES = (".h", ".hpp")
@@ -17,7 +17,7 @@ _RELAXED_SIMD = "-mrelaxed-simd"
 @dataclass(frozen=True, eq=False)
 class BatchMember:
     unit: Unit
-    names: Names = field(default_factory=Names)
+    names: ScannedSource = field(default_factory=ScannedSource)
     size: int = 0
     macros: tuple[str, ...] = ()
     """The macros that it would leave defined for the next member."""

@@ -122,7 +122,7 @@ def _query(workspace: Workspace, *arguments: str) -> str:
     return finished.output
 
 
-def _ninja_error(finished: process.Finished, workspace: Workspace) -> BuildError:
+def _ninja_error(finished: process.Completed, workspace: Workspace) -> BuildError:
     return BuildError(
         "compile-failed",
         f"Ninja stopped with status {finished.status}:\n{first_error(finished.output)}",

@@ -8,7 +8,7 @@ from ortbuild.recipe.plan import CUDA_TOOLKIT, Flags
 from ortbuild.toolchains.sdks import Sdk
 from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util import process
-from ortbuild.util.units import numbers
+from ortbuild.util.units import version_numbers
 
 BYTES_PER_JOB = 4 * 10**9
 _SEED = "--frandom-seed=0"
@@ -21,7 +21,7 @@ def variables(toolchain: Toolchain, sdks: Mapping[str, Sdk], flags: Flags, plann
     """`planned` is the recipe's value of CMAKE_CUDA_FLAGS."""
     if CUDA_TOOLKIT not in sdks:
         return {}
-    version = numbers(sdks[CUDA_TOOLKIT].version)
+    version = version_numbers(sdks[CUDA_TOOLKIT].version)
     words = [option for option, since in _OPTIONS.items() if version >= since]
     if toolchain.family == "msvc":
         return {"CMAKE_CUDA_FLAGS": " ".join([*(word for word in words if word != _SEED), planned])}

@@ -21,8 +21,8 @@ _UNDEFINED = re.compile(r"undefined (?:(?:hidden|protected) )?symbol: (.+)|undef
 _REGISTERED_OPERATOR = re.compile(r"BuildKernelCreateInfo<[\w:]*?ExecutionProvider_(\w+?)_k\w+Domain_ver")
 # `vtable for cuda::Conv<float>`
 _CLASS_DATA = re.compile(r"^(?:vtable|typeinfo|VTT) for ")
-# `(cuda::Mode)` in `Slice<(cuda::Mode)1>(int)`, or `[abi:cxx11]`
-_CAST_OR_ABI_TAG = re.compile(r"\([\w:]+\)(?=-?\d)|\[abi:\w+\]")
+# `(anonymous namespace)::`, `(cuda::Mode)` in `Slice<(cuda::Mode)1>(int)`, or `[abi:cxx11]`
+_QUALIFIER = re.compile(r"\(anonymous namespace\)::|\([\w:]+\)(?=-?\d)|\[abi:\w+\]")
 
 # In source code:
 _WORD = re.compile(r"\w+")
@@ -97,7 +97,7 @@ class OptionalSources:
 
 def _name_in_source(symbol: str) -> str:
     """Shorten a demangled symbol to the form in `_SourceIndex.names`."""
-    signature = _strip_template_arguments(_CAST_OR_ABI_TAG.sub("", symbol))
+    signature = _strip_template_arguments(_QUALIFIER.sub("", symbol))
     qualified_name = signature.partition("(")[0].split()[-1]
     *scopes, name = qualified_name.split("::")
     if _CLASS_DATA.match(symbol):

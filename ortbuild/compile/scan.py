@@ -39,7 +39,7 @@ _KEYWORDS = {"struct", "union", "enum", "void", "bool", "int", "char", "float", 
 _INTERNAL = re.compile(r"\b(?:static|const|constexpr|inline|template|using|typedef)\b")
 
 
-class Names:
+class ScannedSource:
     """The names in a file. Each property is computed on first use, as few are needed for a header."""
 
     def __init__(self, text: str = "") -> None:

@@ -62,7 +62,7 @@ class Workspace:
         return path
 
 
-def takes_batches(toolchain: Toolchain, host: str) -> bool:
+def supports_batches(toolchain: Toolchain, host: str) -> bool:
     """Our own compile rules are written for gcc's flags and a POSIX shell."""
     return toolchain.family != "msvc" and host != "windows"
 

@@ -28,7 +28,7 @@ def require_extra(module: str, extra: str) -> None:
         raise MissingTool("missing-tool", message, f"Run `pip install 'ortbuild[{extra}]'`.")
 
 
-def require_success(tool: str, finished: process.Finished) -> None:
+def require_success(tool: str, finished: process.Completed) -> None:
     if not finished.ok:
         tail = redact("\n".join(finished.output.strip().splitlines()[-8:]))
         raise BuildError("export-failed", f"{tool} failed:\n{tail}", "Fix that, and run the command again.")

@@ -23,7 +23,7 @@ from ortbuild.recipe.tables import platform_row
 from ortbuild.util import process
 from ortbuild.util.errors import CheckFailed, InputError
 from ortbuild.util.files import replacing, write_text
-from ortbuild.util.units import numbers
+from ortbuild.util.units import version_numbers
 
 _OLDEST_MANYLINUX = (2, 17)
 _BUILD = "import sys, scikit_build_core.build as backend; backend.build_wheel(sys.argv[1])"
@@ -63,7 +63,7 @@ def platform_tag(record: Record, top: Path) -> str:
         raise CheckFailed.of(failures)
     passed = {check.name for check in checks if check.status == "passed"}
     machine = platform.wheel_arches.get(record.arch, record.arch)
-    minimum = (*numbers(record.requires.get("os", "")), 0, 0)
+    minimum = (*version_numbers(record.requires.get("os", "")), 0, 0)
     if platform.is_apple:
         # Since 11 a tag names only the major version, so 13.3 is rounded up to 14.
         major, minor = minimum[:2] if minimum[0] < 11 else (minimum[0] + any(minimum[1:]), 0)
@@ -75,7 +75,7 @@ def platform_tag(record: Record, top: Path) -> str:
     binaries = (part for name in record.binaries for part in parse_binary((top / name).read_bytes(), name))
     versions = (version for binary in binaries for version in binary.versions)
     newest = newest_version(versions) or record.requires["glibc"]
-    return "manylinux_{}_{}_".format(*max(numbers(newest)[:2], _OLDEST_MANYLINUX)) + machine
+    return "manylinux_{}_{}_".format(*max(version_numbers(newest)[:2], _OLDEST_MANYLINUX)) + machine
 
 
 def _remove_links(record: Record, top: Path) -> None:

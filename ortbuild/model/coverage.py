@@ -67,7 +67,7 @@ class _KernelIndex:
         return f"no kernel for {' or '.join(sorted(types))}"
 
 
-def cover(model: Model, kernels: Mapping[str, Sequence[Kernel]]) -> Coverage:
+def place_nodes(model: Model, kernels: Mapping[str, Sequence[Kernel]]) -> Coverage:
     """`kernels` is by provider, in order of preference. `model` has been resolved."""
     by_ep = {ep: _KernelIndex(ep, ep_kernels) for ep, ep_kernels in kernels.items()}
     coverage, is_onnx = Coverage(), model.format == "onnx"

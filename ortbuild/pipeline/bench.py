@@ -16,7 +16,7 @@ from ortbuild.recipe.tables import tables
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError
 from ortbuild.util.reporter import Reporter
-from ortbuild.verify.bench import Candidate, Timing, place, time_candidates
+from ortbuild.verify.bench import Candidate, Timing, profile_placement, time_candidates
 from ortbuild.verify.launch import is_archive, is_glue, open_runner
 from ortbuild.verify.options import BROWSERS, RunOptions
 from ortbuild.verify.values import Placement, Session, Value
@@ -85,7 +85,7 @@ def bench(
 
             timings = time_candidates(candidates, inputs, reporter, seconds=options.seconds, threads=threads)
             results += [
-                BenchResult(batch, timing, place(candidate, inputs))
+                BenchResult(batch, timing, profile_placement(candidate, inputs))
                 for candidate, timing in zip(candidates, timings, strict=True)
             ]
     return BenchReport(model, threads, results)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ortbuild.pipeline.options import BuildResult
 from ortbuild.recipe.budget import Budget
-from ortbuild.size.budget import check_budget, over_budget, require_known
+from ortbuild.size.budget import check_budget, over_budget, validate_budgets
 from ortbuild.size.report import compare, measure
 from ortbuild.util.errors import CheckFailed
 
@@ -16,7 +16,7 @@ from ortbuild.util.errors import CheckFailed
 class BudgetCheck:
     def __init__(self, budgets: Sequence[Budget], against: Path | None) -> None:
         """It reads the earlier build now, so that a bad one is found before the compile."""
-        require_known(budgets)
+        validate_budgets(budgets)
         self._budgets = budgets
         self._earlier = measure(against) if against else None
 

@@ -14,7 +14,7 @@ from ortbuild.archive.read import SUFFIX, read_record, symbols_of
 from ortbuild.archive.record import Record
 from ortbuild.checks.receipt import add_to_receipt, read_receipt, write_receipt
 from ortbuild.checks.result import Check, problems
-from ortbuild.compile.workspace import check_location, takes_batches
+from ortbuild.compile.workspace import check_location, supports_batches
 from ortbuild.pipeline.identity import identify, identify_joined
 from ortbuild.pipeline.options import BuildOptions, BuildResult
 from ortbuild.pipeline.shared_builds import download_build, upload_build
@@ -56,7 +56,8 @@ def build_archive(
     run = _Run(options, host, cache, open_shared_cache(options, reporter), reporter)
     with ExitStack() as stack:
         parts = [
-            part_tools.fitted(part) for part, part_tools in zip(plan.slices or (plan,), tools, strict=True)
+            part_tools.filter_patches(part)
+            for part, part_tools in zip(plan.slices or (plan,), tools, strict=True)
         ]
         records = [run.identify(*pair) for pair in zip(parts, tools, strict=True)]
         results = [
@@ -124,7 +125,7 @@ class _Run:
     reporter: Reporter
 
     def identify(self, plan: Plan, tools: Tools) -> Record:
-        unity = self.options.unity and takes_batches(tools.toolchain, self.host.platform)
+        unity = self.options.unity and supports_batches(tools.toolchain, self.host.platform)
         return identify(plan, pin_sources(plan), tools, unity=unity)
 
     def compiled(self, plan: Plan, record: Record, tools: Tools) -> AbstractContextManager[BuildResult]:

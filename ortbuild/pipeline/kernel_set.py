@@ -24,7 +24,7 @@ from ortbuild.util.reporter import Reporter
 from ortbuild.verify.emulation import why_not_native
 from ortbuild.verify.launch import open_runner
 from ortbuild.verify.options import RunOptions
-from ortbuild.verify.values import LEVELS, LibraryError, PlacingRunner
+from ortbuild.verify.values import LEVELS, LibraryError, ProfilingRunner
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def try_loading(model: Path, archive: Path, cache: Cache, reporter: Reporter) ->
             runner = open_runner(archive, scratch, RunOptions(), cache)
         except InputError:
             return False, None
-        assert isinstance(runner, PlacingRunner)
+        assert isinstance(runner, ProfilingRunner)
         with runner:
             for level in LEVELS:
                 try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from ortbuild.model.coverage import Crossing, NodePlacement, cover
+from ortbuild.model.coverage import Crossing, NodePlacement, place_nodes
 from ortbuild.model.graph import Model
 from ortbuild.pipeline.kernel_set import KernelSet, try_loading
 from ortbuild.util.cache import Cache
@@ -51,7 +51,7 @@ class ModelReport:
 def check_model(
     model: Model, build: KernelSet, cache: Cache, reporter: Reporter
 ) -> tuple[ModelReport, list[Problem]]:
-    coverage = cover(model, build.kernels)
+    coverage = place_nodes(model, build.kernels)
     node_providers = [each.providers for each in coverage.placements]
     unsupported = Counter(
         (each.operator, each.opset, each.why_not) for each in coverage.placements if each.why_not

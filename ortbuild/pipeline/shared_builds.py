@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 
 from ortbuild.archive.read import read_record, symbols_of
-from ortbuild.checks.receipt import receipt_of
+from ortbuild.checks.receipt import receipt_path
 from ortbuild.stores.shared import SharedCache
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import remove, replacing, seal
@@ -23,7 +23,7 @@ def download_build(shared: SharedCache, build_id: str, archive: Path) -> bool:
             for file in (archive, symbols_of(archive)):
                 packed.extract(file.name, scratch)
             seal(scratch)
-            packed.extract(receipt_of(archive).name, scratch)
+            packed.extract(receipt_path(archive).name, scratch)
         if read_record(archive).id == build_id:
             return True
     except (zipfile.BadZipFile, KeyError, InputError):
@@ -34,6 +34,6 @@ def download_build(shared: SharedCache, build_id: str, archive: Path) -> bool:
 
 def upload_build(shared: SharedCache, build_id: str, archive: Path) -> None:
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", strict_timestamps=False) as packed:
-        for file in (archive, symbols_of(archive), receipt_of(archive)):
+        for file in (archive, symbols_of(archive), receipt_path(archive)):
             packed.write(file, file.name)
     shared.put(f"builds/{build_id}", buffer.getvalue())

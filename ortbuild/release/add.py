@@ -16,7 +16,7 @@ from ortbuild.archive.record import Record
 from ortbuild.recipe.plan import RUNTIME
 from ortbuild.release.delta import make_delta
 from ortbuild.release.file import locked, next_revision, read_if_present, write_manifest
-from ortbuild.release.hosts import find_host, host_api, plain_name, with_api_rows, with_scheme
+from ortbuild.release.hosts import find_host, host_api, normalize_name, with_api_rows, with_scheme
 from ortbuild.release.merge import with_deltas
 from ortbuild.release.model import OPT_IN_FEATURES, Entry, HostApi, HostApp, Manifest, Signed
 from ortbuild.release.resolve import api_shortfall
@@ -94,7 +94,7 @@ def add_archives(
             entries[index] = _write_side_files(entries[index], archive, record, delta_bases)
         after = _with_entries(before, releases, entries)
         if name is not None:
-            after = after.model_copy(update={"name": plain_name(name, "manifest")})
+            after = after.model_copy(update={"name": normalize_name(name, "manifest")})
         new = next_revision(old, after) if old else Manifest(signatures=[], signed=after)
         if new is not old:
             write_manifest(path, new)

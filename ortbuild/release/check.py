@@ -16,7 +16,7 @@ from ortbuild.release.file import locate, same_content
 from ortbuild.release.model import Entry, File, Manifest, Signed, timestamp
 from ortbuild.release.versions import parse_range
 from ortbuild.util.download import remote_size
-from ortbuild.util.errors import OrtbuildError, some
+from ortbuild.util.errors import OrtbuildError, summarize
 from ortbuild.util.files import hash_file
 from ortbuild.util.urls import redact
 
@@ -62,7 +62,7 @@ def _check_signature(manifest: Manifest, keys: Sequence[Ed25519PublicKey]) -> Ch
         signers = trust.verify(manifest, keys, "it")
     except OrtbuildError as error:
         return Check("signature", "failed", str(error).rstrip("."))
-    return Check("signature", "passed", f"by {some(name[:16] for name in sorted(signers))}")
+    return Check("signature", "passed", f"by {summarize(name[:16] for name in sorted(signers))}")
 
 
 def _overlaps(manifest: Signed) -> Iterator[str]:

@@ -25,11 +25,11 @@ def read_manifest(location: str | Path) -> Manifest:
     if isinstance(location, str) and is_web(location):
         from ortbuild.util.download import download_bytes
 
-        return parse_bytes(download_bytes("the manifest", location, MANIFEST_LIMIT), redact(location))
+        return parse_manifest(download_bytes("the manifest", location, MANIFEST_LIMIT), redact(location))
     return _parse(read_text(Path(location), limit=MANIFEST_LIMIT, what="manifest"), location)
 
 
-def parse_bytes(data: bytes, label: str) -> Manifest:
+def parse_manifest(data: bytes, label: str) -> Manifest:
     return _parse(decode_text(data, f"The manifest {label}"), label)
 
 

@@ -18,7 +18,7 @@ from ortbuild.util.files import read_text, shipped
 DEFINITION_LIMIT = 1_000_000
 
 
-def plain_name(text: str, what: str) -> str:
+def normalize_name(text: str, what: str) -> str:
     name = text.strip().lower()
     if not re.fullmatch(NAME, name):
         advice = "Use up to 100 letters, digits, dots, dashes and underscores."
@@ -30,7 +30,7 @@ def find_host(name_or_file: str) -> tuple[str, HostApp | None]:
     """The host's name, and its definition if a file was given or ortbuild ships one of that name."""
     if name_or_file.lower().endswith(".toml"):
         return _load(Path(name_or_file))
-    name = plain_name(name_or_file, "host")
+    name = normalize_name(name_or_file, "host")
     path = shipped("manifests") / f"{name}.toml"
     return _load(path) if path.is_file() else (name, None)
 
@@ -82,7 +82,7 @@ def _load(path: Path) -> tuple[str, HostApp]:
         raise _invalid(path, "it is empty")
     if (version := str(table.pop("format", 1))) != "1":
         raise _invalid(path, f"its format is {version}, not 1", "Upgrade ortbuild, or correct the format.")
-    name = plain_name(str(table.pop("name", path.stem)), "host")
+    name = normalize_name(str(table.pop("name", path.stem)), "host")
     scheme = table["scheme"] = str(table.get("scheme", "numeric")).lower()
     try:
         HostApp(scheme=scheme)  # type: ignore[arg-type]

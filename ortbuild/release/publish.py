@@ -16,12 +16,12 @@ from urllib.parse import unquote, urlsplit
 from ortbuild.archive import attestations
 from ortbuild.archive.read import read_record, symbols_of
 from ortbuild.release import trust
-from ortbuild.release.commit import Authority, RemoteManifest
 from ortbuild.release.delta import make_delta
 from ortbuild.release.file import is_absolute, locate, read_manifest
 from ortbuild.release.gate import blocking_problems, gather_receipts
 from ortbuild.release.merge import with_deltas
 from ortbuild.release.model import Delta, Entry, File, Manifest, Signed
+from ortbuild.release.remote import RemoteManifest, SigningOptions
 from ortbuild.release.web_files import extract_web_files
 from ortbuild.stores.store import Store
 from ortbuild.util.download import MAX_BYTES, remote_size
@@ -33,7 +33,7 @@ from ortbuild.util.unpack import escapes
 
 @dataclass(frozen=True)
 class PublishOptions:
-    authority: Authority
+    authority: SigningOptions
     receipts: Sequence[Path] = ()
     allowed: Sequence[str] = ()
     deltas: int = 2

@@ -62,17 +62,17 @@ def api_shortfall(required: HostApi, api_version: int, snapshot: bool, commit: s
 def best_entry(manifest: Signed, query: Query, now: datetime, also_revoked: Collection[str] = ()) -> Entry:
     resolution = resolve(manifest, query, now, also_revoked)
     if not resolution.artifacts:
-        raise no_match(query, resolution)
+        raise no_match_error(query, resolution)
     return resolution.artifacts[0]
 
 
-def no_match(query: Query, resolution: Resolution) -> CheckFailed:
+def no_match_error(query: Query, resolution: Resolution) -> CheckFailed:
     summary = f"No build fits {query.host} {query.version} on {query.platform} {query.arch}."
     advice = "Add a build with `ortbuild manifest add`, or change the request."
-    return CheckFailed("no-match", "\n".join([summary, *explained(resolution.rejected)]), advice)
+    return CheckFailed("no-match", "\n".join([summary, *format_rejections(resolution.rejected)]), advice)
 
 
-def explained(rejected: Sequence[Rejection]) -> list[str]:
+def format_rejections(rejected: Sequence[Rejection]) -> list[str]:
     """Format rejections as lines, with the near misses first."""
     ordered = sorted(rejected, key=lambda each: each.code in ("versions", "platform", "arch"))
     lines = [f"  {each.entry.label} {each.reason}" for each in ordered[:_REJECTIONS_SHOWN]]

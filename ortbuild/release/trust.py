@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from ortbuild.release.model import Manifest, Signed, timestamp
-from ortbuild.util.errors import CheckFailed, InputError, some
+from ortbuild.util.errors import CheckFailed, InputError, summarize
 from ortbuild.util.files import read_text
 
 PASSWORD_VARIABLE = "ORTBUILD_KEY_PASSWORD"
@@ -107,9 +107,7 @@ def verify(manifest: Manifest, keys: Sequence[Ed25519PublicKey], label: str) -> 
         raise CheckFailed("missing-signature", f"{label} is not signed.", advice)
     signed_by = [str(each.get("key")) for each in manifest.signatures]
     if set(signed_by).isdisjoint(map(key_id, keys)):
-        message = (
-            f"{label} is signed only by keys that are not trusted: {some(name[:16] for name in signed_by)}."
-        )
+        message = f"{label} is signed only by keys that are not trusted: {summarize(name[:16] for name in signed_by)}."
         raise CheckFailed("wrong-key", message, "Check that these are the right manifest and the right keys.")
     message = f"{label} has been changed since it was signed."
     raise CheckFailed("bad-signature", message, "Do not use it. Download it again.")

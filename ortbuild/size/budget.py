@@ -17,7 +17,7 @@ from ortbuild.util.errors import InputError, Problem
 _LISTED = 3
 
 
-def require_known(budgets: Iterable[Budget]) -> None:
+def validate_budgets(budgets: Iterable[Budget]) -> None:
     """A mistyped component would have no bytes, and so be within any budget."""
     valid = {
         name.lower(): name for name in (*LEVELS, *COMPONENTS, *tables().eps.keys() - {"cpu"}, UNATTRIBUTED)

@@ -23,7 +23,7 @@ _PUNCTUATION = re.compile(r"operator|[<>( ]")
 _ANONYMOUS = re.compile(r"\(anonymous namespace\)::|`anonymous namespace'::")
 
 
-def readable(name: str) -> str:
+def demangled(name: str) -> str:
     if not name.startswith(("_Z", "?")) or len(name) > _LONGEST_DEMANGLED:
         return name
     try:
@@ -37,7 +37,7 @@ def scope_of(name: str, namespaces: Container[str]) -> Scope:
     """Its leading names, outermost first. A standard template takes those of an argument in `namespaces`."""
     prefix = _PREFIX.match(name)
     if not prefix:
-        return _plain_scope(readable(name), namespaces)
+        return _plain_scope(demangled(name), namespaces)
     scope = ("std",) if _STD.match(name, prefix.end()) else _identifiers(name, prefix.end())
     if scope and scope[0] not in GENERIC_NAMESPACES:
         return scope

@@ -73,7 +73,7 @@ def _join(mirror: str, path: str) -> str:
     return f"{mirror}/{quote(path) if '://' in mirror or is_remote(mirror) else path}"
 
 
-def _apt(program: str | Path, state: str, *arguments: str | Path) -> process.Finished:
+def _apt(program: str | Path, state: str, *arguments: str | Path) -> process.Completed:
     settings = (
         f"Dir::State::Lists={state}",
         "Dir::State::status=/dev/null",

@@ -15,7 +15,7 @@ LARGEST = 1_000_000_000
 _LAYOUT = "1"
 _MAX_FAILURES = 3
 # A store's timeouts measure inactivity, so they would never stop a server that responds very slowly.
-_SECONDS = 55.0
+_TIMEOUT_SECONDS = 55.0
 _CHECKSUM_BYTES = 32
 _Result = TypeVar("_Result")
 
@@ -56,11 +56,11 @@ class SharedCache:
             return None
         future = background.start(action)
         try:
-            result = future.result(_SECONDS)
+            result = future.result(_TIMEOUT_SECONDS)
         except (OrtbuildError, OSError) as error:
             self._failures[operation] += 1 if future.done() else _MAX_FAILURES
             if self._failures[operation] >= _MAX_FAILURES:
-                reason = str(error) or f"It took over {_SECONDS:.0f} s."
+                reason = str(error) or f"It took over {_TIMEOUT_SECONDS:.0f} s."
                 disabled = "the shared cache" if operation == "read" else "writing to the shared cache"
                 self._reporter.note(f"Going on without {disabled}. {reason}")
             return None

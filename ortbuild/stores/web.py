@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 from requests import Response
 
 from ortbuild.stores.store import Stored, store_error
-from ortbuild.util.download import TransferFailed, body_of, request, require_ok, retrying
+from ortbuild.util.download import TransferFailed, read_body, request, require_ok, retrying
 from ortbuild.util.urls import content_type, redact
 
 TOKEN_VARIABLE = "ORTBUILD_HTTP_TOKEN"
@@ -32,7 +32,7 @@ class WebStore:
             with self._request("GET", name, {"Cache-Control": "no-cache"}) as reply:
                 if reply.status_code == _NOT_FOUND:
                     return None
-                return Stored(body_of(reply, limit), reply.headers.get("ETag", ""))
+                return Stored(read_body(reply, limit), reply.headers.get("ETag", ""))
 
         return self._try("read", name, attempt)
 

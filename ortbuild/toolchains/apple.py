@@ -13,7 +13,7 @@ from ortbuild.toolchains.system import ccache_on_path, tool_output
 from ortbuild.toolchains.toolchain import Toolchain, ToolchainTarget
 from ortbuild.util.errors import MissingTool
 from ortbuild.util.files import hash_value
-from ortbuild.util.units import numbers
+from ortbuild.util.units import version_numbers
 
 LINKER = "ld64.lld"
 PROGRAMS = ("ar", "ranlib", "strip", "dsymutil", "install-name-tool")
@@ -43,7 +43,7 @@ def xcode() -> Toolchain:
 
 def for_target(compiler: Toolchain, target: ToolchainTarget, sdk: Sdk, host: BuildHost) -> Toolchain:
     oldest = target.requires["os"]
-    if numbers(sdk.version) < numbers(oldest):
+    if version_numbers(sdk.version) < version_numbers(oldest):
         raise MissingTool(
             "old-sdk",
             f"{sdk.root} is the SDK of {target.platform} {sdk.version}, and this build needs {oldest}.",

@@ -53,7 +53,7 @@ class Tools:
     sdks: Mapping[str, Sdk]
     """The SDKs that are not part of the toolchain."""
 
-    def fitted(self, plan: Plan) -> Plan:
+    def filter_patches(self, plan: Plan) -> Plan:
         """The Plan without the patches that are for other versions of these SDKs."""
 
         def has_version(name: str, versions: str) -> bool:
@@ -99,7 +99,7 @@ def check_readiness(
     An `offline` build has its sources in a bundle.
     """
     optional = [_SYSROOT] if platform_row(plan.platform).glibc else []
-    roots = sdks.named_folders(folders, [*_sdk_names(plan), *optional])
+    roots = sdks.parse_sdk_arguments(folders, [*_sdk_names(plan), *optional])
     findings: list[Finding] = []
     tools = [
         _find_tools(part, host, cache, requested, roots, findings, offline) for part in plan.slices or [plan]

@@ -24,7 +24,7 @@ from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError, MissingTool
 from ortbuild.util.files import hash_file
 from ortbuild.util.programs import EXE
-from ortbuild.util.units import numbers
+from ortbuild.util.units import version_numbers
 
 _MARKER_BYTES = 200_000
 
@@ -54,7 +54,7 @@ class Sdk:
         return [folder for folder in folders if folder.is_dir()]
 
 
-def named_folders(arguments: Sequence[str], required: Sequence[str]) -> dict[str, Path]:
+def parse_sdk_arguments(arguments: Sequence[str], required: Sequence[str]) -> dict[str, Path]:
     """Parse `--sdk` values. A folder without a name is assigned to each required SDK that it matches."""
     folders: dict[str, Path] = {}
     for argument in arguments:
@@ -135,7 +135,7 @@ def recognize(name: str, folder: Path) -> Sdk | None:
         with marker.open("rb") as stream:
             match = re.search(row.version or "", stream.read(_MARKER_BYTES).decode(errors="replace"))
         if match:
-            version = ".".join(map(str, numbers(".".join(match.groups()))))
+            version = ".".join(map(str, version_numbers(".".join(match.groups()))))
             return Sdk(name, folder, marker, version, hash_file(marker))
     return None
 

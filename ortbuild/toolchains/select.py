@@ -65,7 +65,7 @@ def choose_toolchain(
     return toolchain
 
 
-def emscriptens_at_hand(host: BuildHost, cache: Cache) -> list[Emscripten]:
+def available_emscriptens(host: BuildHost, cache: Cache) -> list[Emscripten]:
     """The Emscriptens that need no download: the pinned one if it is installed, then the user's."""
     pins = _usable_pins(_WASM_PREFIXES, host, cache, None, offline=True)
     found = [emscripten.describe(pins, cache).emscripten] if pins else []

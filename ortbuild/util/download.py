@@ -142,7 +142,7 @@ def download_bytes(name: str, url: str, limit: int) -> bytes:
 
     def attempt() -> bytes:
         with request("GET", url, {"Cache-Control": "no-cache", "Accept-Encoding": "gzip"}) as response:
-            return body_of(response, limit)
+            return read_body(response, limit)
 
     try:
         return retrying(attempt)
@@ -193,7 +193,7 @@ def require_ok(response: requests.Response) -> None:
         raise http_failure(response.status_code, f"HTTP {response.status_code} {response.reason}")
 
 
-def body_of(response: requests.Response, limit: int) -> bytes:
+def read_body(response: requests.Response, limit: int) -> bytes:
     require_ok(response)
     data = bytearray()
     for chunk in response.iter_content(_CHUNK):

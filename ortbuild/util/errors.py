@@ -110,7 +110,7 @@ def nearest(name: str, candidates: Iterable[str]) -> str | None:
     return spellings[matches[0]] if matches else None
 
 
-def some(names: Iterable[str], limit: int = 5) -> str:
+def summarize(names: Iterable[str], limit: int = 5) -> str:
     """The first few names, and how many more there are."""
     listed = list(names)
     return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")

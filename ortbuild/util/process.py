@@ -45,7 +45,7 @@ _DISK_FULL = ("No space left on device", "Disk quota exceeded", "not enough spac
 
 
 @dataclass(frozen=True)
-class Finished:
+class Completed:
     status: int
     output: str
     """Standard output and standard error, interleaved."""
@@ -75,7 +75,7 @@ def run(
     log: Path | None = None,
     on_line: Callable[[str], None] | None = None,
     timeout: float | None = None,
-) -> Finished:
+) -> Completed:
     """Run a program and wait for it. A failure is returned, except that a full disk raises an error."""
     command = [str(argument) for argument in arguments]
     lines: list[str] = []
@@ -97,7 +97,7 @@ def run(
                 log_file.write(line)
             if on_line:
                 on_line(line.rstrip("\n"))
-        finished = Finished(child.wait(), "".join(lines), expired.is_set())
+        finished = Completed(child.wait(), "".join(lines), expired.is_set())
     if not finished.ok and says_disk_full(finished.output):
         raise disk_full(f"the output of {Path(command[0]).name}" + (f" in {cwd}" if cwd else ""))
     return finished

@@ -44,7 +44,7 @@ def _quantity(text: str, units: dict[str, int], what: str, examples: str) -> int
     return int(Fraction(match[1].replace(",", "")) * units[match[2]])
 
 
-def numbers(version: str) -> tuple[int, ...]:
+def version_numbers(version: str) -> tuple[int, ...]:
     """The numbers that a version starts with: `1.22.0-dev` gives (1, 22, 0)."""
     start = re.match(r"\d+(\.\d+)*", version)
     return tuple(map(int, start[0].split("."))) if start else ()

@@ -20,7 +20,7 @@ from ortbuild.verify.values import (
     LibraryError,
     ModelRunner,
     Placement,
-    PlacingRunner,
+    ProfilingRunner,
     Session,
     UnsupportedValue,
     Value,
@@ -91,10 +91,12 @@ def time_candidates(
     return [_summary(each.name, times, measured[0]) for each, times in zip(candidates, measured, strict=True)]
 
 
-def place(candidate: Candidate, inputs: Callable[[Session], Mapping[str, Value]]) -> Placement | None:
+def profile_placement(
+    candidate: Candidate, inputs: Callable[[Session], Mapping[str, Value]]
+) -> Placement | None:
     """Find which provider runs each node. It takes a separate session, as profiling slows every run."""
     runner = candidate.runner
-    if not isinstance(runner, PlacingRunner) or runner.provider == "cpu":
+    if not isinstance(runner, ProfilingRunner) or runner.provider == "cpu":
         return None
     with _as_check_failure(candidate), runner, runner.open(candidate.model, profile=True) as session:
         runner.run(session, inputs(session))

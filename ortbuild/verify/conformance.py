@@ -14,7 +14,7 @@ from ortbuild.checks.result import Check
 from ortbuild.recipe.plan import RUNTIME
 from ortbuild.sources.tree import open_source
 from ortbuild.util.cache import Cache
-from ortbuild.util.errors import some
+from ortbuild.util.errors import summarize
 from ortbuild.util.reporter import Reporter
 from ortbuild.verify.cases import data_sets, read_sample
 from ortbuild.verify.deviations import FILES, Deviations, read_deviations
@@ -124,7 +124,7 @@ def summarize_cases(cases: Sequence[CaseResult], baseline: str) -> Conformance:
     detail = f"{counts['passed']:,} of {len(cases):,} cases passed" + (f" ({rest})" if rest else "")
     if failures := [c.name for c in cases if c.outcome not in ("passed", "skipped") and not c.excused]:
         return Conformance(
-            NAME, "failed", f"{detail}; not excused by {baseline}: {some(failures)}", tuple(cases)
+            NAME, "failed", f"{detail}; not excused by {baseline}: {summarize(failures)}", tuple(cases)
         )
     if not counts["passed"]:
         return Conformance(NAME, "unverified", detail, tuple(cases))

@@ -12,9 +12,9 @@ from ortbuild.archive.record import Record
 from ortbuild.checks.result import Check
 from ortbuild.recipe.tables import platform_row
 from ortbuild.util.errors import MissingTool
-from ortbuild.util.process import Finished, clean_environment, command_line, run
+from ortbuild.util.process import Completed, clean_environment, command_line, run
 from ortbuild.util.programs import CMAKE, NINJA
-from ortbuild.util.units import numbers
+from ortbuild.util.units import version_numbers
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.runner import describe_exit
 
@@ -72,7 +72,7 @@ def build_consumer(
     env: Mapping[str, str],
 ) -> Check | None:
     """Build a CMake project that finds the package at `top`. Returns the check if that fails."""
-    version = ".".join(map(str, numbers(record.version)))
+    version = ".".join(map(str, version_numbers(record.version)))
     defined = {"PACKAGE": top.as_posix(), "REQUIRED_VERSION": version, **variables}
     configured = _configure(project, build, defined, env)
     if not (build / "compiler-works").exists():
@@ -113,18 +113,18 @@ def check_consumer(record: Record, top: Path, options: RunOptions, cannot_run: s
 
 def _configure(
     project: Path, build: Path, variables: Mapping[str, object], env: Mapping[str, str]
-) -> Finished:
+) -> Completed:
     defined = {"CMAKE_MAKE_PROGRAM": NINJA.as_posix(), **variables}
     command: list[str | Path] = [CMAKE, "-GNinja", "-S", project, "-B", build]
     defines = [f"-D{name}={value}" for name, value in defined.items()]
     return run([*command, *defines], env=clean_environment() | dict(env), timeout=_BUILD_TIMEOUT)
 
 
-def _build(build: Path, env: Mapping[str, str]) -> Finished:
+def _build(build: Path, env: Mapping[str, str]) -> Completed:
     return run([CMAKE, "--build", build], env=clean_environment() | dict(env), timeout=_BUILD_TIMEOUT)
 
 
-def _cause(finished: Finished) -> str:
+def _cause(finished: Completed) -> str:
     """The first error with the lines that explain it, or else the end of the output."""
     lines = [line for line in finished.output.splitlines() if line.strip()]
     first = next((index for index, line in enumerate(lines) if _ERROR.search(line)), -1)

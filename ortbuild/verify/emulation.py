@@ -21,7 +21,7 @@ from ortbuild.util.cache import Cache
 from ortbuild.util.errors import MissingTool, OrtbuildError
 from ortbuild.util.files import replacing
 from ortbuild.util.reporter import Reporter
-from ortbuild.util.units import numbers
+from ortbuild.util.units import version_numbers
 from ortbuild.verify.consumer import build_project, compiler_variables
 from ortbuild.verify.options import Emulator, RunOptions
 
@@ -46,10 +46,10 @@ def why_not_native(record: Record) -> str | None:
         glibc = ""
         with suppress(AttributeError, OSError, ValueError):
             glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
-        if numbers(glibc) < numbers(floor):
+        if version_numbers(glibc) < version_numbers(floor):
             return f"it is built for glibc {floor} or later; this host has {glibc or 'another C library'}"
     mac, floor = platform.mac_ver()[0], record.requires.get("os", "")
-    if mac and numbers(mac) < numbers(floor):
+    if mac and version_numbers(mac) < version_numbers(floor):
         return f"it is built for macOS {floor} or later; this host has {mac}"
     return None
 
@@ -101,7 +101,7 @@ def _qemu(program: str, record: Record, toolchain: Toolchain) -> Emulator:
         return Path(process.run([*toolchain.c_command, f"-print-file-name={library}"]).output.strip()).parent
 
     floor, available = record.requires.get("glibc", "0"), toolchain.requires.get("glibc", "0")
-    if numbers(available) < numbers(floor):
+    if version_numbers(available) < version_numbers(floor):
         raise MissingTool("old-sdk", f"it needs glibc {floor}, and the available sysroot has {available}", "")
     libc = folder_of("libc.so.6")
     folders = os.pathsep.join(str(each) for each in (libc, folder_of("libgcc_s.so.1")))

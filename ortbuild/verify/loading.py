@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ortbuild.archive.record import Record
 from ortbuild.checks.result import Check
-from ortbuild.util.units import numbers
+from ortbuild.util.units import version_numbers
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.values import LibraryError
 
@@ -14,7 +14,7 @@ def check_load(record: Record, runner: Runner) -> Check:
         loaded = runner.load()
     except LibraryError as error:
         return Check("load", "failed", str(error))
-    if numbers(loaded.version) != numbers(record.version):
+    if version_numbers(loaded.version) != version_numbers(record.version):
         return Check("load", "failed", f"it says that it is version {loaded.version}, not {record.version}")
     if not loaded.threads:
         return Check("load", "failed", "its global thread pool ignored the host's thread callbacks")

@@ -11,12 +11,12 @@ from pathlib import Path
 from ortbuild.archive.record import Record
 from ortbuild.checks.result import Check, ep_check, unverified, why_no_builtin_models
 from ortbuild.recipe.tables import tables
-from ortbuild.util.errors import some
+from ortbuild.util.errors import summarize
 from ortbuild.verify.cases import Sample
 from ortbuild.verify.convolution import convolutional_case, transposing_case
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.tensors import first_difference
-from ortbuild.verify.values import COARSE, LibraryError, Placement, PlacingRunner, Refused, Tolerance
+from ortbuild.verify.values import COARSE, LibraryError, Placement, ProfilingRunner, Refused, Tolerance
 
 FALLBACK = "fallback"
 _CAUSE = re.compile(r"with error: (.+)|(CUDA failure \d+: [^;]+)")
@@ -26,7 +26,7 @@ _LINK_ERROR = re.compile(r"undefined symbol|libonnxruntime\w*\.so: cannot open")
 def check_placement(
     name: str,
     record: Record,
-    runner: PlacingRunner,
+    runner: ProfilingRunner,
     model: bytes | Path,
     sample: Sample,
     tolerance: Tolerance = Tolerance(),  # noqa: B008
@@ -53,7 +53,7 @@ def _describe_placement(placement: Placement, provider: str) -> str:
     elsewhere = {name for other, names in placement.operators.items() if other != provider for name in names}
     detail = f"{nodes[provider]} of {nodes.total()} nodes ran on {provider}"
     if nodes[provider] and elsewhere:
-        detail += f" (elsewhere: {some(sorted(elsewhere), 12)})"
+        detail += f" (elsewhere: {summarize(sorted(elsewhere), 12)})"
     return f"{detail}, with {placement.copies} copy nodes" if placement.copies else detail
 
 

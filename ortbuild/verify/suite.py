@@ -21,7 +21,7 @@ from ortbuild.verify.contents import check_contents
 from ortbuild.verify.launch import check_options, open_runner
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.runner import Runner
-from ortbuild.verify.values import COARSE, ModelRunner, PlacingRunner, Tolerance
+from ortbuild.verify.values import COARSE, ModelRunner, ProfilingRunner, Tolerance
 
 
 class StandardChecks(Protocol):
@@ -119,7 +119,7 @@ def _check_user_model(
             isinstance(baseline, Runner) and isinstance(runner, Runner) and baseline.library == runner.library
         )
         check = check_model(model, runner, baseline, tolerance, "the CPU" if same_build else "the reference")
-        if check.status != "passed" or not isinstance(runner, PlacingRunner) or ep == "cpu":
+        if check.status != "passed" or not isinstance(runner, ProfilingRunner) or ep == "cpu":
             return check
         if runner.provider != ep:
             return replace(check, detail=f"{check.detail}; on the CPU, and not on {ep}")

@@ -98,7 +98,7 @@ class ModelRunner(Protocol):
 
 
 @runtime_checkable
-class PlacingRunner(ModelRunner, Protocol):
+class ProfilingRunner(ModelRunner, Protocol):
     """A runner that opens its sessions on a provider, and can report where their nodes ran."""
 
     provider: str

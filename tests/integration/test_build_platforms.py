@@ -319,7 +319,7 @@ def test_a_signed_build_is_repacked_checked_and_then_entered(signing, tmp_path):
     assert signing.attempt(*MINGW).error["code"] == "missing-variable"
     unsigned, signed = signing.build(*MINGW, "--no-sign"), signing.build(*MINGW, *entry, env=SECRET)
     record, top = signing.unpack(signed)
-    assert (record.unsigned_id, facts_of(top / record.library)[0].signature) == (unsigned["id"], "whole")
+    assert (record.unsigned_id, facts_of(top / record.library)[0].signature) == (unsigned["id"], "valid")
     assert (symbols_of(signing, signed) / "lib/onnxruntime.pdb").is_file()
     query = ("--host", "app", "--version", "1.0.0", "--platform", "windows", "--arch", "x64", "--json")
     assert run_ortbuild("manifest", "resolve", entry[1], *query).json["artifacts"][0]["id"] == signed["id"]

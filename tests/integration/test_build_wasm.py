@@ -9,7 +9,7 @@ import pytest
 from ortbuild.archive.read import read_member
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.toolchains import conda
-from ortbuild.toolchains.select import emscriptens_at_hand
+from ortbuild.toolchains.select import available_emscriptens
 from ortbuild.util.cache import Cache
 from ortbuild.util.files import hash_file
 from tests.tiny import ANSWERS, HIDDEN_CLASH, Tiny, parse_answers
@@ -19,7 +19,7 @@ WASM = ("--platform", "wasm")
 
 
 def pinned_emscripten():
-    return emscriptens_at_hand(BuildHost.current(), Cache.default())[0]
+    return available_emscriptens(BuildHost.current(), Cache.default())[0]
 
 
 def answers(tiny, result):

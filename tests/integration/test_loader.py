@@ -16,7 +16,7 @@ from ortbuild.archive.wasm import WEB
 from ortbuild.verify.convolution import convolutional_case
 from ortbuild.verify.tensors import first_difference
 from ortbuild.verify.values import LibraryError, Refused, Tolerance
-from ortbuild.verify.web.runner import Page, WebRunner
+from ortbuild.verify.web.runner import WebOptions, WebRunner
 from tests.conftest import run_ortbuild
 from tests.references.microsoft import microsoft_package
 from tests.references.selections import SELECTIONS
@@ -54,7 +54,7 @@ def choose(site, engine, **page):
     model, sample = convolutional_case()
     kinds = {build["variant"]: kind for kind, build in listed(site).items()}
     with (
-        WebRunner(site, Page(engine, package=microsoft_package(), **page), seconds=120) as runner,
+        WebRunner(site, WebOptions(engine, package=microsoft_package(), **page), seconds=120) as runner,
         runner.open(model) as session,
     ):
         outputs = runner.run(session, sample.feeds)
@@ -159,7 +159,7 @@ def test_threads_start_from_builds_on_another_origin(site):
 
 
 def test_a_file_that_is_no_model_costs_one_download(site):
-    with WebRunner(site, Page(without_gpu())) as runner:
+    with WebRunner(site, WebOptions(without_gpu())) as runner:
         with pytest.raises(Refused, match="protobuf parsing failed"), runner.open(b"<html>Not found"):
             pass
         assert sum(name.endswith(".wasm") for name in runner.served) == 1

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ortbuild.archive.write import write_archive
-from ortbuild.model.coverage import cover
+from ortbuild.model.coverage import place_nodes
 from ortbuild.model.describe import describe
 from ortbuild.model.dot import VIEWS, to_dot
 from ortbuild.model.read import read_model
@@ -119,7 +119,7 @@ def test_a_damaged_model_is_refused_or_read(tmp_path, kind):
         (tmp_path / "damaged").write_bytes(bytes(damage.get(at, byte) for at, byte in enumerate(original)))
         with contextlib.suppress(InputError):
             read = read_model(tmp_path / "damaged", resolve=True)
-            assert describe(read).nodes >= len(cover(read, {"cpu": []}).placements)
+            assert describe(read).nodes >= len(place_nodes(read, {"cpu": []}).placements)
             assert all(to_dot(read, view).endswith("}") for view in VIEWS)
 
     check()
@@ -172,13 +172,15 @@ def test_a_round_trip_to_the_cpu_is_two_crossings(tmp_path):
         save(from_text("(float[2, 8] x) => (float[2, 8] y)", body), tmp_path / "m.onnx"), resolve=True
     )
     cpu = kernels("Neg", "Mul", "Erf")
-    coverage = cover(model, {"cuda": kernels("Mul"), "cpu": cpu})
+    coverage = place_nodes(model, {"cuda": kernels("Mul"), "cpu": cpu})
     assert [each.providers for each in coverage.placements] == [("cpu",), ("cuda", "cpu")] * 2
     assert [(c.value, c.source, c.target, c.bytes) for c in coverage.crossings] == [
         ("a", "cuda", "cpu", 64),
         ("b", "cpu", "cuda", 64),
     ]
-    assert not cover(model, {"xnnpack": kernels("Mul"), "cpu": cpu}).crossings, "it shares the CPU's memory"
+    assert not place_nodes(model, {"xnnpack": kernels("Mul"), "cpu": cpu}).crossings, (
+        "it shares the CPU's memory"
+    )
 
 
 @pytest.mark.parametrize(
@@ -195,9 +197,9 @@ def test_a_round_trip_to_the_cpu_is_two_crossings(tmp_path):
 )
 def test_what_a_node_needs(tmp_path, type, body, table, why_not):
     path = save(from_text(f"({type}[1] x, int64[1] axes) => ({type}[1] y)", body), tmp_path / "m.onnx")
-    assert [each.why_not for each in cover(read_model(path, resolve=True), {"cpu": table}).placements] == [
-        why_not
-    ]
+    assert [
+        each.why_not for each in place_nodes(read_model(path, resolve=True), {"cpu": table}).placements
+    ] == [why_not]
 
 
 def test_check_names_the_missing_kernels(ortbuild, tmp_path):

@@ -13,7 +13,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 
 from ortbuild.archive.attestations import write_attestations
 from ortbuild.archive.read import read_record
-from ortbuild.checks.receipt import receipt_of, write_receipt
+from ortbuild.checks.receipt import receipt_path, write_receipt
 from ortbuild.checks.result import Check
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Selection
@@ -21,8 +21,8 @@ from ortbuild.recipe.resolve import resolve
 from ortbuild.release import trust
 from ortbuild.release.add import add_archives
 from ortbuild.release.check import check_manifest
-from ortbuild.release.commit import Authority
-from ortbuild.release.file import parse_bytes, read_manifest
+from ortbuild.release.file import parse_manifest, read_manifest
+from ortbuild.release.remote import SigningOptions
 from ortbuild.sources.pins import pin_sources
 from ortbuild.stores.store import Stored
 from ortbuild.util.errors import OrtbuildError
@@ -128,7 +128,7 @@ def test_a_write_that_lands_late_loses_no_entry_revocation_or_serial(tmp_path, k
     store.files[".manifest.json.drafts/forged.json"] = stranger.manifest.read_bytes()
     store.between = others_come_and_go
     slow.publish(store)
-    signed = parse_bytes(store.files["manifest.json"], "").signed
+    signed = parse_manifest(store.files["manifest.json"], "").signed
     assert sorted(entry.variant for entry in signed.entries) == ["first", "second", "slow"]
     assert (len(signed.revoked), signed.serial > serials[0]) == (1, True)
 
@@ -183,14 +183,14 @@ def test_only_a_descendant_lowers_an_api_version(publisher, key, store, tmp_path
 
 def test_a_published_manifest_must_be_trusted_and_keys_can_rotate(publisher, key, store, tmp_path):
     publisher.add("one")
-    publisher.publish(store, Authority())
+    publisher.publish(store, SigningOptions())
     assert code_of(lambda: publisher.publish(store)) == "missing-signature"
-    publisher.publish(store, Authority([key.key], adopt=True))
+    publisher.publish(store, SigningOptions([key.key], adopt=True))
     publisher.add("two")
-    assert code_of(lambda: publisher.publish(store, Authority())) == "key-needed"
+    assert code_of(lambda: publisher.publish(store, SigningOptions())) == "key-needed"
     new = Key(tmp_path, "new")
-    assert code_of(lambda: publisher.publish(store, Authority([new.key]))) == "wrong-key"
-    publisher.publish(store, Authority([key.key, new.key]))
+    assert code_of(lambda: publisher.publish(store, SigningOptions([new.key]))) == "wrong-key"
+    publisher.publish(store, SigningOptions([key.key, new.key]))
     assert read_valid(store / "manifest.json", key) == read_valid(store / "manifest.json", new)
     (store / "manifest.json").write_text((store / "manifest.json").read_text().replace("2.28", "2.17"))
     assert code_of(lambda: publisher.publish(store)) == "bad-signature"
@@ -200,20 +200,20 @@ def test_a_manifest_that_was_signed_elsewhere_goes_up_as_it_is(publisher, key, s
     for name in ("one", "two"):
         publisher.add(name)
         publisher.sign()
-        assert publisher.publish(store, Authority()).changed
+        assert publisher.publish(store, SigningOptions()).changed
         assert (store / "manifest.json").read_bytes() == publisher.manifest.read_bytes()
-    assert not publisher.publish(store, Authority()).changed
+    assert not publisher.publish(store, SigningOptions()).changed
     other = Publisher(tmp_path / "other", key)
     other.add("three")
     other.sign()
-    assert code_of(lambda: other.publish(store, Authority())) == "key-needed"
+    assert code_of(lambda: other.publish(store, SigningOptions())) == "key-needed"
 
 
 def test_an_archive_from_outside_the_folder_goes_beside_the_manifest(publisher, key, store, tmp_path):
     archive = make_archive(tmp_path / "elsewhere")
     add_archives(publisher.manifest, [archive], "app", "*")
     publisher.sign()
-    assert code_of(lambda: publisher.publish(store, Authority(), allowed=["receipt"])) == "key-needed"
+    assert code_of(lambda: publisher.publish(store, SigningOptions(), allowed=["receipt"])) == "key-needed"
     publisher.publish(store, allowed=["receipt"])
     assert read_valid(store / "manifest.json", key).entries[0].url == archive.name
 
@@ -280,7 +280,7 @@ def test_a_receipt_without_reasons_means_what_it_did(publisher, store, feature, 
         {"name": "known-answers", "status": "unverified", "detail": detail},
         {"name": "model:m", "status": "passed", "detail": ""},
     ]
-    write_json(receipt_of(archive), {"format": 1, "sha256": hash_file(archive), "checks": checks})
+    write_json(receipt_path(archive), {"format": 1, "sha256": hash_file(archive), "checks": checks})
     assert (
         code_of(lambda: publisher.publish(store)) == "check-unverified"
         if blocks

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from ortbuild.archive.wasm import WEB
 from ortbuild.release import trust
-from ortbuild.release.file import parse_bytes
+from ortbuild.release.file import parse_manifest
 from ortbuild.release.model import HostApi
 from ortbuild.release.resolve import Query, resolve
 from ortbuild.util.errors import OrtbuildError
@@ -158,7 +158,7 @@ def in_python(case):
     query = dict(case["query"])
     query["api"] = query.get("api") and HostApi(versions="*", api_version=query["api"])
     query["cuda_arch"] = query.pop("cudaArch", None)
-    manifest = parse_bytes(json.dumps(case["manifest"]).encode(), "")
+    manifest = parse_manifest(json.dumps(case["manifest"]).encode(), "")
     if "keys" in case:
         trust.verify(manifest, list(map(trust.load_public, case["keys"])), "")
     return resolve(manifest.signed, Query(**query), NOW)
@@ -179,7 +179,7 @@ def test_the_two_resolvers_agree(tmp_path):
     for at, case in enumerate(cases[:30]):
         case["keys"] = [key.public.read_text()]
         manifest = trust.sign(
-            parse_bytes(json.dumps(case["manifest"]).encode(), ""), [key.key] * bool(at % 10)
+            parse_manifest(json.dumps(case["manifest"]).encode(), ""), [key.key] * bool(at % 10)
         )
         case["manifest"] = manifest.model_dump(exclude_unset=True)
         case["manifest"]["signed"]["serial"] += at % 10 == 1

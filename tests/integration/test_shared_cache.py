@@ -107,7 +107,7 @@ def test_a_server_that_stops_in_the_middle_does_no_harm(filled, tmp_path):
 
 
 def test_a_store_that_hangs_is_given_up_once(monkeypatch):
-    monkeypatch.setattr(shared, "_SECONDS", 0.05)
+    monkeypatch.setattr(shared, "_TIMEOUT_SECONDS", 0.05)
     released, asked, notes = threading.Event(), [], Notes()
 
     class Hanging:

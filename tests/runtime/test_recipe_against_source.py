@@ -1,4 +1,4 @@
-"""The shared tables and the default recipe, held against the real source of ONNX Runtime 1.21."""
+"""The shared tables and the default recipe, compared with the real source of ONNX Runtime 1.21."""
 
 import re
 

@@ -103,7 +103,9 @@ def with_toolkit(folder, cache, version, arch="80", parts=("cublas_v2", "cufft",
 def test_patches_follow_the_toolkit(tmp_path, cache, version, patches):
     plan, readiness = with_toolkit(tmp_path, cache, version)
     (tools,) = readiness.require()
-    assert [patch.name for patch in tools.fitted(plan).patches if patch.name.startswith("cuda-")] == patches
+    assert [
+        patch.name for patch in tools.filter_patches(plan).patches if patch.name.startswith("cuda-")
+    ] == patches
 
 
 @pytest.mark.parametrize(

@@ -164,7 +164,7 @@ def test_an_sdk_is_told_by_its_marker(tmp_path, cache, name, file, text, version
     write(tmp_path / "the=sdk" / file, text)
     for part in tables().sdks[name].parts:
         write((tmp_path / "the=sdk" / file).with_name(part), "")
-    folders = sdks.named_folders([str(tmp_path / "the=sdk")], list(tables().sdks))
+    folders = sdks.parse_sdk_arguments([str(tmp_path / "the=sdk")], list(tables().sdks))
     assert folders == {name: tmp_path / "the=sdk"}
     assert sdks.find(name, folders[name], DEBIAN, cache, pinned=False, offline=True).version == version
 
@@ -177,7 +177,7 @@ def test_a_wrong_or_old_sdk_is_refused(tmp_path, cache):
         (["nowhere"], "no folder"),
     ):
         with pytest.raises(InputError, match=words):
-            sdks.named_folders(list(map(str, arguments)), ["macos-sdk"])
+            sdks.parse_sdk_arguments(list(map(str, arguments)), ["macos-sdk"])
     for name, words in (("cuda-toolkit", r"10\.2, and this build needs"), ("cudnn", "is not the SDK cudnn")):
         with pytest.raises(MissingTool, match=words):
             sdks.find(name, tmp_path, DEBIAN, cache, pinned=False, offline=True)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortbuild.compile.scan import Names
+from ortbuild.compile.scan import ScannedSource
 
 
 @pytest.mark.parametrize(
@@ -30,15 +30,15 @@ from ortbuild.compile.scan import Names
     ],
 )
 def test_declared_names(code, declared):
-    assert Names(code).declared == declared
+    assert ScannedSource(code).declared == declared
 
 
 def test_members_are_not_mentions():
-    assert Names("f(a.member, b->other, c::name);").mentioned == {"f", "a", "b", "c", "name"}
+    assert ScannedSource("f(a.member, b->other, c::name);").mentioned == {"f", "a", "b", "c", "name"}
 
 
 def test_only_macros_ahead_of_an_include_configure_headers():
-    names = Names('#define EARLY 1\r\n#include "a.h"\r\n#define LATE 2\r\n#undef OTHER\r\n')
+    names = ScannedSource('#define EARLY 1\r\n#include "a.h"\r\n#define LATE 2\r\n#undef OTHER\r\n')
     assert (names.configuration_macros, names.macros) == ({"EARLY"}, ("EARLY", "LATE", "OTHER"))
 
 
@@ -52,7 +52,7 @@ def test_only_macros_ahead_of_an_include_configure_headers():
     ],
 )
 def test_guards(code, guarded):
-    assert Names(code).guarded == guarded
+    assert ScannedSource(code).guarded == guarded
 
 
 _PIECES = [
@@ -76,4 +76,4 @@ _PIECES = [
 
 @given(st.lists(st.sampled_from(_PIECES), max_size=40).map("".join))
 def test_any_text_can_be_read_and_what_precedes_it_is_found(text):
-    assert "first" in Names(f"static int first;\n{text}").private
+    assert "first" in ScannedSource(f"static int first;\n{text}").private

@@ -205,7 +205,7 @@ class Session {
 /** Start a module from its glue's URL and its bytes. */
 export async function start(glue, wasmBinary, threads) {
   const { default: create } = await import(/* webpackIgnore: true */ /* @vite-ignore */ glue);
-  // The bytes are at hand, but the glue still works out their URL, which it cannot from a blob's.
+  // The bytes are loaded already, but the glue still works out their URL, which it cannot from a blob's.
   const module = await create({ wasmBinary, numThreads: threads, locateFile: (name) => name });
   Call.make(module, (call) => call.check(module._OrtInit(threads, LOG_ERRORS)));
   return module;

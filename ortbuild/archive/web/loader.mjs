@@ -64,7 +64,7 @@ async function download(url, sha256, cache) {
   return new Uint8Array(await response.arrayBuffer());
 }
 
-/** Both files, each held to its hash: glue from one build fails in obscure ways on the module of another. */
+/** Both files, each checked against its hash: glue from one build fails in obscure ways on the module of another. */
 async function downloadPair(build, base) {
   const files = [build.glue, build.wasm].map((file) => download(new URL(file.path, base), file.sha256));
   const [text, wasm] = await Promise.all(files);

@@ -11,7 +11,7 @@ from pathlib import Path
 from ortbuild.checks.result import Check
 from ortbuild.pipeline.ci.artifacts import Artifacts
 from ortbuild.pipeline.ci.jobs import Job
-from ortbuild.release.file import MANIFEST_LIMIT, locate, parse_bytes
+from ortbuild.release.file import MANIFEST_LIMIT, locate, parse_manifest
 from ortbuild.release.model import Entry
 from ortbuild.size.budget import check_budget
 from ortbuild.size.report import SizeChange, SizeReport, compare, measure
@@ -34,7 +34,7 @@ def measure_all(jobs: Sequence[Job], artifacts: Artifacts, released: str | None)
     entries: dict[str, Entry] = {}
     folder, name = os.path.split(released or "")
     if released and (stored := open_store(folder or ".").get(name, MANIFEST_LIMIT)):
-        manifest = parse_bytes(stored.data, redact(released)).signed
+        manifest = parse_manifest(stored.data, redact(released)).signed
         entries = {entry.variant: entry for entry in manifest.entries if entry.id not in manifest.revoked_ids}
     for job in jobs:
         report, earlier = measure(artifacts.archive(job.name)), None

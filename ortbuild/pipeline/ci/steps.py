@@ -21,8 +21,8 @@ from ortbuild.pipeline.options import BuildOptions, BuildResult
 from ortbuild.recipe.load import Recipe
 from ortbuild.recipe.plan import Selection
 from ortbuild.release.add import Addition, add_archives
-from ortbuild.release.commit import load_authority
 from ortbuild.release.publish import Published, PublishOptions, publish
+from ortbuild.release.remote import load_signing_options
 from ortbuild.stores.locations import open_store
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError, OrtbuildError
@@ -98,7 +98,7 @@ def verify_step(
         for ep in providers or ["cpu"]
         for check in verify_archive(archive, Cache.default(), reporter, RunOptions(ep=ep), models=models)
     ]
-    receipt.write_receipt(archive, dict.fromkeys(checks), folder / receipt.receipt_of(archive).name)
+    receipt.write_receipt(archive, dict.fromkeys(checks), folder / receipt.receipt_path(archive).name)
     if not problems(checks, required):
         if providers:
             _time_providers(job, archive, models, providers, folder, reporter)
@@ -128,7 +128,7 @@ def release_step(
 ) -> Published:
     _load_secret(secret)
     ci, receipts = recipe.ci, artifacts.release / "receipts"
-    options = PublishOptions(load_authority([_KEY], expires=ci.expires), [receipts], ci.allow)
+    options = PublishOptions(load_signing_options([_KEY], expires=ci.expires), [receipts], ci.allow)
     return publish(artifacts.manifest, open_store(ci.publish or out), options, reporter)
 
 

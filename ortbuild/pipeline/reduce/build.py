@@ -28,7 +28,7 @@ from ortbuild.util.reporter import Reporter
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.suite import checks_for
-from ortbuild.verify.values import LEVELS, PlacingRunner
+from ortbuild.verify.values import LEVELS, ProfilingRunner
 
 # Loading a large model four ways takes longer than any standard check.
 _TIMEOUT_SECONDS = 600.0
@@ -123,7 +123,7 @@ def _check_models(
         started = [ep for ep in record.eps if ep_check(ep) in passed]
         if isinstance(runner, str):
             return unverified((model_check(each.model.path) for each in references), runner)
-        assert isinstance(runner, PlacingRunner)
+        assert isinstance(runner, ProfilingRunner)
         eps = [
             ep
             for ep in record.eps

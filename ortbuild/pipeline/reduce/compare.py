@@ -18,7 +18,7 @@ from ortbuild.verify.tensors import difference, is_float, to_array
 from ortbuild.verify.values import (
     Level,
     LibraryError,
-    PlacingRunner,
+    ProfilingRunner,
     Tensor,
     Tolerance,
     UnsupportedValue,
@@ -58,7 +58,7 @@ def run_reference(
 
 
 def compare_outputs(
-    runner: PlacingRunner, reference: ReferenceResults, model: Model, *, same_kernels: bool
+    runner: ProfilingRunner, reference: ReferenceResults, model: Model, *, same_kernels: bool
 ) -> Check:
     """`model` is the original, or its conversion to .ort. With `same_kernels` no extra error is allowed."""
     name, worst = model_check(reference.model.path), 0.0

@@ -13,7 +13,7 @@ from pathlib import Path
 from string import Template
 
 from ortbuild.checks.result import Check
-from ortbuild.size.names import readable, scope_of
+from ortbuild.size.names import demangled, scope_of
 from ortbuild.size.report import SizeReport
 
 _FILES = Path(__file__).parent
@@ -49,7 +49,7 @@ def _build_data(report: SizeReport) -> dict[str, object]:
     leaves: Counter[tuple[str, ...]] = Counter()
     for (component, operator, symbol), size in report.places.items():
         name = (
-            readable(symbol).replace("onnxruntime::", "")[:_NAME_LENGTH] if size >= _SMALLEST_SYMBOL else ""
+            demangled(symbol).replace("onnxruntime::", "")[:_NAME_LENGTH] if size >= _SMALLEST_SYMBOL else ""
         )
         leaves[component, operator, _family(symbol), name] += size
     return {

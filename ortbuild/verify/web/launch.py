@@ -13,7 +13,7 @@ from ortbuild.binary.wasm import parse_wasm
 from ortbuild.checks.result import Check
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.toolchains.emscripten import version_of
-from ortbuild.toolchains.select import emscriptens_at_hand
+from ortbuild.toolchains.select import available_emscriptens
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import hash_file
@@ -21,12 +21,12 @@ from ortbuild.util.process import clean_environment
 from ortbuild.verify.consumer import CONSUMER, build_consumer
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.web.engines import NO_NODE, find_browser, find_node
-from ortbuild.verify.web.runner import Page, WebRunner
+from ortbuild.verify.web.runner import WebOptions, WebRunner
 
 _RELAXED_NODE = (22, 0)
 
 
-def web_options(options: RunOptions, cache: Cache, features: Collection[str] = ()) -> Page | None:
+def web_options(options: RunOptions, cache: Cache, features: Collection[str] = ()) -> WebOptions | None:
     """None if there is no Node. A requested browser or package that is missing is an error."""
     if options.web_package:
         _require_package(options.web_package)
@@ -35,7 +35,7 @@ def web_options(options: RunOptions, cache: Cache, features: Collection[str] = (
         if options.emscripten:
             yield options.emscripten.node
         yield "node"
-        yield from (each.node for each in emscriptens_at_hand(BuildHost.current(), cache))
+        yield from (each.node for each in available_emscriptens(BuildHost.current(), cache))
 
     engine = find_browser(options.browser) if options.browser else None
     if "relaxed-simd" in features:
@@ -43,7 +43,7 @@ def web_options(options: RunOptions, cache: Cache, features: Collection[str] = (
     engine = engine or find_node(nodes())
     if not engine:
         return None
-    return Page(engine, options.threads, options.web_package, drop_in=bool(options.web_package))
+    return WebOptions(engine, options.threads, options.web_package, drop_in=bool(options.web_package))
 
 
 def web_runner(build: Record | Path, top: Path, options: RunOptions, cache: Cache) -> WebRunner | Check | str:
@@ -64,7 +64,7 @@ def link_consumer(record: Record, top: Path, options: RunOptions, cache: Cache) 
     """Link the static library into a module. Returns its folder, with the loader, or the failed check."""
     assert record.wasm
     installed = (
-        [options.emscripten] if options.emscripten else emscriptens_at_hand(BuildHost.current(), cache)
+        [options.emscripten] if options.emscripten else available_emscriptens(BuildHost.current(), cache)
     )
     emscripten = next((each for each in installed if version_of(each) == record.wasm.emscripten), None)
     if not emscripten:

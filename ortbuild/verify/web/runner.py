@@ -32,7 +32,7 @@ from ortbuild.verify.web.server import HarnessServer, pack, unpack
 
 
 @dataclass(frozen=True)
-class Page:
+class WebOptions:
     """Where and how a folder with the loader and its builds is run."""
 
     engine: Engine
@@ -49,7 +49,7 @@ class WebRunner(ProviderSwitch):
     """Methods raise `Refused` or `Crashed`. After a crash, the next call starts a new engine."""
 
     def __init__(
-        self, folder: Path, options: Page, *, provider: str = "cpu", seconds: float = DEFAULT_SECONDS
+        self, folder: Path, options: WebOptions, *, provider: str = "cpu", seconds: float = DEFAULT_SECONDS
     ) -> None:
         self.provider = provider
         self.choice: dict[str, Any] = {}

@@ -18,7 +18,7 @@ from datetime import UTC, datetime, timedelta
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from ortbuild.release import trust
-from ortbuild.release.file import MANIFEST_LIMIT, parse_bytes, same_content, to_bytes
+from ortbuild.release.file import MANIFEST_LIMIT, parse_manifest, same_content, to_bytes
 from ortbuild.release.merge import descends_from, merge
 from ortbuild.release.model import Manifest, Signed, timestamp
 from ortbuild.stores.store import Listable, Store
@@ -30,7 +30,7 @@ _DRAFT_LIFETIME = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
-class Authority:
+class SigningOptions:
     keys: Sequence[Ed25519PrivateKey] = ()
     trusted: Sequence[Ed25519PublicKey] = ()
     """Other public keys that may have signed the published manifest."""
@@ -44,19 +44,19 @@ class Authority:
         return [*(key.public_key() for key in self.keys), *self.trusted]
 
 
-def load_authority(
+def load_signing_options(
     keys: Sequence[str], trusted: Sequence[str] = (), *, adopt: bool = False, expires: str | None = None
-) -> Authority:
+) -> SigningOptions:
     """Load the keys that the flags of `ortbuild publish` name."""
     private = {trust.key_id(key.public_key()): key for key in map(trust.load_private, keys)}
     changes = {"expires": trust.parse_expiry(expires, datetime.now(UTC))} if expires else {}
-    return Authority(list(private.values()), list(map(trust.load_public, trusted)), adopt, changes)
+    return SigningOptions(list(private.values()), list(map(trust.load_public, trusted)), adopt, changes)
 
 
 class RemoteManifest:
     """One manifest in a store."""
 
-    def __init__(self, store: Store, name: str, authority: Authority) -> None:
+    def __init__(self, store: Store, name: str, authority: SigningOptions) -> None:
         self._store, self._name, self._authority = store, name, authority
         self._label = f"{store.label}/{name}"
         self._drafts_folder = f".{name}.drafts"
@@ -66,7 +66,7 @@ class RemoteManifest:
 
     def read(self) -> None:
         stored = self._store.get(self._name, MANIFEST_LIMIT)
-        self.manifest = parse_bytes(stored.data, self._label) if stored else None
+        self.manifest = parse_manifest(stored.data, self._label) if stored else None
         self._etag = stored.etag if stored else None
         if not self.manifest or not self._authority.public_keys:
             return
@@ -133,7 +133,7 @@ class RemoteManifest:
             elif name not in self._drafts and (stored := self._store.get(name, MANIFEST_LIMIT)):
                 self._drafts[name] = None
                 with suppress(InputError):
-                    draft = parse_bytes(stored.data, name)
+                    draft = parse_manifest(stored.data, name)
                     if not self._authority.public_keys or trust.signers(draft, self._authority.public_keys):
                         self._drafts[name] = draft.signed
 
