@@ -16,7 +16,7 @@ from ortbuild.archive.read import read_record
 from ortbuild.archive.record import Record, SourceRecord
 from ortbuild.recipe.plan import RUNTIME, DebianFile, GitCommit, WebFile, WheelFile
 from ortbuild.recipe.rows import read_tables
-from ortbuild.util.files import hash_file, replacing
+from ortbuild.util.files import hash_file, write_bytes
 
 SBOM, PROVENANCE, SIGNED_PROVENANCE = ".cdx.json", ".intoto.json", ".intoto.jsonl"
 _BUILD_TYPE = "urn:ortbuild:build:1"
@@ -29,10 +29,10 @@ def write_attestations(archive: Path, *, reused: bool) -> None:
     """Write both files. A reused archive keeps its provenance, which may be from the run that built it."""
     record, digest = read_record(archive), hash_file(archive)
     sbom = sbom_bytes(record, digest)
-    _write(archive, SBOM, sbom)
+    write_bytes(archive.with_name(archive.name + SBOM), sbom)
     if not (reused and read_provenance(archive, digest)):
         statement = _statement(record, archive.name, digest, sbom, reused, os.environ)
-        _write(archive, PROVENANCE, _json_bytes(statement))
+        write_bytes(archive.with_name(archive.name + PROVENANCE), _json_bytes(statement))
 
 
 def read_provenance(archive: Path, digest: str) -> bytes | None:
@@ -164,8 +164,3 @@ def _builder(environment: Mapping[str, str]) -> tuple[str, str | None]:
 
 def _json_bytes(document: object) -> bytes:
     return (json.dumps(document, indent=2, sort_keys=True) + "\n").encode()
-
-
-def _write(archive: Path, suffix: str, data: bytes) -> None:
-    with replacing(archive.with_name(archive.name + suffix)) as scratch:
-        scratch.write_bytes(data)

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from ortbuild.release.model import FORMAT, Manifest, Signed
 from ortbuild.release.versions import parse_range
 from ortbuild.util.errors import InputError
-from ortbuild.util.files import decode_text, read_text, replacing
+from ortbuild.util.files import decode_text, read_text, write_bytes
 from ortbuild.util.urls import is_web, redact
 
 MANIFEST_LIMIT = 64_000_000
@@ -59,8 +59,7 @@ def to_bytes(manifest: Manifest) -> bytes:
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
-    with replacing(path.resolve()) as scratch:
-        scratch.write_bytes(to_bytes(manifest))
+    write_bytes(path.resolve(), to_bytes(manifest))
 
 
 @contextmanager

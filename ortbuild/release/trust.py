@@ -107,7 +107,8 @@ def verify(manifest: Manifest, keys: Sequence[Ed25519PublicKey], label: str) -> 
         raise CheckFailed("missing-signature", f"{label} is not signed.", advice)
     signed_by = [str(each.get("key")) for each in manifest.signatures]
     if set(signed_by).isdisjoint(map(key_id, keys)):
-        message = f"{label} is signed only by keys that are not trusted: {summarize(name[:16] for name in signed_by)}."
+        names = summarize(name[:16] for name in signed_by)
+        message = f"{label} is signed only by keys that are not trusted: {names}."
         raise CheckFailed("wrong-key", message, "Check that these are the right manifest and the right keys.")
     message = f"{label} has been changed since it was signed."
     raise CheckFailed("bad-signature", message, "Do not use it. Download it again.")

@@ -10,7 +10,7 @@ from ortbuild.archive.read import read_members, read_record
 from ortbuild.archive.record import Record
 from ortbuild.release.model import File, WebFiles
 from ortbuild.util.errors import InputError
-from ortbuild.util.files import replacing
+from ortbuild.util.files import write_bytes
 
 
 def describe_web_files(record: Record, folder_url: str) -> WebFiles:
@@ -27,8 +27,7 @@ def extract_web_files(archive: Path, folder: Path) -> list[Path]:
     names = filter(None, (record.glue, record.library))
     paths = {f"{record.stem}/{name}": folder / _served_path(record, name) for name in names}
     for name, data in read_members(archive, paths.__contains__).items():
-        with replacing(paths[name]) as scratch:
-            scratch.write_bytes(data)
+        write_bytes(paths[name], data)
     return list(paths.values())
 
 

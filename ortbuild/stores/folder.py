@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from ortbuild.stores.store import Stored, store_error
-from ortbuild.util.files import remove_leftovers, replacing
+from ortbuild.util.files import remove_leftovers, write_bytes
 
 
 class FolderStore:
@@ -36,6 +36,5 @@ class FolderStore:
             if (hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else None) != etag:
                 return False
             remove_leftovers(path)
-            with replacing(path) as scratch:
-                scratch.write_bytes(data)
+            write_bytes(path, data)
         return True

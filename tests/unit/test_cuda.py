@@ -49,6 +49,7 @@ def take(tmp_path):
         ("void onnxruntime::cuda::Impl_Add<float>(float*)", "binary.cu"),
         ("vtable for onnxruntime::cuda::Conv<float>", "conv.cc"),
         ("onnxruntime::cuda::indented_oddly", "odd.cc"),
+        ("(anonymous namespace)::indented_oddly", "odd.cc"),
     ],
 )
 def test_a_missing_symbol_leads_to_its_source_alone(take, symbol, source):
