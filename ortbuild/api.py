@@ -3,8 +3,6 @@
 Failures are `OrtbuildError`s, whose `problems` have the codes that the command line reports.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypedDict, Unpack

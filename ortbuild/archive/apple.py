@@ -1,7 +1,5 @@
 """Apple's containers: files with several architectures, frameworks and XCFrameworks."""
 
-from __future__ import annotations
-
 import plistlib
 import shutil
 import struct

@@ -1,7 +1,5 @@
 """The CycloneDX SBOM and SLSA provenance that are written beside an archive."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,7 +1,5 @@
 """How an unpacked archive differs from its record."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from pathlib import Path
 

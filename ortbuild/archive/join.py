@@ -1,7 +1,5 @@
 """Join the archives of a universal build's slices."""
 
-from __future__ import annotations
-
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The CMake and pkg-config files of an archive."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

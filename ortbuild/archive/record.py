@@ -1,7 +1,5 @@
 """The build record, `ortbuild.json`: the first member of every archive."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field

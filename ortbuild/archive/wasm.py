@@ -1,7 +1,5 @@
 """Support files for a WebAssembly build: the loader and its index of builds, or a consumer's flags."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path

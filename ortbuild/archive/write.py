@@ -1,7 +1,5 @@
 """Pack a folder into a `.tar.zst` whose bytes depend only on its files' names and contents."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

@@ -1,7 +1,5 @@
 """Rules on which systems a file is for: architecture, and the oldest versions that load it."""
 
-from __future__ import annotations
-
 import re
 import tomllib
 from functools import cache

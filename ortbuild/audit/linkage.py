@@ -1,7 +1,5 @@
 """Rules on dynamic linking: exports, needed libraries, run paths and the soname."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Iterable

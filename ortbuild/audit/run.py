@@ -1,7 +1,5 @@
 """Apply every rule to every binary of an archive, a folder or one file."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections import defaultdict

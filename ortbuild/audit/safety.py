@@ -1,7 +1,5 @@
 """Rules on hardening, signatures, and leaked build paths."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect
 

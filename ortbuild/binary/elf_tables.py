@@ -3,8 +3,6 @@
 LIEF finds no sections at all in a file with more than 65,279, as a merged static library can have.
 """
 
-from __future__ import annotations
-
 import struct
 from dataclasses import dataclass, replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Detect the format of a binary file, and read each of its slices or members."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What the readers of all formats return."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The public symbols of a PDB file. Every linker writes them, with or without debug information."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Check results, kept beside the archive and bound to its bytes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal

@@ -1,7 +1,5 @@
 """The result of one check, and which results make a command fail."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path

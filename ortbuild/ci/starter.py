@@ -1,7 +1,5 @@
 """The files with which a repository starts: a recipe, and this project's own CI set-up customized for it."""
 
-from __future__ import annotations
-
 import importlib.metadata
 import json
 import re

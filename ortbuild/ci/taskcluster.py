@@ -1,7 +1,5 @@
 """The transform of every kind under `taskcluster/kinds`: tasks for generic-worker, from the recipe."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence

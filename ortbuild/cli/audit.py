@@ -1,7 +1,5 @@
 """`ortbuild audit`: whether a library will load on the oldest supported system."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any

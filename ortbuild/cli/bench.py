@@ -1,7 +1,5 @@
 """`ortbuild bench`: the latency of builds and engines, side by side."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """What `ortbuild build` prints, for one variant or for many."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace

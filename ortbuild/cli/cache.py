@@ -1,7 +1,5 @@
 """`ortbuild cache`."""
 
-from __future__ import annotations
-
 import math
 import time
 from datetime import UTC, datetime

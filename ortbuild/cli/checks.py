@@ -1,7 +1,5 @@
 """How commands show the checks of an archive."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 

@@ -1,7 +1,5 @@
 """`ortbuild ci`: the job list, and the steps that Taskcluster and GitHub Actions both run."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import asdict
 from pathlib import Path

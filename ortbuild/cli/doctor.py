@@ -1,7 +1,5 @@
 """`ortbuild doctor`."""
 
-from __future__ import annotations
-
 import shutil
 from dataclasses import asdict
 

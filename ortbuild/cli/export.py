@@ -1,7 +1,5 @@
 """`ortbuild export`: builds in another form."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from pathlib import Path
 

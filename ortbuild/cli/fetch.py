@@ -1,7 +1,5 @@
 """`ortbuild fetch`"""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click

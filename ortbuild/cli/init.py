@@ -1,7 +1,5 @@
 """`ortbuild init`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

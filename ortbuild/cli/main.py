@@ -1,7 +1,5 @@
 """The entry point: finds the command, and turns failures into messages and exit codes."""
 
-from __future__ import annotations
-
 import gc
 import importlib
 import json

@@ -1,7 +1,5 @@
 """`ortbuild model`."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from pathlib import Path
 

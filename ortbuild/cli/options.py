@@ -1,7 +1,5 @@
 """Options and output that several commands share."""
 
-from __future__ import annotations
-
 import functools
 import json
 from collections.abc import Callable, Sequence

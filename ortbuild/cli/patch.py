@@ -1,7 +1,5 @@
 """`ortbuild patch`"""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 
 import click

@@ -1,7 +1,5 @@
 """`ortbuild plan`"""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
 from dataclasses import asdict, fields

@@ -1,7 +1,5 @@
 """`ortbuild publish`."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any

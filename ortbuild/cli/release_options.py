@@ -1,7 +1,5 @@
 """Options that the commands around manifests share."""
 
-from __future__ import annotations
-
 import re
 
 import click

@@ -1,7 +1,5 @@
 """`ortbuild sign`: sign an archive that was built elsewhere."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click

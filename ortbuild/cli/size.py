@@ -1,7 +1,5 @@
 """`ortbuild size`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path

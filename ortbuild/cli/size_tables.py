@@ -1,7 +1,5 @@
 """A size report as lines and tables, for a terminal or Markdown."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Tables for a terminal or Markdown: a heading row, a column of names, then columns of numbers."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 

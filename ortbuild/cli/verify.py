@@ -1,7 +1,5 @@
 """`ortbuild verify`: unpack an archive and run it."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 

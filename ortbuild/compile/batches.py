@@ -1,7 +1,5 @@
 """Group units into unity batches. The result depends only on the source tree and the commands."""
 
-from __future__ import annotations
-
 import math
 import posixpath
 import re

@@ -1,7 +1,5 @@
 """The output of the compile stage, and helpers for the steps after the link."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

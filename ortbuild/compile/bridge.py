@@ -4,8 +4,6 @@ ccache itself speaks neither TLS nor S3, waits for a dead server again for each 
 credentials in every compiler's environment.
 """
 
-from __future__ import annotations
-
 import re
 import secrets
 import threading

@@ -1,7 +1,5 @@
 """Settings for ccache, and its statistics for one build."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Compile a configured tree: plan the batches, run them, and split those that clash."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 

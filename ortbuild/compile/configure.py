@@ -1,7 +1,5 @@
 """Run CMake on upstream's project, and check that it kept the options of the Plan."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Mapping

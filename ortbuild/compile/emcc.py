@@ -3,8 +3,6 @@
 That saves starting Python for each file, and lets ccache and precompiled headers work.
 """
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace

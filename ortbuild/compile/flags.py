@@ -1,7 +1,5 @@
 """The flags that ortbuild adds to a Plan's, which depend on the toolchain."""
 
-from __future__ import annotations
-
 from ortbuild.compile.workspace import Workspace, supports_batches
 from ortbuild.recipe.plan import Flags, Plan
 from ortbuild.recipe.tables import platform_row

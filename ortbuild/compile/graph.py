@@ -4,8 +4,6 @@ CMake still generates sources, archives and links. Our compile commands hold onl
 objects and cache keys are the same in every folder.
 """
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Which files of the tree a source can include, whatever the conditions around each `#include`."""
 
-from __future__ import annotations
-
 import hashlib
 import posixpath
 import re

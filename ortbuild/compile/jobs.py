@@ -1,7 +1,5 @@
 """How many compilers to run at once."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator

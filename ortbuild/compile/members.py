@@ -1,7 +1,5 @@
 """Predict which source files can share a batch, and in what order."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

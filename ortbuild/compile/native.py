@@ -1,7 +1,5 @@
 """From a configured tree to native libraries, stripped, and their symbols."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Run Ninja, and report each step to the caller as it ends."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Make nvcc use the build's own host compiler, and give the same bytes in any folder."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from ortbuild.recipe.plan import CUDA_TOOLKIT, Flags

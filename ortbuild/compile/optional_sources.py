@@ -4,8 +4,6 @@ This is a text search, and need not be exact. An extra file only costs time, and
 link fail with the symbols to search for next.
 """
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Iterable, Sequence

@@ -4,8 +4,6 @@ This is not a parser. A missed name costs a failed batch, which is then split. A
 costs a slightly smaller batch.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import cached_property

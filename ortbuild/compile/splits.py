@@ -4,8 +4,6 @@ Equal build ids must give equal archives, so the cache may save time but never c
 depends only on the compiler's errors, and is reused only where the compiler would read the same bytes.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Make one static library from the inputs of the shared one."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from pathlib import Path

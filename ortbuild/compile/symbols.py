@@ -1,7 +1,5 @@
 """Split the symbols off a linked library, with each platform's tools."""
 
-from __future__ import annotations
-
 import re
 import shutil
 import subprocess

@@ -1,7 +1,5 @@
 """How each part of the source is compiled: the rows of `tuning.toml`."""
 
-from __future__ import annotations
-
 import re
 import tomllib
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """From a configured tree to a WebAssembly module with its glue, or to one static library."""
 
-from __future__ import annotations
-
 import hashlib
 import shlex
 import shutil

@@ -1,7 +1,5 @@
 """The folder in which one build happens. It is CMake's build folder too, so every path in it is relative."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Export a build as a binary package to Conan's cache, and optionally to a remote."""
 
-from __future__ import annotations
-
 import json
 import re
 import shutil

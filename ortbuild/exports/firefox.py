@@ -1,7 +1,5 @@
 """The layout that Firefox's build takes: `onnxruntime-<triple>.tar.zst`, one folder with the libraries."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from pathlib import Path

@@ -1,7 +1,5 @@
 """WebAssembly modules and the loader, as a tarball that npm installs."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import re

@@ -1,7 +1,5 @@
 """What the exports share: unpacking an archive with its files checked, and running a packaging tool."""
 
-from __future__ import annotations
-
 import importlib.util
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """A folder for a web server: several WebAssembly builds, and the loader that chooses among them."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A build as a platform wheel of library, headers and CMake files, for extensions to build against."""
 
-from __future__ import annotations
-
 import keyword
 import re
 import shutil

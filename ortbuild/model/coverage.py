@@ -1,7 +1,5 @@
 """Which provider would run each node of a model, by operator, version and type."""
 
-from __future__ import annotations
-
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field

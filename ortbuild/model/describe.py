@@ -1,7 +1,5 @@
 """A summary of a model: what determines the build that it needs."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 

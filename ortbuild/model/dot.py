@@ -1,7 +1,5 @@
 """A model as a Graphviz graph."""
 
-from __future__ import annotations
-
 import re
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Iterator, MutableMapping

@@ -1,7 +1,5 @@
 """Read an .onnx file. Weights in other files are never opened."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from contextlib import suppress

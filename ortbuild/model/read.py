@@ -1,7 +1,5 @@
 """Read a model of either format, and report what is wrong with a bad one."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Time one model on several builds, in each engine and on each provider that applies to them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack

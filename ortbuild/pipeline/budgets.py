@@ -1,7 +1,5 @@
 """Compare a finished build with its size budgets."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path

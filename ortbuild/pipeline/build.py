@@ -1,7 +1,5 @@
 """Build one variant, or many: the archive, then its budgets and its entry in a manifest."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass, replace
 

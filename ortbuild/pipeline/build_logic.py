@@ -1,7 +1,5 @@
 """The files of ortbuild that can change an archive's bytes, found by following imports."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Fetch a selection's sources without building it: into the cache, into a bundle, or to try its patches."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path

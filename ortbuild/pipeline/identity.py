@@ -1,7 +1,5 @@
 """The build id: a hash of everything that can change an archive's bytes, and of nothing else."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 

@@ -1,7 +1,5 @@
 """What a model is checked against: the kernels of an archive, or of a build that is yet to be made."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

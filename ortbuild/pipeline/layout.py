@@ -1,7 +1,5 @@
 """Arrange the folder that becomes an archive."""
 
-from __future__ import annotations
-
 import json
 import re
 import shutil

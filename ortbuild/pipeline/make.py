@@ -1,7 +1,5 @@
 """Fetch, patch, compile and pack an archive. The build id covers this module and all that it imports."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass

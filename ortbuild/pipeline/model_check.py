@@ -1,7 +1,5 @@
 """Whether a model runs in a build, and on which providers."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 

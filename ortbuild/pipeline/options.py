@@ -1,7 +1,5 @@
 """How a selection is built, and what comes of it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

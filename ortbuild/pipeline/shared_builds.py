@@ -1,7 +1,5 @@
 """Finished builds in the shared cache: the archive, its symbols and its receipt, as one entry."""
 
-from __future__ import annotations
-
 import io
 import zipfile
 from pathlib import Path

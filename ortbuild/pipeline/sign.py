@@ -1,7 +1,5 @@
 """Sign an archive that was built elsewhere."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from ortbuild.archive.attestations import write_attestations

@@ -1,7 +1,5 @@
 """Run the recipe's signing command on an archive's libraries, and pack the result as a build of its own."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """A size budget, as a recipe or `--budget` writes it."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

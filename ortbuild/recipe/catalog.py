@@ -1,7 +1,5 @@
 """The names that a selection can use."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ortbuild.recipe.load import DEFAULT_RECIPE, Recipe, load_recipe, shipped_recipes

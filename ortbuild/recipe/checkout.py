@@ -1,7 +1,5 @@
 """What a tree of ONNX Runtime says of itself."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

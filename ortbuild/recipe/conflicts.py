@@ -1,7 +1,5 @@
 """Why a selection cannot work, and the nearest one that can."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The GPU architectures that a CUDA build has code for."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """The custom operators of a selection."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import Counter

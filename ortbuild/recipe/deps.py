@@ -1,7 +1,5 @@
 """Which dependencies a build needs, and where each comes from."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

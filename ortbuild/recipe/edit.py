@@ -1,7 +1,5 @@
 """Move a recipe file to another commit."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

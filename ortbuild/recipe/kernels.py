@@ -1,7 +1,5 @@
 """The kernels that a build has, and those that its models need."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 ANY_DOMAIN = "*"

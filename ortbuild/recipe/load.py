@@ -1,7 +1,5 @@
 """Find a recipe, and lay it over those that it extends."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The recipe format. These models are its only definition: the JSON Schema is generated from them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """From a name as typed to the name in the tables."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from ortbuild.recipe.plan import AUDIT_CHECKS

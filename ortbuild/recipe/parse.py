@@ -1,7 +1,5 @@
 """One recipe file into a `RecipeFile`, or into every mistake that it holds."""
 
-from __future__ import annotations
-
 import json
 import re
 import tomllib

@@ -1,7 +1,5 @@
 """From a selection to a Plan, with no network and no compiler."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace

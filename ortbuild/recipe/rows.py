@@ -1,7 +1,5 @@
 """The shared tables as plain data. Names need no more, and validating takes a tenth of a second."""
 
-from __future__ import annotations
-
 import functools
 import tomllib
 from collections.abc import Callable

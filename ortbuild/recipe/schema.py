@@ -1,7 +1,5 @@
 """The JSON Schema of recipes. `python -m ortbuild.recipe.schema` writes it to `recipes/`."""
 
-from __future__ import annotations
-
 import functools
 from pathlib import Path
 from typing import Any

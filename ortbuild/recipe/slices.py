@@ -1,7 +1,5 @@
 """A universal build, as the builds that it joins."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

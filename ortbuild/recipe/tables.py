@@ -2,8 +2,6 @@
 
 # ruff: noqa: RUF012 (pydantic copies defaults, but ruff does not see that Table is a model)
 
-from __future__ import annotations
-
 import functools
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Several of a recipe's variants at once."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 

@@ -1,7 +1,5 @@
 """Add archives to a manifest file."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """The checks of `ortbuild manifest check`."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Which host releases a manifest covers: its gaps, and the releases that a change leaves with no build."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple

@@ -3,8 +3,6 @@
 zstd only finds identical runs. A code change also shifts every later address, which bsdiff encodes better.
 """
 
-from __future__ import annotations
-
 import bz2
 import hashlib
 import io

@@ -1,7 +1,5 @@
 """Sign a manifest file, and revoke builds in it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

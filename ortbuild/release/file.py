@@ -1,7 +1,5 @@
 """Read a manifest from a file or a web server, and change one under its lock."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Whether the receipts of an archive allow it to be published."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Host definitions: an application's version scheme, and the API version that its releases require."""
 
-from __future__ import annotations
-
 import re
 import tomllib
 from collections.abc import Iterable

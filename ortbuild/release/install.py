@@ -1,7 +1,5 @@
 """Install a runtime from a manifest into a folder. On any failure, the previous runtime stays."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Merge two versions of a manifest, keeping every entry and revocation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ortbuild.release.hosts import with_api_rows, with_scheme

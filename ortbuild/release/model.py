@@ -1,7 +1,5 @@
 """The manifest's file format. `manifests/manifest.schema.json` is generated from these classes."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 

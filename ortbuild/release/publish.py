@@ -1,7 +1,5 @@
 """Upload a manifest's files, which never change, and then the manifest."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import posixpath

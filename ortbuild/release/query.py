@@ -1,7 +1,5 @@
 """Make a Query from a host's options and what can be detected on this machine."""
 
-from __future__ import annotations
-
 import platform as system
 import re
 import shutil

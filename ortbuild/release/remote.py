@@ -5,8 +5,6 @@ read its manifest back and exited. So where a store can list files, each writer 
 it is about to write. The last writer then finds the other drafts, merges them and writes again.
 """
 
-from __future__ import annotations
-
 import hashlib
 import random
 import time

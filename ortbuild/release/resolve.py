@@ -1,7 +1,5 @@
 """Choose the builds that one release of a host can load. docs/manifests.md specifies these rules."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime

@@ -1,7 +1,5 @@
 """Replace one folder with another, so that the destination is never empty or partly filled."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

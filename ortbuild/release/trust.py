@@ -1,7 +1,5 @@
 """Ed25519 keys, and signatures of manifests. docs/trust.md specifies the bytes that are signed."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import json

@@ -1,7 +1,5 @@
 """The two files of a WebAssembly module, served beside its archive in a folder of the same name."""
 
-from __future__ import annotations
-
 import posixpath
 from pathlib import Path
 from urllib.parse import quote

@@ -1,7 +1,5 @@
 """Give each byte of a library a component, an operator and a symbol."""
 
-from __future__ import annotations
-
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar

@@ -1,7 +1,5 @@
 """Check a size report against budgets."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from ortbuild.checks.result import Check

@@ -1,7 +1,5 @@
 """Which part of ONNX Runtime, which dependency and which operator a symbol belongs to, going by its name."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """One linked file or object as attribution sees it, whatever its format. Every place is a file offset."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

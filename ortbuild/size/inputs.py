@@ -1,7 +1,5 @@
 """Find the libraries that a report is about, and their symbols."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ A full disassembly would take a minute. Bytes that only look like such an instru
 address that is in the file, and hardly ever the start of a function.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

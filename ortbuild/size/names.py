@@ -1,7 +1,5 @@
 """Demangle symbol names and find their scopes: Itanium's mangling, MSVC's, or WebAssembly's plain C++."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Container
 

@@ -1,7 +1,5 @@
 """Cut an image into pieces that each have one owner, and find which piece refers to which."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import pairwise
 

@@ -1,7 +1,5 @@
 """Where a library's bytes are, and what has changed since another."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections import Counter

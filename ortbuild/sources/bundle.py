@@ -1,7 +1,5 @@
 """Bundles: every download of a build in one plain tar file, for a machine with no network."""
 
-from __future__ import annotations
-
 import io
 import json
 import shutil

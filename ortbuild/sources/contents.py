@@ -1,7 +1,5 @@
 """The files of a fetched source, whatever its origin."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Put the sources of a recipe's custom operators into the tree."""
 
-from __future__ import annotations
-
 import shutil
 from pathlib import Path
 

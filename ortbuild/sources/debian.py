@@ -4,8 +4,6 @@ The pin is the file's hash, so no index is needed to get it. Nothing here update
 its locks or runs its hooks.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

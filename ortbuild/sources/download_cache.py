@@ -1,7 +1,5 @@
 """Filling the cache: each download under the name of its pin, checked on every use."""
 
-from __future__ import annotations
-
 import functools
 import threading
 from collections.abc import Sequence

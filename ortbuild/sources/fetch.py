@@ -1,7 +1,5 @@
 """From a Plan to checked files in the cache."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Getting one commit from a repository or its mirrors."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Running git with the user's credentials, proxies and URL rewrites, but none of their hooks."""
 
-from __future__ import annotations
-
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

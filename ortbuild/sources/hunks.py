@@ -1,7 +1,5 @@
 """Matching hunks against a file's text, and applying them."""
 
-from __future__ import annotations
-
 import codecs
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A local folder as a source. It is only read."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import os

@@ -1,7 +1,5 @@
 """Running a job for each source on a few threads."""
 
-from __future__ import annotations
-
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Applying a patch to a folder: all of it or none."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Pins: the hashes that identify each source's bytes."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ortbuild.archive.record import SourceRecord

@@ -1,7 +1,5 @@
 """Read from upstream's source which kernels each provider of a Plan registers."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 from functools import partial

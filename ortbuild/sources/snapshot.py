@@ -4,8 +4,6 @@ The file is a zstd stream of objects as `git cat-file --batch` prints them: the 
 depth first. Each object is named by the one above it, so reading it checks every byte against the commit.
 """
 
-from __future__ import annotations
-
 import hashlib
 import io
 import os

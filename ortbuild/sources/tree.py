@@ -1,7 +1,5 @@
 """From fetched sources to the patched folders that a build compiles."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence

@@ -3,8 +3,6 @@
 Only the files with those tables change. Every other object is that of the full build, from the cache.
 """
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping

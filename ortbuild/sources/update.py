@@ -1,7 +1,5 @@
 """Moving a recipe to another commit, and finding what that changes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Getting a pinned wheel through pip, which knows the user's index, proxy and credentials."""
 
-from __future__ import annotations
-
 import sys
 import tempfile
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A folder as a store. Writers take turns through a lock file in it."""
 
-from __future__ import annotations
-
 import hashlib
 from pathlib import Path
 

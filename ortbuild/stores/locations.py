@@ -1,7 +1,5 @@
 """Open the store for a folder or URL."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A store on S3 or a compatible server. The endpoint and credentials come from the AWS_* variables."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A store used as a cache between machines. Any failure counts as a miss."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from typing import TypeVar

@@ -1,7 +1,5 @@
 """The interface that every store implements."""
 
-from __future__ import annotations
-
 from datetime import datetime
 from typing import NamedTuple, Protocol, runtime_checkable
 

@@ -1,7 +1,5 @@
 """A web server as a store: GET, and PUT with If-Match or If-None-Match."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager

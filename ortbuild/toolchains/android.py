@@ -1,7 +1,5 @@
 """The toolchain for Android: the user's NDK."""
 
-from __future__ import annotations
-
 import shutil
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The toolchain for macOS and iOS: Xcode's on a Mac, and elsewhere LLVM with a copy of Apple's SDK."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The pinned toolchain: conda-forge's clang and lld, with an old glibc to link against."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

@@ -1,7 +1,5 @@
 """The WebAssembly toolchain: the pinned Emscripten, or the user's own."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """The toolchain for Windows that needs nothing of Microsoft's: clang with MinGW-w64."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ortbuild.toolchains.sdks import Sdk

@@ -1,7 +1,5 @@
 """Microsoft's compiler: from Visual Studio on Windows, or through msvc-wine's wrappers elsewhere."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

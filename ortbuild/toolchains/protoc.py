@@ -1,7 +1,5 @@
 """The protobuf compiler that runs during a build. Its release must be that of the protobuf source."""
 
-from __future__ import annotations
-
 import re
 import shutil
 from pathlib import Path

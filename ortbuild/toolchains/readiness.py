@@ -1,7 +1,5 @@
 """Whether this host can build a Plan, as far as can be known before a download."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

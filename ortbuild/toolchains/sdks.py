@@ -1,7 +1,5 @@
 """Find the SDKs that a Plan needs, by the rows of `recipes/tables/sdks.toml`."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

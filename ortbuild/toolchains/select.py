@@ -1,7 +1,5 @@
 """Choose the toolchain for a Plan, before anything is downloaded."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A clang or gcc that is on the host already."""
 
-from __future__ import annotations
-
 import re
 import shutil
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """The description of a toolchain that the compile stage works from."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path

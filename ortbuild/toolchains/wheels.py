@@ -1,7 +1,5 @@
 """SDKs that their vendors publish as wheels, unpacked into one folder as an installer would lay them out."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Reading ar archives, the format of static libraries and .deb packages."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

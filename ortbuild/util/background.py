@@ -1,7 +1,5 @@
 """Running a job on a daemon thread, so that Ctrl-C does not wait for it."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future

@@ -1,7 +1,5 @@
 """HTTP requests and downloads, with retries, resuming and mirrors."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """The errors that are reported to the user. Each class has its exit code."""
 
-from __future__ import annotations
-
 import difflib
 import errno
 from collections.abc import Iterable, Mapping

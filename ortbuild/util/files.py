@@ -1,7 +1,5 @@
 """Hashing files, reading text and writing atomically."""
 
-from __future__ import annotations
-
 import glob
 import hashlib
 import json

@@ -1,7 +1,5 @@
 """The one way to run another program: an argument list, a clean environment and a log."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import subprocess

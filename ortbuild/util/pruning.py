@@ -1,7 +1,5 @@
 """What the cache holds, and pruning it while other runs may be using it."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat

@@ -1,7 +1,5 @@
 """Progress reporting. Stages never print; the command line supplies a reporter that does."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

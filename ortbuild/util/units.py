@@ -1,7 +1,5 @@
 """Parsing and formatting sizes, ages and version numbers."""
 
-from __future__ import annotations
-
 import re
 from fractions import Fraction
 

@@ -1,7 +1,5 @@
 """Unpacking tar, zip and .deb files, with no member able to reach outside its folder."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import io

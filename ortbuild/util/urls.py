@@ -1,7 +1,5 @@
 """Kinds of URL, and keeping their credentials out of messages and records."""
 
-from __future__ import annotations
-
 import re
 
 _USER = re.compile(r"(?<=://)[^/\s]*@")

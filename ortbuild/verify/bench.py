@@ -4,8 +4,6 @@ A round is one run of each, in rotating order, so that other load on the machine
 sets of processes take turns, since a process's memory layout can bias its timings for its whole life.
 """
 
-from __future__ import annotations
-
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """ONNX Runtime's C API, over an `Ffi`. It runs in the child process, so it uses only the standard library."""
 
-from __future__ import annotations
-
 import math
 import struct
 import time

@@ -1,7 +1,5 @@
 """ONNX's layout for a model's test data: `test_data_set_N/input_N.pb` and `output_N.pb`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The process that loads a library: it answers a `Runner`'s requests until its input ends."""
 
-from __future__ import annotations
-
 import faulthandler
 import os
 import pickle

@@ -1,7 +1,5 @@
 """ONNX's test cases for single operators."""
 
-from __future__ import annotations
-
 import locale
 from collections import Counter
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Link against an unpacked archive, as an application would."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """Whether an unpacked archive has the files in its record, and no others."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from ortbuild.archive.contents import differences

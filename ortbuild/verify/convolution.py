@@ -1,7 +1,5 @@
 """Small models with known answers, for providers other than the CPU."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

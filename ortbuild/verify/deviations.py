@@ -1,7 +1,5 @@
 """The ONNX cases that ONNX Runtime is known not to pass, and its tolerances, read from its source."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Whether this host can run a native build: by itself, under qemu, or under Wine."""
 
-from __future__ import annotations
-
 import os
 import platform
 import shutil

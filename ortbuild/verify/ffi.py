@@ -4,8 +4,6 @@ Only the child process uses this. It imports nothing outside the standard librar
 runtime, and so hide that a library fails to link one.
 """
 
-from __future__ import annotations
-
 import ctypes
 import os
 import struct

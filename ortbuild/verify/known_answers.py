@@ -1,7 +1,5 @@
 """A small built-in model, whose expected outputs numpy computes."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

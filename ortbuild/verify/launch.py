@@ -1,7 +1,5 @@
 """Create a runner for an archive or a bare library."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

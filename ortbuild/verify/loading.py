@@ -1,7 +1,5 @@
 """Load and unload the library as a browser does."""
 
-from __future__ import annotations
-
 from ortbuild.archive.record import Record
 from ortbuild.checks.result import Check
 from ortbuild.util.units import version_numbers

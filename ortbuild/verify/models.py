@@ -1,7 +1,5 @@
 """Run a user's model, and compare its outputs with its test data or with a reference build."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path

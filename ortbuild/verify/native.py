@@ -1,7 +1,5 @@
 """The checks that run a native archive."""
 
-from __future__ import annotations
-
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path

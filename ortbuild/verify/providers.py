@@ -1,7 +1,5 @@
 """Whether nodes really run on a provider, and whether an application can fall back to the CPU without it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager

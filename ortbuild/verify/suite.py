@@ -1,7 +1,5 @@
 """All checks of one archive, in order."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Values to and from numpy and ONNX's test data files, and how two of them differ."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What passes between ortbuild and the child process or engine that runs a build."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import AbstractContextManager

@@ -1,7 +1,5 @@
 """The folder through which CI steps hand files to each other."""
 
-from __future__ import annotations
-
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path

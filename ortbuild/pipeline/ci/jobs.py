@@ -1,7 +1,5 @@
 """For each variant: where and how it is built, a digest of all that goes in, and where it is checked."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass

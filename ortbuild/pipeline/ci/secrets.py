@@ -1,7 +1,5 @@
 """Taskcluster's secrets, as variables."""
 
-from __future__ import annotations
-
 import json
 import os
 from urllib.parse import quote

@@ -1,7 +1,5 @@
 """Each variant's size beside that in the last release."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Iterator, Sequence

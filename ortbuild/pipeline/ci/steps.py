@@ -1,7 +1,5 @@
 """The steps that Taskcluster and GitHub Actions both run. Each writes a folder of the shared artifacts."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A reduced build from end to end: learn what the models need, build that, and run them in it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

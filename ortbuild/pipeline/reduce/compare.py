@@ -1,7 +1,5 @@
 """Run a model in a reduced build, and compare its outputs with the full runtime's."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

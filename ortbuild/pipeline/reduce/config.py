@@ -1,7 +1,5 @@
 """Upstream's operator config files: lines of `domain;opset,...;Operator,Operator{types as JSON},...`."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """The .npz files of `--inputs`, on which the models of a reduced build are run."""
 
-from __future__ import annotations
-
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The reference of a reduced build: a full runtime for this host, which optimizes and runs the models."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path

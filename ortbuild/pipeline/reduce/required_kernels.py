@@ -1,7 +1,5 @@
 """Compute the kernels and schemas that a reduced build must keep, from its models."""
 
-from __future__ import annotations
-
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache

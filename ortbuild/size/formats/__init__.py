@@ -1,7 +1,5 @@
 """Turn what the readers in `ortbuild.binary` return into an `Image`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ortbuild.binary.formats import BinaryPart, detect_format

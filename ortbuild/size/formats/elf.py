@@ -1,7 +1,5 @@
 """ELF libraries and objects."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

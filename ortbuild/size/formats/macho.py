@@ -1,7 +1,5 @@
 """Mach-O libraries and objects, one slice at a time."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Windows libraries and COFF objects."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterable
 

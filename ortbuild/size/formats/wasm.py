@@ -1,7 +1,5 @@
 """WebAssembly modules and objects."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

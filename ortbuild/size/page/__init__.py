@@ -1,7 +1,5 @@
 """Size reports as one HTML page that needs no other file."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import json

@@ -1,7 +1,5 @@
 """The programs that run WebAssembly, and how to start each on the harness."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """Create a runner for a WebAssembly build."""
 
-from __future__ import annotations
-
 import json
 import shutil
 from collections.abc import Collection, Iterator

@@ -1,7 +1,5 @@
 """Run a WebAssembly build in Node or a browser, as `Runner` runs a native one."""
 
-from __future__ import annotations
-
 import json
 import os
 import queue

@@ -1,7 +1,5 @@
 """Models and values, as they pass to and from JavaScript."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -4,8 +4,6 @@ The harness posts each reply to `exchange`, and the response is its next request
 length of a JSON object, that object, and then the buffers whose lengths it lists under `sizes`.
 """
 
-from __future__ import annotations
-
 import json
 import queue
 import secrets

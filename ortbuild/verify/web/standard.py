@@ -1,7 +1,5 @@
 """The checks that every WebAssembly archive gets."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from pathlib import Path
