@@ -30,6 +30,7 @@ class SelectionArguments(TypedDict, total=False):
     cuda_arches: Sequence[str | int]
     models: Sequence[str | Path]
     ops_configs: Sequence[str | Path]
+    model_set: str
     source: str
     source_dir: str | Path
 
@@ -90,6 +91,7 @@ def _selection(arguments: SelectionArguments) -> Selection:
         cuda_arches=_texts(arguments.get("cuda_arches", ())),
         models=tuple(map(Path, _texts(arguments.get("models", ())))),
         ops_configs=tuple(map(Path, _texts(arguments.get("ops_configs", ())))),
+        model_set=arguments.get("model_set"),
         source=arguments.get("source"),
         source_dir=Path(folder).resolve() if folder else None,
     )

@@ -30,7 +30,7 @@ def resolve(
     **facts: Unpack[QueryOptions],
 ) -> Resolution:
     """The matching builds, best first, and why the others were rejected. One of `keys` must have signed."""
-    query, trusted = make_query(host, version, **facts), list(map(trust.load_public, keys))
+    query, trusted = make_query(host, version, **facts), trust.load_public_keys(keys)
     document = read_manifest(manifest)
     if trusted:
         trust.verify(document, trusted, "The manifest")
@@ -53,6 +53,6 @@ def install(
     if not keys and not allow_unsigned:
         advice = "Pass --key with the publisher's public key, or --allow-unsigned to trust the server."
         raise InputError("usage", "There is no key to check the manifest with.", advice)
-    query, trusted = make_query(host, version, **facts), list(map(trust.load_public, keys))
+    query, trusted = make_query(host, version, True, **facts), trust.load_public_keys(keys)
     name = name and name.lower()
     return installing.install(manifest, Path(into), query, trusted, reporter or Reporter(), name)

@@ -3,7 +3,7 @@ task-priority: low
 
 ortbuild:
   # From the repository's top.
-  recipe: ortbuild.toml
+  recipe: .ci/recipe.toml
   # What each task installs with pip. Leave it out if the workers have ortbuild.
   requirement: "./checkout[s3,taskcluster]"
   # Each is a table of variables. Only trusted builds get the first, and only the release task the second.

@@ -8,6 +8,7 @@ import zstandard
 
 from ortbuild.archive.record import Record
 from ortbuild.archive.write import write_archive
+from ortbuild.util.files import remove
 
 LIBRARY = "lib/libonnxruntime.so.1.21.0"
 
@@ -47,6 +48,7 @@ def make_folder(folder, library=b"a library", name=LIBRARY):
 
 def make_archive(out_dir, contents=b"a library", **changes):
     record = make_record(**changes)
+    remove(out_dir / f"stage-{record.id}")
     return write_archive(
         make_folder(out_dir / f"stage-{record.id}", contents, record.library), record, out_dir
     )

@@ -14,5 +14,6 @@ jobs:
   runtime:
     uses: ./.github/workflows/ortbuild.yml
     with:
+      recipe: .ci/recipe.toml
       requirement: "./checkout[s3,taskcluster]"
     secrets: inherit

@@ -7,7 +7,7 @@ import json
 import os
 import posixpath
 import tarfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -47,6 +47,20 @@ def without_symbols(archives: Sequence[Path]) -> list[Path]:
     """Drop the symbols archives that a pattern such as `dist/*.tar.zst` matches along with the builds."""
     symbols = set(map(symbols_of, archives))
     return [path for path in archives if path not in symbols]
+
+
+def refuse_namesakes(builds: Mapping[Path, Record]) -> None:
+    """Of two builds of one variant, only the order of the arguments would say which counts."""
+    by_variant: dict[str, dict[str, Path]] = {}
+    for archive, record in builds.items():
+        by_variant.setdefault(record.variant, {})[record.id] = archive
+    for variant, archives in by_variant.items():
+        if len(archives) > 1:
+            message = (
+                f"There are {len(archives)} builds of {variant}: {', '.join(map(str, archives.values()))}."
+            )
+            advice = "Name only the one to ship. Give builds for different models each a `--model-set NAME`."
+            raise InputError("ambiguous-builds", message, advice)
 
 
 def read_record(archive: Path) -> Record:

@@ -101,6 +101,8 @@ class Record(_Frozen):
     custom_ops: tuple[CustomOpsRecord, ...] = ()
     operators: tuple[RequiredOperator, ...] | None = None
     """For a reduced build, each domain, operator, opset and list of types that it was made for."""
+    model_set: str | None = None
+    """The name by which a host asks for those."""
     source_set: str
     sources: tuple[SourceRecord, ...]
     patches: tuple[PatchRecord, ...]

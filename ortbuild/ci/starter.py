@@ -10,12 +10,13 @@ import tomlkit
 
 from ortbuild import __version__
 from ortbuild.recipe.load import load_recipe, recipe_from_text
+from ortbuild.recipe.project import PROJECT_RECIPE
 from ortbuild.release.hosts import normalize_name
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import shipped, write_text
 from ortbuild.util.urls import redact
 
-RECIPE_FILE = "ortbuild.toml"
+_OWN_RECIPE = ".ci/recipe.toml"
 _OWN_REQUIREMENT = '"./checkout[s3,taskcluster]"'
 _EXTRAS = {"github": "s3", "taskcluster": "s3,taskcluster"}
 
@@ -56,12 +57,12 @@ def init_project(
         raise InputError(
             "file-exists", message, "Pass --force to replace, or name an empty folder and compare."
         )
-    recipe = folder / RECIPE_FILE
+    recipe = folder / PROJECT_RECIPE
     if not recipe.exists():
         text = _recipe_text(parent.name, fork, host)
         (folder / "patches").mkdir(parents=True, exist_ok=True)
         recipe_from_text(text, recipe)
-        files |= {"patches/.gitkeep": "", RECIPE_FILE: text}
+        files |= {"patches/.gitkeep": "", PROJECT_RECIPE: text}
     for name, text in files.items():
         write_text(folder / name, text)
     return list(files)
@@ -92,7 +93,9 @@ def _ci_files(system: str, requirement: str | None, trust_domain: str) -> dict[s
         text = re.sub(
             r"(?m)^( *trust(?:-d|D)omain: )ortbuild$", lambda found: f'{found[1]}"{trust_domain}"', text
         )
-        return text.replace(_OWN_REQUIREMENT, json.dumps(requirement, ensure_ascii=False))
+        return text.replace(_OWN_RECIPE, PROJECT_RECIPE).replace(
+            _OWN_REQUIREMENT, json.dumps(requirement, ensure_ascii=False)
+        )
 
     return {file.relative_to(top).as_posix(): customized(file.read_text(encoding="utf-8")) for file in files}
 

@@ -19,6 +19,7 @@ from ortbuild.cli.options import (
     toolchain_option,
 )
 from ortbuild.cli.progress import make_reporter
+from ortbuild.cli.recipe_line import print_recipe_line
 from ortbuild.pipeline.build import build, build_variants
 from ortbuild.pipeline.options import BuildOptions, ManifestOffer
 from ortbuild.recipe.plan import Selection
@@ -77,6 +78,7 @@ def command(
     **flags: Any,
 ) -> None:
     """Fetch, patch, compile, pack and verify ONNX Runtime."""
+    print_recipe_line(selection.recipe, err=as_json)
     started = time.monotonic()
     offer = (
         ManifestOffer(manifest, application, versions, api) if manifest and application and versions else None

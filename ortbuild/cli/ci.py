@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from ortbuild.ci.starter import RECIPE_FILE
 from ortbuild.cli.build_output import print_build
 from ortbuild.cli.checks import report_checks
 from ortbuild.cli.manifest import print_addition
@@ -27,6 +26,7 @@ from ortbuild.pipeline.ci.artifacts import Artifacts
 from ortbuild.pipeline.ci.jobs import jobs_of, runner_of
 from ortbuild.pipeline.ci.sizes import measure_all
 from ortbuild.recipe.load import Recipe, load_recipe
+from ortbuild.recipe.project import PROJECT_RECIPE
 from ortbuild.size.budget import over_budget
 from ortbuild.util.errors import CheckFailed
 from ortbuild.util.files import write_text
@@ -36,10 +36,8 @@ _NAMED_CHANGES = 3
 _recipe = click.option(
     "--recipe",
     metavar="NAME|FILE",
-    callback=lambda _context, _option, name: load_recipe(
-        name or (RECIPE_FILE if Path(RECIPE_FILE).is_file() else None)
-    ),
-    help=f"Default: {RECIPE_FILE} if there is one here.",
+    callback=lambda _context, _option, name: load_recipe(name),
+    help=f"Default: the project's {PROJECT_RECIPE}.",
 )
 _artifacts = click.option(
     "--artifacts",

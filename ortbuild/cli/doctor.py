@@ -6,6 +6,7 @@ from dataclasses import asdict
 import click
 
 from ortbuild.cli.options import json_option, print_json, sdk_option, selection_options, toolchain_option
+from ortbuild.cli.recipe_line import print_recipe_line
 from ortbuild.compile.jobs import default_jobs
 from ortbuild.compile.workspace import check_location
 from ortbuild.recipe.build_host import BuildHost
@@ -23,6 +24,7 @@ from ortbuild.util.errors import MissingTool
 @json_option
 def command(selection: Selection, toolchain: str | None, sdks: tuple[str, ...], as_json: bool) -> None:
     """Say whether this host can build a selection, and how to get what is missing."""
+    print_recipe_line(selection.recipe, err=as_json)
     host, cache = BuildHost.current(), Cache.default()
     plan = resolve(selection, host)
     check_location(cache.root)

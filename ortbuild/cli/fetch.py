@@ -11,6 +11,7 @@ from ortbuild.cli.options import (
     selection_options,
 )
 from ortbuild.cli.progress import make_reporter
+from ortbuild.cli.recipe_line import print_recipe_line
 from ortbuild.pipeline.fetch import fetch_sources
 from ortbuild.recipe.plan import Selection
 from ortbuild.sources.pins import pin_of
@@ -29,6 +30,7 @@ from ortbuild.util.files import hash_file
 @json_option
 def command(selection: Selection, bundle: Path | None, as_json: bool) -> None:
     """Download a build's sources into the cache, and check them."""
+    print_recipe_line(selection.recipe, err=as_json)
     cache = Cache.default()
     plan, fetched = fetch_sources(selection, bundle, cache, make_reporter())
     sizes = {name: path.stat().st_size for name, path in fetched.items() if path.is_file()}

@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from ortbuild.ci.starter import RECIPE_FILE, init_project
+from ortbuild.ci.starter import init_project
 from ortbuild.cli.options import json_option, print_json
 from ortbuild.recipe.load import DEFAULT_RECIPE
+from ortbuild.recipe.project import PROJECT_RECIPE
 
 
 @click.command("init")
@@ -34,13 +35,13 @@ from ortbuild.recipe.load import DEFAULT_RECIPE
 def command(folder: Path, fork: str | None, as_json: bool, **flags: Any) -> None:
     """Write a starting recipe, and a CI set-up, into a repository."""
     files = init_project(folder, fork=fork, **flags)
-    recipe, is_new = folder / RECIPE_FILE, RECIPE_FILE in files
+    recipe, is_new = folder / PROJECT_RECIPE, PROJECT_RECIPE in files
     if as_json:
         print_json({"folder": folder, "recipe": recipe, "written": files})
         return
     for name in files:
         click.echo(f"wrote {name}")
     if not is_new:
-        click.echo(f"kept {RECIPE_FILE}")
-    step = f"recipe update --recipe {RECIPE_FILE} --to REF" if fork and is_new else "ci matrix"
+        click.echo(f"kept {PROJECT_RECIPE}")
+    step = "recipe update --to REF" if fork and is_new else "ci matrix"
     click.echo(f"Next, in {folder}: ortbuild {step}")

@@ -34,7 +34,7 @@ from ortbuild.release.file import is_absolute, locate, read_manifest
 from ortbuild.release.model import Entry, json_schema
 from ortbuild.release.query import QueryOptions, make_query
 from ortbuild.release.resolve import format_rejections, no_match_error, resolve
-from ortbuild.util.errors import CheckFailed
+from ortbuild.util.errors import CheckFailed, InputError
 from ortbuild.util.files import write_json
 from ortbuild.util.units import format_size
 from ortbuild.util.urls import redact
@@ -98,6 +98,7 @@ def print_addition(manifest: Path, added: Addition, *, as_json: bool) -> None:
 @click.option(
     "--pin", type=OUTPUT_FILE, metavar="FILE", help="Write the best build's URL, hash and size there."
 )
+@click.option("--allow-unsigned", is_flag=True, help="With --pin and no --key, trust a plain HTTP server.")
 @json_option
 def resolve_command(
     manifest: str,
@@ -106,15 +107,19 @@ def resolve_command(
     query_flags: QueryOptions,
     keys: tuple[str, ...],
     pin: Path | None,
+    allow_unsigned: bool,
     as_json: bool,
 ) -> None:
     """List the builds that one release of a host can load, best first."""
+    if pin and not (keys or allow_unsigned) and manifest.lower().startswith("http:"):
+        message = "Anyone on the network could change what is pinned, as the manifest comes over plain HTTP."
+        raise InputError("usage", message, "Pass --key with the publisher's public key, or --allow-unsigned.")
     query, read = make_query(host, version, **query_flags), read_manifest(manifest)
     try:
         if keys:
             from ortbuild.release import trust
 
-            trust.verify(read, list(map(trust.load_public, keys)), "The manifest")
+            trust.verify(read, trust.load_public_keys(keys), "The manifest")
         found = resolve(read.signed, query, datetime.now(UTC))
     except CheckFailed as error:
         error.document = {"artifacts": [], "rejected": []}
@@ -157,7 +162,7 @@ def check(manifest: str, previous: str | None, keys: tuple[str, ...], offline: b
     from ortbuild.release import trust
     from ortbuild.release.check import check_manifest
 
-    trusted, read = list(map(trust.load_public, keys)), read_manifest(manifest)
+    trusted, read = trust.load_public_keys(keys), read_manifest(manifest)
     earlier = read_manifest(previous) if previous else None
     checks = check_manifest(
         read, manifest, datetime.now(UTC), keys=trusted, previous=earlier, offline=offline
@@ -176,7 +181,7 @@ def sign(manifest: Path, keys: tuple[str, ...], expires: str | None, as_json: bo
     from ortbuild.release.edit import sign_file
 
     changes = {"expires": trust.parse_expiry(expires, datetime.now(UTC))} if expires else {}
-    new = sign_file(manifest, list(map(trust.load_private, keys)), changes)
+    new = sign_file(manifest, trust.load_private_keys(keys), changes)
     signers = [str(each.get("key")) for each in new.signatures]
     serial, expires = new.signed.serial, new.signed.expires
     text = f"{manifest}: serial {serial}, signed by {', '.join(key[:16] for key in signers)}"

@@ -7,6 +7,7 @@ import click
 
 from ortbuild.cli.options import FILE, finish_with_json, json_option, print_json, selection_options
 from ortbuild.cli.progress import make_reporter
+from ortbuild.cli.recipe_line import print_recipe_line
 from ortbuild.cli.tables import Rows, format_blocks
 from ortbuild.model.describe import describe
 from ortbuild.model.dot import VIEWS, to_dot
@@ -94,6 +95,8 @@ def check(file: Path, against: Path | None, selection: Selection, style: str, as
 
     if against and selection != Selection():
         raise click.UsageError("Give either --against or a selection.")
+    if not against:
+        print_recipe_line(selection.recipe, err=as_json or style != "text")
     model, cache, reporter = read_model(file, resolve=True), Cache.default(), make_reporter()
     build = of_archive(against) if against else of_selection(selection, BuildHost.current(), cache, reporter)
     report, problems = check_model(model, build, cache, reporter)

@@ -135,7 +135,7 @@ def _names(flag: str, name: str, kind: str, help: str) -> Decorator:
 selection_options = option_group(
     "selection",
     Selection,
-    _name("recipe", "NAME|FILE", "A shipped recipe, or yours."),
+    _name("recipe", "NAME|FILE", "A shipped recipe, or yours. Default: the project's ortbuild.toml."),
     _name(
         "variant",
         "NAME",
@@ -165,6 +165,9 @@ selection_options = option_group(
         type=FILE,
         multiple=True,
         help="Keep only the kernels in this operator config file of upstream's, and those of --model.",
+    ),
+    click.option(
+        "--model-set", metavar="NAME", help="A name for those models, by which a host asks for this build."
     ),
     _name("source", "git|debian", "The source set."),
     click.option(

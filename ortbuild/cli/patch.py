@@ -6,6 +6,7 @@ import click
 
 from ortbuild.cli.options import json_option, print_json, selection_options
 from ortbuild.cli.progress import make_reporter
+from ortbuild.cli.recipe_line import print_recipe_line
 from ortbuild.pipeline.fetch import try_patches
 from ortbuild.recipe.plan import Selection
 from ortbuild.sources.patching import PatchResult
@@ -25,6 +26,7 @@ def command() -> None:
 @json_option
 def check(selection: Selection, as_json: bool) -> None:
     """Say whether each patch applies, is upstream or has drifted."""
+    print_recipe_line(selection.recipe, err=as_json)
     plan, results = try_patches(selection, Cache.default(), make_reporter())
     document: dict[str, object] = {"variant": plan.variant, "patches": list(map(asdict, results))}
     if not as_json:

@@ -12,6 +12,7 @@ from ortbuild.cli.options import (
     print_result,
     selection_options,
 )
+from ortbuild.cli.recipe_line import print_recipe_line
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import (
     DebianFile,
@@ -33,6 +34,7 @@ from ortbuild.util.urls import redact
 def command(selection: Selection, as_json: bool) -> None:
     """Show what a build would do. Works on any host, with no network."""
 
+    print_recipe_line(selection.recipe, err=as_json)
     plan = resolve(selection, BuildHost.current())
     print_result(_document(plan), "\n".join(_lines(plan)), as_json=as_json)
 

@@ -14,6 +14,7 @@ from ortbuild.cli.options import (
 )
 from ortbuild.cli.patch import result_line
 from ortbuild.cli.progress import make_reporter
+from ortbuild.cli.recipe_line import print_recipe_line
 from ortbuild.recipe.load import Recipe
 from ortbuild.recipe.plan import Selection
 from ortbuild.sources.update import Difference, Update, update_recipe
@@ -48,6 +49,7 @@ def update(
     It locks the dependencies, and reports what changed.
     """
 
+    print_recipe_line(selection.recipe, err=as_json)
     if selection.source_dir or (selection.source or "git").lower() != "git":
         raise click.UsageError("A recipe moves within its git repository, so drop --source and --source-dir.")
     moved = update_recipe(

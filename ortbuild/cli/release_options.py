@@ -58,6 +58,7 @@ query_options = option_group(
         "NAME,...",
         "Features that the host asks for, such as static, minimal or simd.",
     ),
+    click.option("--model-set", metavar="NAME", help="The models that a reduced build must be for."),
     click.option(
         "--glibc", metavar="VERSION", help="Default: this machine's, if no platform or arch is named."
     ),

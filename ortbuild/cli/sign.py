@@ -11,17 +11,19 @@ from ortbuild.cli.options import (
     out_option,
 )
 from ortbuild.cli.progress import make_reporter
+from ortbuild.cli.recipe_line import print_recipe_line
 from ortbuild.pipeline.sign import sign_archive
 from ortbuild.util.cache import Cache
 
 
 @click.command("sign")
 @click.argument("archive", type=FILE)
-@click.option("--recipe", metavar="NAME|FILE", required=True, help="The recipe with the signing command.")
+@click.option("--recipe", metavar="NAME|FILE", help="With the signing command. Default: the project's.")
 @out_option
 @json_option
-def command(archive: Path, recipe: str, out: Path, as_json: bool) -> None:
+def command(archive: Path, recipe: str | None, out: Path, as_json: bool) -> None:
     """Sign the libraries of an archive with a recipe's command, then repack and verify it."""
+    print_recipe_line(recipe, err=as_json)
     record, checks, signed = sign_archive(archive, recipe, out, Cache.default(), make_reporter())
     document = {"id": record.id, "variant": record.variant} | ({"archive": str(signed)} if signed else {})
     report_checks(document, checks, (), as_json=as_json)

@@ -67,7 +67,7 @@ def _link(
         if key == _link_key(glue, workspace):
             with replacing(entry) as scratch:
                 shutil.copytree(folder, scratch)
-                seal(scratch)
+                seal(scratch, scratch.iterdir())
 
 
 def _link_key(glue: str, workspace: Workspace) -> str:

@@ -12,13 +12,13 @@ from ortbuild.archive.record import Record
 from ortbuild.exports.unpacked import TEMPLATES, require_extra, require_success, unpack_checked
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.tables import arch_name, platform_row
-from ortbuild.release.model import OPT_IN_FEATURES
+from ortbuild.release.model import ABI_FEATURES, OPT_IN_FEATURES
 from ortbuild.util import process
 from ortbuild.util.errors import InputError
 
 _NAME = r"[a-z0-9_][a-z0-9_+.-]{1,100}"
 # These features change what a program must be built with, or what it can run.
-_FEATURES = (*OPT_IN_FEATURES, "no-exceptions", "no-exception-catching", "static-crt", "mingw", "custom-ops")
+_FEATURES = (*OPT_IN_FEATURES, *ABI_FEATURES, "custom-ops")
 
 
 @dataclass(frozen=True)

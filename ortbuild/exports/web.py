@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from ortbuild.archive.read import read_record, without_symbols
+from ortbuild.archive.read import read_record, refuse_namesakes, without_symbols
 from ortbuild.archive.wasm import describe_build, write_loader
 from ortbuild.exports.unpacked import unpack_checked
 from ortbuild.util.errors import InputError, Problem
@@ -19,6 +19,7 @@ def export_web(archives: Sequence[Path], folder: Path) -> list[dict[str, object]
         raise InputError.of(
             Problem("not-a-module", f"{name} holds no WebAssembly module.", advice) for name in not_modules
         )
+    refuse_namesakes(records)
     builds = []
     for record, archive in {record.id: (record, archive) for archive, record in records.items()}.values():
         assert record.glue

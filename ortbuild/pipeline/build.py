@@ -3,8 +3,9 @@
 import time
 from dataclasses import dataclass, replace
 
-from ortbuild.pipeline.checked_archive import build_archive, open_shared_cache
+from ortbuild.pipeline.checked_archive import build_archive
 from ortbuild.pipeline.options import BuildOptions, BuildResult
+from ortbuild.pipeline.shared_builds import open_shared_cache
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.load import load_recipe
 from ortbuild.recipe.plan import Plan, Selection

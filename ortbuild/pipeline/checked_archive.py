@@ -17,18 +17,17 @@ from ortbuild.checks.result import Check, problems
 from ortbuild.compile.workspace import check_location, supports_batches
 from ortbuild.pipeline.identity import identify, identify_joined
 from ortbuild.pipeline.options import BuildOptions, BuildResult
-from ortbuild.pipeline.shared_builds import download_build, upload_build
+from ortbuild.pipeline.shared_builds import download_build, open_shared_cache, upload_build
 from ortbuild.pipeline.signer import Signer, prepare_signer
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import LocalFolder, Plan
-from ortbuild.sources.fetch import lock_plan
+from ortbuild.sources.fetch import keep_patched_paths, lock_plan
 from ortbuild.sources.pins import pin_sources
-from ortbuild.stores.locations import open_store
 from ortbuild.stores.shared import SharedCache
 from ortbuild.toolchains.readiness import Tools, check_readiness
 from ortbuild.util.cache import Cache
-from ortbuild.util.errors import CheckFailed
-from ortbuild.util.files import hash_file, is_sealed, remove, remove_leftovers, replacing, write_text
+from ortbuild.util.errors import CheckFailed, InputError
+from ortbuild.util.files import hash_file, is_sealed, remove, remove_leftovers, replacing, seal, write_text
 from ortbuild.util.reporter import Reporter
 from ortbuild.verify.options import RunOptions
 
@@ -56,7 +55,7 @@ def build_archive(
     run = _Run(options, host, cache, open_shared_cache(options, reporter), reporter)
     with ExitStack() as stack:
         parts = [
-            part_tools.filter_patches(part)
+            keep_patched_paths(part_tools.filter_patches(part))
             for part, part_tools in zip(plan.slices or (plan,), tools, strict=True)
         ]
         records = [run.identify(*pair) for pair in zip(parts, tools, strict=True)]
@@ -76,12 +75,6 @@ def build_archive(
     add_to_receipt(archive, result.checks)
     write_attestations(archive, reused=result.cached and not signer)
     return replace(result, archive=archive, symbols=symbols)
-
-
-def open_shared_cache(options: BuildOptions, reporter: Reporter) -> SharedCache | None:
-    if not options.shared_cache:
-        return None
-    return SharedCache(open_store(options.shared_cache, fail_fast=True), reporter, writes=options.write_cache)
 
 
 def deliver(file: Path, out: Path) -> Path:
@@ -169,10 +162,10 @@ class _Run:
             archive = entry / f"{record.stem}{SUFFIX}"
             symbols = symbols_of(archive)
             cached = is_sealed(entry) and archive.is_file() and symbols.is_file()
-            if not cached and shared:
-                with reporter.step("Looking in the shared cache"):
-                    cached = download_build(shared, record.id, archive)
             checks = read_receipt(archive) if cached else None
+            if not cached and shared:
+                checks = self._take_shared(shared, record, archive, tools, log)
+                cached = bool(checks)
             if not checks or problems(checks):
                 if not cached:
                     from ortbuild.pipeline.make import ArchiveMaker
@@ -190,6 +183,26 @@ class _Run:
             if not self.options.keep_work:
                 remove(work)
             yield BuildResult(record.id, record.variant, archive, symbols, checks, cached, log, statistics)
+
+    def _take_shared(
+        self, shared: SharedCache, record: Record, archive: Path, tools: Tools, log: Path
+    ) -> tuple[Check, ...] | None:
+        """Its checks, as run here. One that fails them is a miss, and is not sealed into the local cache."""
+        with self.reporter.step("Looking in the shared cache"):
+            if not download_build(shared, record, archive):
+                return None
+        tools.install(self.cache, self.reporter, log)
+        try:
+            checks = self._verify(archive, tools)
+            failures = [failure.message for failure in problems(checks)]
+        except InputError as error:
+            failures = [str(error)]
+        if failures:
+            self.reporter.note(f"Ignoring the archive in the shared cache. {failures[0]}")
+            remove(archive.parent)
+            return None
+        seal(archive.parent, [archive, symbols_of(archive)])
+        return checks
 
     def _verify(self, archive: Path, tools: Tools) -> tuple[Check, ...]:
         from ortbuild.verify.suite import verify_archive

@@ -48,6 +48,7 @@ def identify(plan: Plan, pins: Sequence[SourceRecord], tools: Tools, *, unity: b
             for ops in plan.custom_ops
         ),
         operators=plan.reduction and plan.reduction.kernels,
+        model_set=plan.model_set,
         source_set=plan.source_set,
         sources=tuple(pins),
         patches=tuple(PatchRecord(name=p.name, source=p.source, sha256=p.sha256) for p in plan.patches),
@@ -77,6 +78,7 @@ def identify_joined(plan: Plan, slices: Sequence[Record]) -> Record:
             "variant": plan.variant,
             "arch": plan.arch,
             "features": plan.features,
+            "model_set": plan.model_set,
             "slices": ids,
             "sources": tuple(sources.values()),
             "patches": tuple(dict.fromkeys(patch for part in slices for patch in part.patches)),

@@ -98,6 +98,6 @@ class ArchiveMaker:
             write_summary(record, staging / "archive", staging / "symbols")
             write_archive(staging / "archive", record, staging / "packed")
             write_symbols(staging / "symbols", record, staging / "packed")
-            seal(staging / "packed")
+            seal(staging / "packed", (staging / "packed").iterdir())
             remove(self.entry)
             shutil.move(staging / "packed", self.entry)

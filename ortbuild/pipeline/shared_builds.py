@@ -1,28 +1,48 @@
-"""Finished builds in the shared cache: the archive, its symbols and its receipt, as one entry."""
+"""Finished builds in the shared cache: the archive and its symbols, as one entry."""
 
 import io
 import zipfile
 from pathlib import Path
 
 from ortbuild.archive.read import read_record, symbols_of
-from ortbuild.checks.receipt import receipt_path
+from ortbuild.archive.record import Record
+from ortbuild.pipeline.options import BuildOptions
+from ortbuild.stores.locations import open_store
 from ortbuild.stores.shared import SharedCache
 from ortbuild.util.errors import InputError
-from ortbuild.util.files import remove, replacing, seal
+from ortbuild.util.files import remove, replacing
+from ortbuild.util.reporter import Reporter
+
+_FROM_BUILDING = {
+    "library",
+    "libraries",
+    "import_library",
+    "glue",
+    "link_libraries",
+    "cuda",
+    "files",
+    "links",
+}
 
 
-def download_build(shared: SharedCache, build_id: str, archive: Path) -> bool:
-    """Fill the local cache's entry, which is the folder of `archive`."""
-    if not (data := shared.get(f"builds/{build_id}")):
+def open_shared_cache(options: BuildOptions, reporter: Reporter) -> SharedCache | None:
+    if not options.shared_cache:
+        return None
+    return SharedCache(open_store(options.shared_cache, fail_fast=True), reporter, writes=options.write_cache)
+
+
+def download_build(shared: SharedCache, record: Record, archive: Path) -> bool:
+    """Fill the folder of `archive`. Its record must be the expected one, as that decides its checks."""
+    if not (data := shared.get(f"builds/{record.id}")):
         return False
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as packed, replacing(archive.parent) as scratch:
             scratch.mkdir()
             for file in (archive, symbols_of(archive)):
                 packed.extract(file.name, scratch)
-            seal(scratch)
-            packed.extract(receipt_path(archive).name, scratch)
-        if read_record(archive).id == build_id:
+        if read_record(archive).model_dump(exclude=_FROM_BUILDING) == record.model_dump(
+            exclude=_FROM_BUILDING
+        ):
             return True
     except (zipfile.BadZipFile, KeyError, InputError):
         pass
@@ -32,6 +52,6 @@ def download_build(shared: SharedCache, build_id: str, archive: Path) -> bool:
 
 def upload_build(shared: SharedCache, build_id: str, archive: Path) -> None:
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", strict_timestamps=False) as packed:
-        for file in (archive, symbols_of(archive), receipt_path(archive)):
+        for file in (archive, symbols_of(archive)):
             packed.write(file, file.name)
     shared.put(f"builds/{build_id}", buffer.getvalue())

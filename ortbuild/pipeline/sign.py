@@ -17,12 +17,12 @@ from ortbuild.verify.suite import verify_archive
 
 
 def sign_archive(
-    archive: Path, recipe: str, out: Path, cache: Cache, reporter: Reporter
+    archive: Path, recipe_name: str | None, out: Path, cache: Cache, reporter: Reporter
 ) -> tuple[Record, tuple[Check, ...], Path | None]:
     """The signed build's record and checks, and its archive in `out` unless one failed."""
-    record = read_record(archive)
-    if not (signing := load_recipe(recipe).signing_for(record.target)):
-        message = f"The recipe {recipe} has no signing command for {record.variant}."
+    record, recipe = read_record(archive), load_recipe(recipe_name)
+    if not (signing := recipe.signing_for(record.target)):
+        message = f"The recipe {recipe.name} has no signing command for {record.variant}."
         raise InputError(
             "not-signable", message, "Add one under [[signing]]. It is for macos, ios and windows."
         )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ortbuild.recipe.load import DEFAULT_RECIPE, Recipe, load_recipe, shipped_recipes
+from ortbuild.recipe.load import Recipe, load_recipe, recipe_path, shipped_recipes
 from ortbuild.recipe.names import TABLES, spellings
 from ortbuild.recipe.tables import tables
 from ortbuild.util.errors import OrtbuildError
@@ -29,7 +29,7 @@ def describe(chosen: Recipe) -> dict[str, list[dict[str, Any]]]:
             {
                 "name": recipe.name,
                 "description": recipe.description,
-                "default": recipe.is_shipped and recipe.name == DEFAULT_RECIPE,
+                "default": recipe.path == recipe_path(),
                 "version": recipe.version,
                 "api_version": recipe.api_version,
                 "source_sets": recipe.source_sets,

@@ -25,7 +25,9 @@ from ortbuild.recipe.model import (
 )
 from ortbuild.recipe.names import advice
 from ortbuild.recipe.parse import parse_toml, read_recipe_text, recipe_problem, validate
+from ortbuild.recipe.patch_folders import folder_patches
 from ortbuild.recipe.plan import RUNTIME, AuditPolicy, GitCommit, Signing
+from ortbuild.recipe.project import project_recipe
 from ortbuild.recipe.tables import platform_row, tables
 from ortbuild.recipe.target import Target
 from ortbuild.util.errors import InputError, Problem
@@ -33,7 +35,6 @@ from ortbuild.util.files import shipped
 
 DEFAULT_RECIPE = "onnxruntime-1.21"
 DEPTH_LIMIT = 8
-_PATCH_SUFFIXES = (".patch", ".diff")
 
 _T = TypeVar("_T")
 _Layers = Sequence[tuple[Path, RecipeFile]]
@@ -89,8 +90,15 @@ def shipped_recipes() -> dict[str, Path]:
     return {path.stem: path.resolve() for path in sorted(shipped("recipes").glob("*.toml"))}
 
 
+def recipe_path(name_or_file: str | Path | None = None) -> Path:
+    """By default the project's recipe, and where there is none, the shipped default."""
+    return _find(
+        str(project_recipe() or DEFAULT_RECIPE) if name_or_file is None else str(name_or_file), Path()
+    )
+
+
 def load_recipe(name_or_file: str | Path | None = None) -> Recipe:
-    path = _find(DEFAULT_RECIPE if name_or_file is None else str(name_or_file), Path())
+    path = recipe_path(name_or_file)
     return recipe_from_text(read_recipe_text(path), path)
 
 
@@ -260,7 +268,7 @@ def _series(layers: _Layers, sources: Mapping[str, str], problems: list[Problem]
             listed = {entry.file for entry in series} | {entry.file for _, entry in added}
             added += [
                 (("patch_folders", index), entry)
-                for entry in _folder_patches(Path(folder))
+                for entry in folder_patches(Path(folder))
                 if entry.file not in listed
             ]
         for key, entry in added:
@@ -269,12 +277,3 @@ def _series(layers: _Layers, sources: Mapping[str, str], problems: list[Problem]
                 problems.append(recipe_problem(path, key, message, advice(entry.source, sources)))
             series.append(entry)
     return tuple(series)
-
-
-def _folder_patches(folder: Path) -> Iterator[PatchEntry]:
-    found = [path.relative_to(folder) for pattern in ("*", "*/*") for path in folder.glob(pattern)]
-    for path in sorted(found, key=Path.as_posix):
-        hidden = any(part.startswith(".") for part in path.parts)
-        if path.suffix.lower() in _PATCH_SUFFIXES and not hidden and (folder / path).is_file():
-            source = path.parent.name.lower() or RUNTIME
-            yield PatchEntry.model_construct(file=str((folder / path).resolve()), source=source)

@@ -408,6 +408,7 @@ class Variant(Table):
     ops_configs: list[Annotated[str, AfterValidator(_future_path)]] = Field(
         default=[], description="Likewise for --ops-config."
     )
+    model_set: Name | None = Field(default=None, description="As for --model-set.")
     cuda_arches: list[Annotated[str, BeforeValidator(_cuda_arch, json_schema_input_type=int | str)]] = Field(
         default=[], description="As for --cuda-arch."
     )

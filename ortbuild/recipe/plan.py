@@ -12,6 +12,7 @@ from ortbuild.recipe.kernels import Reduction
 
 RUNTIME = "onnxruntime"
 """The name of the source that holds ONNX Runtime itself."""
+MODEL_SET = r"^[a-z0-9][a-z0-9._+-]{0,39}$"
 CUDA_TOOLKIT = "cuda-toolkit"
 AUDIT_CHECKS = (
     "architecture",
@@ -46,6 +47,7 @@ class Selection:
     source_dir: Path | None = None
     models: tuple[Path, ...] = ()
     ops_configs: tuple[Path, ...] = ()
+    model_set: str | None = None
     cuda_arches: tuple[str, ...] = ()
 
 
@@ -227,6 +229,7 @@ class Plan:
     budgets: tuple[Budget, ...] = ()
     models: tuple[Path, ...] = ()
     ops_configs: tuple[Path, ...] = ()
+    model_set: str | None = None
     reduction: Reduction | None = None
     """What those two come to. Only a build can tell, as it takes a runtime."""
     cuda_arches: tuple[str, ...] = ()

@@ -13,6 +13,7 @@ from ortbuild.recipe.load import Recipe, load_recipe
 from ortbuild.recipe.model import Settings, SourceSet, ToolchainEntry, Variant
 from ortbuild.recipe.names import advice, canonical
 from ortbuild.recipe.plan import (
+    MODEL_SET,
     RUNTIME,
     AuditPolicy,
     Flags,
@@ -85,7 +86,19 @@ def resolve_recipe(recipe: Recipe, selection: Selection, host: BuildHost) -> Pla
         _plan(recipe, replace(each, source_set=source_set), named, requested, host, folder, problems)
         for each in (target, *parts)
     )
-    return joined(replace(whole, models=models, ops_configs=configs), slices)
+    plan = joined(replace(whole, models=models, ops_configs=configs), slices)
+    model_set = selection.model_set or (named.model_set if models or configs else None)
+    return _with_model_set(plan, model_set.strip().lower()) if model_set else plan
+
+
+def _with_model_set(plan: Plan, name: str) -> Plan:
+    if REDUCED not in plan.features:
+        raise InputError(
+            "usage", "--model-set names the models of a reduced build.", "Pass --model or --ops-config."
+        )
+    if not re.fullmatch(MODEL_SET, name):
+        raise InputError("usage", f"{name!r} cannot name a set of models.", "Write it like speech-v2.")
+    return replace(plan, model_set=name, variant=f"{plan.variant}-for-{name}")
 
 
 def _plan(

@@ -9,15 +9,17 @@ from urllib.parse import quote
 
 from pydantic import ValidationError
 
-from ortbuild.archive.read import check_archive
+from ortbuild.archive.read import check_archive, refuse_namesakes
 from ortbuild.archive.record import Record
 from ortbuild.recipe.plan import RUNTIME
+from ortbuild.release.added_again import note_added_again
 from ortbuild.release.delta import make_delta
 from ortbuild.release.file import locked, next_revision, read_if_present, write_manifest
 from ortbuild.release.hosts import find_host, host_api, normalize_name, with_api_rows, with_scheme
 from ortbuild.release.merge import with_deltas
-from ortbuild.release.model import OPT_IN_FEATURES, Entry, HostApi, HostApp, Manifest, Signed
+from ortbuild.release.model import Entry, HostApi, HostApp, Manifest, Signed, added_after
 from ortbuild.release.resolve import api_shortfall
+from ortbuild.release.succession import Rivals, operators_of, refuse_regressions
 from ortbuild.release.versions import Range, parse_range
 from ortbuild.release.web_files import describe_web_files, extract_web_files
 from ortbuild.util.errors import InputError, Problem
@@ -79,6 +81,7 @@ def add_archives(
     """Add all of the archives or none. The file is not rewritten if nothing changes."""
     path = manifest.resolve()
     builds = [(archive, check_archive(archive), _url(archive, path, base_url)) for archive in archives]
+    refuse_namesakes({archive: record for archive, record, _ in builds})
     companion_ranges = {name.lower(): parse_range(span, "semver").text for name, span in companions.items()}
     delta_bases = [(archive, check_archive(archive)) for archive in delta_from]
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -96,6 +99,11 @@ def add_archives(
         new = next_revision(old, after) if old else Manifest(signatures=[], signed=after)
         if new is not old:
             write_manifest(path, new)
+        stamps = {entry.key: entry.added for entry in before.entries}
+        current = {entry.key: entry for entry in after.entries}
+        entries = [current[entry.key] for entry in entries]
+        if unmoved := [entry for entry in entries if stamps.get(entry.key, "") == entry.added]:
+            note_added_again(path, after, unmoved)
     dropped = len(old.signatures) - len(new.signatures) if old else 0
     return Addition(tuple(entries), new is not old, new.signed.serial, dropped)
 
@@ -153,8 +161,8 @@ def _make_entry(
         "arch": record.arch,
         "linkage": "static" if "static" in record.features else "shared",
     }
-    if opt_in := [feature for feature in OPT_IN_FEATURES if feature in record.features]:
-        requires["features"] = opt_in
+    if record.model_set:
+        requires["model_set"] = record.model_set
     if companions:
         requires["companions"] = dict(sorted(companions.items()))
     if record.cuda:
@@ -174,11 +182,15 @@ def _make_entry(
     }
     if pin.startswith("git:"):
         values["commit"] = pin.removeprefix("git:")
+    if operators := operators_of(record):
+        values["operators"] = operators
     if supersede:
         values["supersedes"] = True
     try:
         if record.glue:
             values["web"] = describe_web_files(record, url[: url.rfind("/") + 1])
+        if opt_in := Entry.model_validate(values).opt_in_features:
+            requires["features"] = opt_in
         return Entry.model_validate(values)
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"]))
@@ -187,7 +199,6 @@ def _make_entry(
 
 
 def _with_entries(manifest: Signed, releases: _HostReleases, added: Sequence[Entry]) -> Signed:
-    entries = list(manifest.entries)
     hashes = {entry.id: entry.sha256 for entry in manifest.entries}
     problems = []
     for entry in added:
@@ -201,22 +212,32 @@ def _with_entries(manifest: Signed, releases: _HostReleases, added: Sequence[Ent
             if shortfall := api_shortfall(required, entry.api_version, entry.snapshot, entry.commit):
                 problems.append(_api_too_old(label, shortfall, releases, required, entry.api_version))
                 break
-        indexes = [index for index, old in enumerate(entries) if old.key == entry.key]
-        for index in indexes:
-            entries[index] = _updated(entries[index], entry)
-        if not indexes:
-            entries.append(entry)
     if problems:
         raise InputError.of(problems)
-    hosts = manifest.hosts | {releases.name: releases.host}
-    return manifest.model_copy(update={"hosts": hosts, "entries": entries})
+    manifest = manifest.model_copy(update={"hosts": manifest.hosts | {releases.name: releases.host}})
+    refuse_regressions(manifest, added)
+    entries = {entry.key: entry for entry in manifest.entries}
+    rivals, keys, stamp = (
+        Rivals(manifest),
+        {entry.key for entry in added},
+        {"added": added_after(manifest.entries)},
+    )
+    # If one of them has been replaced since, as before a revert, all go to the end in their order.
+    is_replaced = any(rival.key not in keys for entry in added for rival in rivals.after(entry))
+    for entry in added:
+        old = entries.pop(entry.key, None) if is_replaced else entries.get(entry.key)
+        updated = _updated(old, entry) if old else entry
+        entries[entry.key] = updated if old and not is_replaced else updated.model_copy(update=stamp)
+    return manifest.model_copy(update={"entries": list(entries.values())})
 
 
 def _updated(old: Entry, new: Entry) -> Entry:
     """Update an entry that is added again, keeping unknown keys and values that the new one does not set."""
-    changes = {name: value for name in ("url", "web", "supersedes") if (value := getattr(new, name))}
-    if new.requires.companions:
-        changes["requires"] = old.requires.model_copy(update={"companions": new.requires.companions})
+    changes = {
+        name: value for name in ("url", "web", "supersedes", "operators") if (value := getattr(new, name))
+    }
+    required = {name: value for name in ("companions", "features") if (value := getattr(new.requires, name))}
+    changes["requires"] = old.requires.model_copy(update=required)
     return with_deltas(old.model_copy(update=changes), [*new.deltas, *old.deltas])
 
 

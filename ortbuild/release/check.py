@@ -12,6 +12,7 @@ from ortbuild.checks.result import Check
 from ortbuild.release import coverage, trust
 from ortbuild.release.file import locate, same_content
 from ortbuild.release.model import Entry, File, Manifest, Signed, timestamp
+from ortbuild.release.succession import Rivals, lost_operators, regressions
 from ortbuild.release.versions import parse_range
 from ortbuild.util.download import remote_size
 from ortbuild.util.errors import OrtbuildError, summarize
@@ -39,6 +40,7 @@ def check_manifest(
         _result("expiry", [f"it expired at {signed.expires}"] if expired else [], validity),
         _result("gaps", gaps, "every release in range has a build"),
         _result("overlaps", list(_overlaps(signed)), "no choice depends on the order of unrelated entries"),
+        _result("features", list(_surprises(signed)), "no host gets a build that does less than it expects"),
         _check_files(signed, location, offline),
         _result("previous", list(_regressions(previous.signed, signed)), "no release loses its runtime")
         if previous
@@ -87,6 +89,19 @@ def _overlaps(manifest: Signed) -> Iterator[str]:
                         f"{later.label} for {later.host} {later.versions} wins over {earlier.label} for "
                         f"{earlier.versions} only because it was added later (pass --supersede if intended)"
                     )
+
+
+def _surprises(manifest: Signed) -> Iterator[str]:
+    revoked, rivals = manifest.revoked_ids, Rivals(manifest)
+    for entry in manifest.entries:
+        if entry.id in revoked:
+            continue
+        if unrequired := [name for name in entry.opt_in_features if name not in entry.requires.features]:
+            yield f"{entry.label} goes to hosts that never ask for {summarize(unrequired)}: add it again"
+        for later in rivals.after(entry) if entry.operators else ():
+            # One that only has less is a revert. One that also has more is for other models.
+            if lost_operators(later, entry):
+                yield from regressions([entry], later)
 
 
 def _check_files(manifest: Signed, location: str, offline: bool) -> Check:

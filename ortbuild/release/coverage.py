@@ -93,6 +93,7 @@ def _minimal_queries(entry: Entry) -> list[Query]:
             requires.platform,
             arch,
             features=features,
+            model_set=requires.model_set,
             glibc=requires.glibc,
             os=requires.os,
             driver=requires.driver or "0",

@@ -1,9 +1,11 @@
 """Merge two versions of a manifest, keeping every entry and revocation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from ortbuild.release.added_again import EntryKey
 from ortbuild.release.hosts import with_api_rows, with_scheme
 from ortbuild.release.model import Delta, Entry, Signed
+from ortbuild.release.succession import Rivals
 from ortbuild.util.errors import InputError
 
 
@@ -13,7 +15,9 @@ def descends_from(one: Signed, other: Signed) -> bool:
     return one.serial > other.serial and has_all and other.revoked_ids <= one.revoked_ids
 
 
-def merge(base: Signed, other: Signed, *, is_correction: bool = False) -> Signed:
+def merge(
+    base: Signed, other: Signed, *, is_correction: bool = False, added_again: Mapping[EntryKey, str] = {}
+) -> Signed:
     """On a conflict, `base` and the higher API version win, unless `other` is a correction."""
     if base.name != other.name:
         message = f"The published manifest is named {base.name}, and this one {other.name}."
@@ -31,11 +35,42 @@ def merge(base: Signed, other: Signed, *, is_correction: bool = False) -> Signed
             raise InputError("changed-archive", message, "Use the archive that was published first.")
         old = entries.get(entry.key)
         kept = old if old and not is_correction else entry.model_copy(update={"url": first.url})
+        kept = kept.model_copy(update={"added": old.added}) if old and old.added else kept
         entries[entry.key] = with_deltas(kept, [*(old.deltas if old else ()), *entry.deltas])
     changes: dict[str, object] = {"hosts": hosts, "entries": list(entries.values())}
     if revoked := {each.id: each for each in (*base.revoked, *other.revoked)}:
         changes["revoked"] = list((revoked | {each.id: each for each in base.revoked}).values())
-    return base.model_copy(update=changes)
+    return _reordered(base.model_copy(update=changes), base, other, added_again)
+
+
+def _reordered(merged: Signed, base: Signed, other: Signed, added_again: Mapping[EntryKey, str]) -> Signed:
+    """Move an entry of `other` to the end if it was added again after those that replaced it, as in a revert.
+
+    An old copy of a manifest has old times, and so reverts nothing.
+    """
+    rivals, published = Rivals(merged), {entry.key for entry in base.entries}
+    entries = {entry.key: entry for entry in merged.entries}
+    positions = {key: index for index, key in enumerate(entries)}
+    local_positions = {entry.key: index for index, entry in enumerate(other.entries)}
+    promoted, revoked = set(local_positions) - published, merged.revoked_ids
+    for index, entry in enumerate(other.entries):
+        added = max(entry.added or "", added_again.get(entry.key, ""))
+        is_newer = added > (entries[entry.key].added or "")
+        if entry.id in revoked or not (is_newer or promoted):
+            continue
+        winners = [
+            entries[rival.key]
+            for rival in rivals.of(entry)
+            if positions[rival.key] > positions[entry.key] and local_positions.get(rival.key, -1) < index
+        ]
+        is_newest = is_newer and all(added > (winner.added or "") for winner in winners)
+        # What has just gone to the end must not get ahead of an entry that follows it in `other`.
+        if (winners and is_newest) or any(winner.key in promoted for winner in winners):
+            moved = entries.pop(entry.key)
+            entries[entry.key] = moved.model_copy(update={"added": added}) if is_newer else moved
+            positions[entry.key] = len(positions) + index
+            promoted.add(entry.key)
+    return merged.model_copy(update={"entries": list(entries.values())})
 
 
 def with_deltas(entry: Entry, deltas: Sequence[Delta]) -> Entry:

@@ -1,6 +1,7 @@
 """The manifest's file format. `manifests/manifest.schema.json` is generated from these classes."""
 
-from datetime import UTC, datetime
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -11,8 +12,18 @@ FORMAT = 1
 NAME = r"^[a-z0-9][a-z0-9._-]{0,99}$"
 COMMIT = r"^[0-9a-f]{40}$"
 DOTTED = r"^[0-9]{1,9}(\.[0-9]{1,9})*$"
-OPT_IN_FEATURES = ("extended-minimal", "minimal", "reduced", "relaxed-simd", "simd", "simulator", "threads")
-"""A build with one of these fails on an ordinary model or an older engine, so a host must request it."""
+OPT_IN_FEATURES = (
+    *("extended-minimal", "minimal", "no-exception-catching", "no-exceptions", "reduced"),
+    *("relaxed-simd", "simd", "simulator", "threads"),
+)
+"""A build with one of these fails or aborts where an ordinary one works, so a host must request it."""
+ABI_FEATURES = ("mingw", "static-crt")
+"""Likewise for a static library, which the host must link."""
+BINDING_FEATURES = (
+    *("custom-ops", "full-exception-catching", "hardening", "simulator", "unversioned-soname"),
+    *ABI_FEATURES,
+)
+"""A host that requests one of these gets no build without it. Any other it accepts, and can do without."""
 _Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 _Range = Annotated[str, Field(pattern=r"^(\*|>=[^,]+(,<[^,]+)?|<[^,]+)$")]
 
@@ -51,6 +62,8 @@ class Requires(_Extensible):
     """`shared` or `static`."""
     features: list[str] = []
     """Features that the host must request, such as `minimal` or `simd`."""
+    model_set: str | None = None
+    """The name of the models that a reduced build is for, which the host must give."""
     glibc: str | None = Field(default=None, pattern=DOTTED)
     """The oldest glibc that loads the build."""
     os: str | None = Field(default=None, pattern=DOTTED)
@@ -117,6 +130,10 @@ class Entry(File):
     snapshot: bool
     """If true, the build guarantees only `api_version - 1`, except to a host compiled against `commit`."""
     commit: str | None = Field(default=None, pattern=COMMIT)
+    added: str | None = Field(default=None, pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z$")
+    """The UTC time at which it was added, or was put back in front of later entries."""
+    operators: list[str] = Field(default_factory=list)
+    """A reduced build's `domain:operator:opset:type`, and `custom:SET`. Resolvers need not read this."""
     supersedes: bool = False
     """Whether it is intended to override earlier entries that also match. Resolvers need not read this."""
     deltas: list[Delta] = Field(default_factory=list)
@@ -125,6 +142,11 @@ class Entry(File):
     @property
     def key(self) -> tuple[str, str, str]:
         return self.id, self.host, self.versions
+
+    @property
+    def opt_in_features(self) -> list[str]:
+        opt_in = (*OPT_IN_FEATURES, *ABI_FEATURES) if self.requires.linkage == "static" else OPT_IN_FEATURES
+        return [feature for feature in opt_in if feature in self.features]
 
     @property
     def label(self) -> str:
@@ -154,7 +176,7 @@ class Signed(_Extensible):
     """A UTC time, from which the manifest must not be used."""
     hosts: dict[str, HostApp]
     entries: list[Entry]
-    """In the order in which they were added."""
+    """Of two that fit a host equally well, the later wins."""
     revoked: list[Revocation] = []
 
     @property
@@ -172,6 +194,14 @@ class Manifest(_Extensible):
 
 def timestamp(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def added_after(entries: Iterable[Entry]) -> str:
+    """The time for `Entry.added`: now, or if a clock was ahead, just after the latest of these."""
+    earlier = (
+        datetime.fromisoformat(entry.added) + timedelta(microseconds=1) for entry in entries if entry.added
+    )
+    return f"{max([datetime.now(UTC), *earlier]):%Y-%m-%dT%H:%M:%S.%fZ}"
 
 
 def json_schema() -> dict[str, Any]:

@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 from ortbuild.archive import attestations
 from ortbuild.archive.read import read_record, symbols_of
 from ortbuild.release import trust
+from ortbuild.release.added_again import read_added_again
 from ortbuild.release.delta import make_delta
 from ortbuild.release.file import is_absolute, locate, read_manifest
 from ortbuild.release.gate import blocking_problems, gather_receipts
@@ -63,7 +64,7 @@ def publish(path: Path, store: Store, options: PublishOptions, reporter: Reporte
     local, location = read_manifest(path), f"{store.label.rstrip('/')}/{path.name}"
     if local.signatures and options.authority.public_keys:
         trust.verify(local, options.authority.public_keys, f"The manifest {path}")
-    remote = RemoteManifest(store, path.name, options.authority)
+    remote = RemoteManifest(store, path.name, options.authority, read_added_again(path))
     remote.read()
     before = remote.manifest.signed if remote.manifest else None
     listed = {file.sha256 for entry in (before.entries if before else ()) for file in entry.files}

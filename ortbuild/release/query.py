@@ -3,7 +3,7 @@
 import platform as system
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypedDict, Unpack
 
@@ -29,6 +29,7 @@ class QueryOptions(TypedDict, total=False):
     arch: str | None
     eps: Sequence[str]
     features: Sequence[str]
+    model_set: str | None
     api: int | None
     commit: str | None
     glibc: str | None
@@ -39,8 +40,11 @@ class QueryOptions(TypedDict, total=False):
     companions: Mapping[str, str]
 
 
-def make_query(host: str, version: str, **options: Unpack[QueryOptions]) -> Query:
-    """If neither platform nor architecture is given, missing values are detected on this machine."""
+def make_query(host: str, version: str, detect: bool = False, /, **options: Unpack[QueryOptions]) -> Query:
+    """Missing values are detected on this machine if neither platform nor architecture is given.
+
+    With `detect`, as for an install, they are unless the platform or architecture is another.
+    """
     if unknown := options.keys() - QueryOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     for name, example in (("glibc", "2.28"), ("os", "13.3"), ("driver", "580.65")):
@@ -49,16 +53,15 @@ def make_query(host: str, version: str, **options: Unpack[QueryOptions]) -> Quer
     build_host, cuda_arch = BuildHost.current(), options.get("cuda_arch")
     platform = canonical("platform", options.get("platform") or build_host.platform)
     arches = read_tables()["platforms"][platform]["arches"]
+    model_set = (options.get("model_set") or "").strip().lower() or None
     query = Query(
         host=find_host(host)[0],
         version=version,
         platform=platform,
         arch=canonical("arch", options.get("arch") or (arches[0] if len(arches) == 1 else build_host.arch)),
         eps=tuple(provider_on(platform, ep) for ep in options.get("eps", ())),
-        features=tuple(
-            name.lower() if name.lower() in OPT_IN_FEATURES else canonical("feature", name)
-            for name in options.get("features", ())
-        ),
+        features=_with_implied([*options.get("features", ()), *(["reduced"] if model_set else [])]),
+        model_set=model_set,
         api=host_api("*", options.get("api"), options.get("commit")),
         glibc=options.get("glibc"),
         os=options.get("os"),
@@ -69,7 +72,12 @@ def make_query(host: str, version: str, **options: Unpack[QueryOptions]) -> Quer
     )
     for each in query.companions.values():
         parse_version(each, "semver")
-    return query if options.get("platform") or options.get("arch") else _with_detected(query)
+    is_elsewhere = (
+        (platform, query.arch) != (build_host.platform, build_host.arch)
+        if detect
+        else options.get("platform") or options.get("arch")
+    )
+    return query if is_elsewhere else _with_detected(query)
 
 
 def _with_detected(query: Query) -> Query:
@@ -95,3 +103,12 @@ def _detect_nvidia() -> tuple[str | None, int | None]:
     )
     match = re.match(r"([\d.]+), (\d+)\.(\d)", result.output)
     return (match[1], int(match[2] + match[3])) if match else (None, None)
+
+
+def _with_implied(features: Iterable[str]) -> tuple[str, ...]:
+    """A host that asks for `firefox` has asked for `no-exceptions`."""
+    rows, names = read_tables()["features"], []
+    for typed in features:
+        name = typed.lower() if typed.lower() in OPT_IN_FEATURES else canonical("feature", typed)
+        names += [name, *_with_implied(rows.get(name, {}).get("implies", ()))]
+    return tuple(dict.fromkeys(names))

@@ -8,7 +8,7 @@ it is about to write. The last writer then finds the other drafts, merges them a
 import hashlib
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -16,9 +16,11 @@ from datetime import UTC, datetime, timedelta
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from ortbuild.release import trust
+from ortbuild.release.added_again import EntryKey
 from ortbuild.release.file import MANIFEST_LIMIT, parse_manifest, same_content, to_bytes
 from ortbuild.release.merge import descends_from, merge
-from ortbuild.release.model import Manifest, Signed, timestamp
+from ortbuild.release.model import Manifest, Signed, added_after, timestamp
+from ortbuild.release.succession import refuse_regressions
 from ortbuild.stores.store import Listable, Store
 from ortbuild.util.errors import CheckFailed, DownloadError, InputError, OrtbuildError
 from ortbuild.util.reporter import Reporter
@@ -46,15 +48,18 @@ def load_signing_options(
     keys: Sequence[str], trusted: Sequence[str] = (), *, adopt: bool = False, expires: str | None = None
 ) -> SigningOptions:
     """Load the keys that the flags of `ortbuild publish` name."""
-    private = {trust.key_id(key.public_key()): key for key in map(trust.load_private, keys)}
+    private = trust.load_private_keys(keys)
     changes = {"expires": trust.parse_expiry(expires, datetime.now(UTC))} if expires else {}
-    return SigningOptions(list(private.values()), list(map(trust.load_public, trusted)), adopt, changes)
+    return SigningOptions(private, trust.load_public_keys(trusted), adopt, changes)
 
 
 class RemoteManifest:
     """One manifest in a store."""
 
-    def __init__(self, store: Store, name: str, authority: SigningOptions) -> None:
+    def __init__(
+        self, store: Store, name: str, authority: SigningOptions, added_again: Mapping[EntryKey, str] = {}
+    ) -> None:
+        self._added_again = added_again
         self._store, self._name, self._authority = store, name, authority
         self._label = f"{store.label}/{name}"
         self._drafts_folder = f".{name}.drafts"
@@ -78,9 +83,9 @@ class RemoteManifest:
         """The manifest to write, or None if the store is up to date. Only a `first` write can correct."""
         old, keys = self.manifest, self._authority.keys
         if not keys and (local.signatures or (old and old.signatures)):
-            return self._presigned(local)
+            return self._presigned(local, first)
         is_correction = bool(first and old and descends_from(local.signed, old.signed))
-        merged = merge(old.signed, local.signed, is_correction=is_correction) if old else local.signed
+        merged = self._merged(old, local.signed, is_correction, first) if old else local.signed
         drafts = [draft for draft in self._drafts.values() if draft and draft.name == merged.name]
         for draft in drafts:
             # A draft older than the manifest may have an API version that has since been corrected.
@@ -95,11 +100,27 @@ class RemoteManifest:
             raise InputError("expired-manifest", message, "Pass --expires.")
         draft_serial = max((draft.serial for draft in drafts), default=0)
         is_current = old and same_content(old.signed, merged) and old.signed.serial >= draft_serial
-        if old and is_current and len(trust.signers(old, [key.public_key() for key in keys])) == len(keys):
+        if old and is_current and self._has_every_signature(old):
             return None
         serial = max(draft_serial + 1, local.signed.serial, old.signed.serial + 1 if old else 1)
         unsigned = {"signatures": [], "signed": merged.model_copy(update={"serial": serial})}
         return trust.sign((old or local).model_copy(update=unsigned), keys)
+
+    def _merged(self, old: Manifest, local: Signed, is_correction: bool, first: bool) -> Signed:
+        merged = merge(old.signed, local, is_correction=is_correction, added_again=self._added_again)
+        if not first:
+            return merged
+        refuse_regressions(merged.model_copy(update={"entries": old.signed.entries}), local.entries)
+        # A manifest that brings nothing, and no rollback, renewal or key, is published for its builds.
+        has_purpose = local.revoked or self._authority.changes or not self._has_every_signature(old)
+        if has_purpose or not same_content(merged, old.signed):
+            return merged
+        now = added_after(merged.entries)
+        return merge(merged, local, added_again={entry.key: now for entry in local.entries})
+
+    def _has_every_signature(self, manifest: Manifest) -> bool:
+        keys = [key.public_key() for key in self._authority.keys]
+        return len(trust.signers(manifest, keys)) == len(keys)
 
     def commit(self, local: Manifest, reporter: Reporter) -> bool:
         """Write until the stored manifest includes `local` and every draft. Returns whether it wrote."""
@@ -135,10 +156,11 @@ class RemoteManifest:
                     if not self._authority.public_keys or trust.signers(draft, self._authority.public_keys):
                         self._drafts[name] = draft.signed
 
-    def _presigned(self, local: Manifest) -> Manifest | None:
+    def _presigned(self, local: Manifest, first: bool) -> Manifest | None:
         """Without a key, a signed manifest can only be uploaded unchanged."""
         old = self.manifest
-        if old and same_content(merge(old.signed, local.signed), old.signed) and not self._authority.changes:
+        merged = self._merged(old, local.signed, False, first) if old else None
+        if old and merged and same_content(merged, old.signed) and not self._authority.changes:
             is_identical = (local.signed.serial, local.signatures) == (old.signed.serial, old.signatures)
             if not local.signatures or is_identical or local.signed.serial < old.signed.serial:
                 return None

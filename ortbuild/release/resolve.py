@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from ortbuild.recipe import cuda
-from ortbuild.release.model import Entry, HostApi, Signed, timestamp
+from ortbuild.release.model import BINDING_FEATURES, Entry, HostApi, Signed, timestamp
 from ortbuild.release.versions import parse_range, parse_version, release_numbers
 from ortbuild.util.errors import CheckFailed, nearest
 
@@ -22,6 +22,7 @@ class Query:
     eps: tuple[str, ...] = ()
     """In order of preference. The CPU always comes last."""
     features: tuple[str, ...] = ()
+    model_set: str | None = None
     api: HostApi | None = None
     """Overrides the host's API rows in the manifest."""
     glibc: str | None = None
@@ -124,6 +125,12 @@ def unmet_requirement(entry: Entry, query: Query, required_apis: list[HostApi]) 
         return "linkage", f"is a {requires.linkage} library, and the host asks for a {linkage} one"
     if missing := [feature for feature in requires.features if feature not in query.features]:
         return "features", f"is only for a host that asks for {', '.join(missing)}"
+    # An XCFramework has the simulator's slices too.
+    built = [*entry.features, "simulator"] if requires.arch == "universal" else entry.features
+    if missing := [name for name in query.features if name in BINDING_FEATURES and name not in built]:
+        return "missing-feature", f"was built without {', '.join(missing)}"
+    if "reduced" in entry.features and requires.model_set != query.model_set:
+        return "model-set", f"is for the model set {requires.model_set or 'that has no name'}"
     if requires.glibc and query.glibc and release_numbers(query.glibc) < release_numbers(requires.glibc):
         return "glibc", f"needs glibc {requires.glibc} or later"
     if requires.os and query.os and release_numbers(query.os) < release_numbers(requires.os):
@@ -159,7 +166,18 @@ def _rank(entries: list[Entry], query: Query) -> tuple[tuple[Entry, ...], list[R
 
     def order(entry: Entry) -> tuple[int, ...]:
         features = sum(feature in entry.features for feature in query.features)
-        return preference(entry), -features, len(extra_eps(entry)), -entry.api_version
+        # An entry from ortbuild 0.1.0 may have opt-in features that it does not require.
+        is_unrequested = not set(entry.opt_in_features) <= set(query.features)
+        return is_unrequested, preference(entry), -features, len(extra_eps(entry)), -api_ranks[entry.id]
+
+    # A build that was replaced, as in a revert, does not win by its higher API version.
+    api_ranks: dict[str, int] = {}
+    limits: dict[tuple[str, str], int] = {}
+    for entry in entries:
+        series = entry.variant, entry.versions
+        api_ranks[entry.id] = min(entry.api_version, limits.get(series, entry.api_version))
+        if entry.added:
+            limits[series] = api_ranks[entry.id]
 
     # Every build runs on the CPU, so one with other providers is the fallback if there is no CPU-only build.
     has_cpu_only = any(entry.eps == ["cpu"] for entry in entries)

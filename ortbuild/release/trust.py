@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -29,8 +29,21 @@ KeySource = str | Path | bytes
 """A file, `env:VARIABLE`, or the PEM text itself."""
 
 
-def load_private(source: KeySource) -> Ed25519PrivateKey:
-    label, kind, pem = _read_pem(source)
+def load_private_keys(sources: Iterable[KeySource]) -> list[Ed25519PrivateKey]:
+    """Every key of each source, once. A public key may stand beside them."""
+    keys = []
+    for blocks in map(_read_pem, sources):
+        keys += [
+            _private_key(*block) for block in [each for each in blocks if "PRIVATE" in each[1]] or blocks
+        ]
+    return list({key_id(key.public_key()): key for key in keys}.values())
+
+
+def load_public_keys(sources: Iterable[KeySource]) -> list[Ed25519PublicKey]:
+    return [_public_key(*block) for source in sources for block in _read_pem(source)]
+
+
+def _private_key(label: str, kind: str, pem: bytes) -> Ed25519PrivateKey:
     if "PRIVATE" not in kind:
         raise InputError(
             "bad-key", f"{label} is not a private key.", f"Signing needs one. {_GENERATE_ADVICE}"
@@ -50,8 +63,7 @@ def load_private(source: KeySource) -> Ed25519PrivateKey:
     return key
 
 
-def load_public(source: KeySource) -> Ed25519PublicKey:
-    label, kind, pem = _read_pem(source)
+def _public_key(label: str, kind: str, pem: bytes) -> Ed25519PublicKey:
     if "PRIVATE" in kind:
         raise InputError(
             "bad-key", f"{label} is a private key, which a client must not hold.", _EXTRACT_ADVICE
@@ -145,8 +157,8 @@ def parse_expiry(text: str, now: datetime) -> str | None:
     return stamp
 
 
-def _read_pem(source: KeySource) -> tuple[str, str, bytes]:
-    """Returns a label that is safe to print, the PEM block's type, and the block."""
+def _read_pem(source: KeySource) -> list[tuple[str, str, bytes]]:
+    """For each PEM block: a label that is safe to print, its type, and the block."""
     if isinstance(source, bytes) or "-----BEGIN" in str(source):
         label, text = "The key", source.decode(errors="replace") if isinstance(source, bytes) else str(source)
     elif isinstance(source, str) and source.startswith("env:"):
@@ -155,8 +167,12 @@ def _read_pem(source: KeySource) -> tuple[str, str, bytes]:
             raise InputError("bad-key", f"{source[4:]} is not set.", "Set it to the key's PEM text.")
     else:
         label, text = f"The key {source}", read_text(Path(source), limit=_KEY_LIMIT, what="key")
-    if not (block := _PEM.search(text)):
+    blocks = _PEM.findall(text)
+    if not blocks or len(blocks) != text.count("-----BEGIN"):
         raise InputError("bad-key", f"{label} is not in PEM.", "Give the key's file as OpenSSL wrote it.")
     # A secret store may have turned the line breaks into spaces, or into a backslash and an n.
-    body = "".join(block[2].replace("\\n", "").split())
-    return label, block[1], f"-----BEGIN {block[1]}-----\n{body}\n-----END {block[1]}-----\n".encode()
+    bodies = ((kind, "".join(body.replace("\\n", "").split())) for kind, body in blocks)
+    return [
+        (label, kind, f"-----BEGIN {kind}-----\n{body}\n-----END {kind}-----\n".encode())
+        for kind, body in bodies
+    ]

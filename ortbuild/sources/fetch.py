@@ -10,8 +10,10 @@ from ortbuild.recipe.deps import sources_from_deps
 from ortbuild.recipe.plan import LocalFolder, Plan, Source
 from ortbuild.recipe.slices import joined
 from ortbuild.sources.contents import extracted_paths
+from ortbuild.sources.diff import parse_patch, read_patch
 from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
+from ortbuild.util.unpack import is_below
 
 
 def fetch(
@@ -40,3 +42,15 @@ def lock_plan(plan: Plan, cache: Cache, reporter: Reporter, bundle: Path | None 
     planned = {source.name for source in plan.sources}
     added = (source for source in listed if source.name not in planned)
     return replace(plan, sources=(*plan.sources, *added), locked=True)
+
+
+def keep_patched_paths(plan: Plan) -> Plan:
+    """Unpack even a path that no build reads if a patch changes it, so that the patch is really tried."""
+
+    def kept(source: Source) -> Source:
+        patches = (patch for patch in plan.patches if patch.source == source.name and source.skip)
+        changes = (change for patch in patches for change in parse_patch(read_patch(patch.path), patch.name))
+        paths = {path for change in changes for path in change.paths}
+        return replace(source, skip=tuple(s for s in source.skip if not any(is_below(p, [s]) for p in paths)))
+
+    return replace(plan, sources=tuple(map(kept, plan.sources)))

@@ -8,7 +8,7 @@ from ortbuild.sources.diff import Hunk, split_lines
 
 
 @dataclass(frozen=True)
-class Tolerance:
+class MatchRules:
     """How inexactly a hunk may match. Offsets, line ends and trailing white space are always ignored."""
 
     fuzz: int = 0
@@ -26,7 +26,7 @@ class HunkMismatch(Exception):
     """The hunk's position among the file's hunks, from 1."""
 
 
-def apply_hunks(data: bytes, hunks: Sequence[Hunk], tolerance: Tolerance) -> tuple[bytes, int]:
+def apply_hunks(data: bytes, hunks: Sequence[Hunk], tolerance: MatchRules) -> tuple[bytes, int]:
     """The new text, and the sum of how far each hunk was from where it was expected."""
     lines = split_lines(data)
     keys = [tolerance.key(line) for line in lines]
@@ -55,7 +55,7 @@ def apply_hunks(data: bytes, hunks: Sequence[Hunk], tolerance: Tolerance) -> tup
 
 
 def _matches(
-    hunk: Hunk, keys: list[bytes], first: int, expected: int, tolerance: Tolerance
+    hunk: Hunk, keys: list[bytes], first: int, expected: int, tolerance: MatchRules
 ) -> Iterator[tuple[int, int, Sequence[tuple[bytes, bytes]]]]:
     """Each match of a hunk, best first: its line, its offset, and the hunk's lines that fuzz leaves."""
     marks = b"".join(mark for mark, _ in hunk.lines)

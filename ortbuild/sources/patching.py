@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Literal
 
 from ortbuild.sources.diff import FileChange, parse_patch, split_lines
-from ortbuild.sources.hunks import HunkMismatch, Tolerance, apply_hunks
+from ortbuild.sources.hunks import HunkMismatch, MatchRules, apply_hunks
 from ortbuild.util.errors import InputError, Problem
 from ortbuild.util.unpack import is_below
 
-_STRICT = (Tolerance(),)
+_STRICT = (MatchRules(),)
 # Upstream's CMake runs `patch --ignore-whitespace`, whose default fuzz is 2.
-_UPSTREAM = (Tolerance(ignore_white_space=True), Tolerance(fuzz=2, ignore_white_space=True))
+_UPSTREAM = (MatchRules(ignore_white_space=True), MatchRules(fuzz=2, ignore_white_space=True))
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class _DryRun:
     """A folder as it would be after some changes, in memory."""
 
     folder: Path
-    tolerance: Tolerance
+    tolerance: MatchRules
     files: dict[str, _PatchedFile | None] = field(default_factory=dict)
     distance: int = 0
 
@@ -142,7 +142,7 @@ def apply_patch(
     return PatchResult(name, source, upstream, "drifted", forward.file, forward.hunk, forward.detail)
 
 
-def _try_forward(changes: Sequence[FileChange], folder: Path, tolerance: Tolerance) -> _DryRun | _Drift:
+def _try_forward(changes: Sequence[FileChange], folder: Path, tolerance: MatchRules) -> _DryRun | _Drift:
     dry_run = _DryRun(folder, tolerance)
     try:
         for change in changes:
@@ -152,7 +152,7 @@ def _try_forward(changes: Sequence[FileChange], folder: Path, tolerance: Toleran
     return dry_run
 
 
-def _try_reverse(changes: Sequence[FileChange], folder: Path, tolerance: Tolerance) -> _DryRun | None:
+def _try_reverse(changes: Sequence[FileChange], folder: Path, tolerance: MatchRules) -> _DryRun | None:
     """Try the patch in reverse. Success means that it is already applied."""
     backwards = [change.reversed() for change in reversed(changes)]
     # Putting lines back with no context around them matches any file, and so proves nothing.

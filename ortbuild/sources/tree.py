@@ -9,7 +9,7 @@ from ortbuild.archive.record import SourceRecord
 from ortbuild.recipe.plan import RUNTIME, Plan, Source
 from ortbuild.sources.contents import extract
 from ortbuild.sources.diff import read_patch
-from ortbuild.sources.fetch import fetch
+from ortbuild.sources.fetch import fetch, keep_patched_paths
 from ortbuild.sources.parallel import run_parallel
 from ortbuild.sources.patching import PatchResult, apply_patch
 from ortbuild.sources.pins import pin_sources
@@ -33,6 +33,7 @@ def prepare_tree(
 
     `pins` are the ones that went into the build id: a local folder that no longer matches is refused.
     """
+    plan = keep_patched_paths(plan)
     pin = {record.name: record.pin for record in pins or pin_sources(plan)}
     into.mkdir(parents=True, exist_ok=True)
     for leftover in into.glob(".*.tmp"):
@@ -58,7 +59,7 @@ def prepare_tree(
 
 def check_patches(plan: Plan, fetched: Mapping[str, Path], reporter: Reporter) -> tuple[PatchResult, ...]:
     """Try every patch in order on a scratch copy, continuing past the ones that have drifted."""
-    sources = patched_sources(plan)
+    sources = patched_sources(keep_patched_paths(plan))
     with reporter.step("Try patches"), tempfile.TemporaryDirectory() as name:
         into = Path(name)
         results = {
@@ -137,7 +138,7 @@ def _patch(plan: Plan, source: Source, folder: Path, runtime: Path) -> Iterator[
             if hash_file(patch.path) != patch.sha256:
                 raise source_changed(patch.path)
             data = read_patch(patch.path)
-            yield apply_patch(data, folder, name=patch.name, source=source.name, skip=source.skip)
+            yield apply_patch(data, folder, name=patch.name, source=source.name)
 
 
 def _scratch(into: Path, name: str) -> Path:

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -115,9 +115,9 @@ def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
 
 
-def seal(folder: Path) -> None:
+def seal(folder: Path, files: Iterable[Path]) -> None:
     """Write the checksums of a folder's files into it, for `is_sealed`."""
-    write_json(folder / _CHECKSUMS, {path.name: hash_file(path) for path in sorted(folder.iterdir())})
+    write_json(folder / _CHECKSUMS, {path.name: hash_file(path) for path in sorted(files)})
 
 
 def is_sealed(folder: Path) -> bool:

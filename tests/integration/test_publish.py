@@ -68,7 +68,10 @@ def code_of(action):
 def test_eight_signing_publishers_at_once_lose_no_entry(ortbuild, place, key, tmp_path):
     to, manifest, environment = place
     publishers = [Publisher(tmp_path / f"job {at}", key) for at in range(8)]
-    ids = {read_record(each.add(str(at), variant=f"v{at}")).id for at, each in enumerate(publishers)}
+    ids = {
+        read_record(each.add(str(at), f">={at},<{at + 1}", variant=f"v{at}")).id
+        for at, each in enumerate(publishers)
+    }
 
     def publish(publisher):
         return ortbuild(
@@ -335,7 +338,7 @@ def test_each_archive_has_a_valid_sbom_and_signed_provenance(publisher, key, sto
     envelope = json.loads((store / f"{archive.name}.intoto.jsonl").read_text())
     payload, (signature,) = base64.b64decode(envelope["payload"]), envelope["signatures"]
     signed = b"DSSEv1 28 application/vnd.in-toto+json " + str(len(payload)).encode() + b" " + payload
-    trust.load_public(key.public).verify(base64.b64decode(signature["sig"]), signed)
+    trust.load_public_keys([key.public])[0].verify(base64.b64decode(signature["sig"]), signed)
     statement = json.loads(payload)
     assert statement["subject"] == [{"name": archive.name, "digest": {"sha256": hash_file(archive)}}]
     details = statement["predicate"]["runDetails"]

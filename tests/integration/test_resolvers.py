@@ -82,12 +82,13 @@ def make_case(rng):
         return {name: value for name, value in values.items() if value is not None}
 
     def entry():
-        features = rarely(["simd"], ["minimal"], ["simd", "threads"])
+        features = rarely(["simd"], ["minimal"], ["simd", "threads"], ["reduced"])
         requires = {
             "platform": rarely("macos") or "linux",
             "arch": rarely("aarch64", "universal") or "x86_64",
             "linkage": rarely("static") or "shared",
             "features": features,
+            "model_set": rng.choice([None, "speech"]) if features == ["reduced"] else None,
             "glibc": rarely("2.17", "2.34"),
             "os": rarely("13.3", "14"),
             "driver": rarely("525", "580"),
@@ -110,9 +111,13 @@ def make_case(rng):
                 "versions": span(),
                 "requires": without_none(requires),
                 "id": f"{rng.randrange(20):064x}",
-                "variant": "v",
+                "variant": rng.choice("vw"),
+                "added": rng.choice([None, "2029-01-01T00:00:00.000000Z"]),
                 "eps": [*rng.choice([[], [], ["cuda"], ["xnnpack"], ["cuda", "xnnpack"]]), "cpu"],
-                "features": [*(features or []), *(rarely(["lto"]) or [])],
+                "features": [
+                    *(features or []),
+                    *(rarely(["lto"], ["no-exceptions"], ["custom-ops"], ["static-crt"]) or []),
+                ],
                 "api_version": rng.randint(20, 23),
                 "snapshot": rng.random() < 0.3,
                 "commit": rng.choice([None, COMMIT]),
@@ -138,7 +143,11 @@ def make_case(rng):
         "platform": "linux",
         "arch": "x86_64",
         "eps": rng.choice([[], ["cuda"], ["xnnpack", "cuda"], ["cuda", "cpu", "xnnpack"]]),
-        "features": rng.choice([[], ["simd"], ["simd", "threads", "lto"], ["minimal"], ["static"]]),
+        "features": rng.choice(
+            [[], ["simd"], ["simd", "threads", "lto"], ["minimal"], ["static"], ["reduced"]]
+        )
+        + (rarely(["custom-ops"], ["no-exceptions"], ["simulator"]) or []),
+        "modelSet": rng.choice([None, "speech"]),
         "api": rarely(21, 22),
         "glibc": rng.choice([None, "2.28"]),
         "os": rng.choice([None, "13.3.0"]),
@@ -158,9 +167,10 @@ def in_python(case):
     query = dict(case["query"])
     query["api"] = query.get("api") and HostApi(versions="*", api_version=query["api"])
     query["cuda_arch"] = query.pop("cudaArch", None)
+    query["model_set"] = query.pop("modelSet", None)
     manifest = parse_manifest(json.dumps(case["manifest"]).encode(), "")
     if "keys" in case:
-        trust.verify(manifest, list(map(trust.load_public, case["keys"])), "")
+        trust.verify(manifest, trust.load_public_keys(case["keys"]), "")
     return resolve(manifest.signed, Query(**query), NOW)
 
 
@@ -174,10 +184,10 @@ def answer(case):
 
 @needs_node
 def test_the_two_resolvers_agree(tmp_path):
-    key, rng = Key(tmp_path), random.Random(0)
+    key, other, rng = Key(tmp_path), Key(tmp_path, "other"), random.Random(0)
     cases = [make_case(rng) for _ in range(1500)]
     for at, case in enumerate(cases[:30]):
-        case["keys"] = [key.public.read_text()]
+        case["keys"] = [other.public.read_text() * (at % 2) + key.public.read_text()]
         manifest = trust.sign(
             parse_manifest(json.dumps(case["manifest"]).encode(), ""), [key.key] * bool(at % 10)
         )
@@ -209,6 +219,8 @@ def test_the_two_resolvers_agree(tmp_path):
             "cuda-arch",
         ],
         *[
+            "missing-feature",
+            "model-set",
             "libraries",
             "companion",
             "api",

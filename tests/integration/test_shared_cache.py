@@ -1,11 +1,19 @@
 """Builders with nothing in common but a shared cache, on the tiny project."""
 
+import io
 import shutil
 import threading
+import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from ortbuild.archive.read import symbols_of, unpack_archive
+from ortbuild.archive.write import write_archive
+from ortbuild.checks.receipt import write_receipt
+from ortbuild.checks.result import Check
+from ortbuild.recipe.plan import AUDIT_CHECKS
 from ortbuild.stores import shared
 from ortbuild.stores.locations import open_store
 from ortbuild.toolchains import conda
@@ -66,8 +74,30 @@ def test_only_a_writer_writes_and_it_shares_what_it_had_already(tmp_path):
         assert "clashes" in kinds
 
 
+@pytest.mark.parametrize("skip", [(), AUDIT_CHECKS], ids=["as it was", "with its checks turned off"])
+def test_an_archive_whose_library_was_replaced_is_checked_here_and_built_anew(filled, tmp_path, skip):
+    folder, first = shutil.copytree(filled[0], tmp_path / "shared"), filled[1]
+    record, top = unpack_archive(Path(first["archive"]), tmp_path / "unpacked")
+    (top / record.library).write_text("not a library")
+    (top / "ortbuild.json").unlink()
+    record = record.model_copy(update={"audit": replace(record.audit, skip=skip)})
+    forged = write_archive(top, record, tmp_path / "forged")
+    shutil.copy(first["symbols"], forged.parent)
+    receipt = write_receipt(forged, [Check("architecture", "passed", "")])
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as entry:
+        for file in (forged, symbols_of(forged), receipt):
+            entry.write(file, file.name)
+    cache = shared.SharedCache(open_store(str(folder)), Notes(), writes=True)
+    assert cache.get(f"builds/{record.id}")
+    cache.put(f"builds/{record.id}", packed.getvalue())
+
+    built = builder(tmp_path / "a").build("--shared-cache", folder, "--write-cache")
+    assert not built["cached"] and same_archive(built, first)
+    assert builder(tmp_path / "b").build("--shared-cache", folder)["cached"]
+
+
 @pytest.mark.parametrize("damage", ["flipped", "cut", "swapped"])
-def test_damaged_entries_are_built_anew_and_mended(filled, tmp_path, damage):
+def test_damaged_entries_are_built_anew_and_repaired(filled, tmp_path, damage):
     folder = shutil.copytree(filled[0], tmp_path / "shared")
     entries = {name: data for name, data in files_in(folder).items() if "/" in name}
     for (name, data), other in zip(entries.items(), [*list(entries.values())[1:], b"x" * 99], strict=True):

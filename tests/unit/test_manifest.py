@@ -68,6 +68,7 @@ def test_what_is_written(tmp_path, path):
     document = json.loads(path.read_text())
     jsonschema.validate(document, json_schema())
     assert document["signed"]["entries"][0].pop("id").startswith(archive.name[-20:-8])
+    assert datetime.fromisoformat(document["signed"]["entries"][0].pop("added")) <= datetime.now(UTC)
     assert document == {
         "signatures": [],
         "signed": {
@@ -99,7 +100,7 @@ def test_what_is_written(tmp_path, path):
 
 @pytest.mark.parametrize("host", ["app", "firefox", "example-app"])
 def test_adding_again_changes_nothing(tmp_path, path, host):
-    first, second = make_archive(tmp_path), make_archive(tmp_path, variant="other")
+    first, second = make_archive(tmp_path), make_archive(tmp_path, variant="other", arch="aarch64")
     assert add_archives(path, [first], host, ">=1,<2", 21).serial == 1
     assert add_archives(path, [second], host, ">=1,<2", 21).serial == 2
     edit(path, lambda document: document.update(signatures=[{"key": "k"}]))
@@ -129,7 +130,7 @@ def test_a_rewrite_keeps_unknown_keys_and_drops_signatures(path, add):
 
 
 def test_one_refused_archive_adds_none(tmp_path, path):
-    archives = [make_archive(tmp_path, api_version=number) for number in (22, 21, 20)]
+    archives = [make_archive(tmp_path, api_version=number, variant=f"v{number}") for number in (22, 21, 20)]
     with pytest.raises(InputError) as caught:
         add_archives(path, archives, "app", ">=1", 22)
     assert [problem.code for problem in caught.value.problems] == ["api-too-old"] * 2

@@ -116,10 +116,10 @@ def test_openssl_makes_the_keys_and_checks_the_signature(publisher, tmp_path):
 
     openssl("genpkey -algorithm ed25519 -out private.pem")
     openssl("pkey -in private.pem -pubout -out public.pem")
-    private = trust.load_private(tmp_path / "private.pem")
+    private = trust.load_private_keys([tmp_path / "private.pem"])[0]
     publisher.add("one")
     manifest = sign_file(publisher.manifest, [private], {})
-    assert trust.signers(manifest, [trust.load_public(tmp_path / "public.pem")])
+    assert trust.signers(manifest, [trust.load_public_keys([tmp_path / "public.pem"])[0]])
     (tmp_path / "data").write_bytes(trust.signed_bytes(manifest.signed))
     (tmp_path / "text").write_text(manifest.signatures[0]["signature"])
     openssl("base64 -d -A -in text -out signature")
@@ -132,7 +132,7 @@ def test_keys_as_people_keep_them(key, monkeypatch):
         pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.BestAvailableEncryption(b"pw")
     )
     with pytest.raises(InputError, match="cannot be decrypted"):
-        trust.load_private(locked)
+        trust.load_private_keys([locked])[0]
     monkeypatch.setenv(trust.PASSWORD_VARIABLE, "pw")
     for form in (
         text.replace("\n", " "),
@@ -141,11 +141,11 @@ def test_keys_as_people_keep_them(key, monkeypatch):
         locked.decode(),
     ):
         monkeypatch.setenv("KEY", form)
-        assert trust.key_id(trust.load_private("env:KEY").public_key()) == key.id
+        assert trust.key_id(trust.load_private_keys(["env:KEY"])[0].public_key()) == key.id
     for load, source in (
-        (trust.load_public, key.private),
-        (trust.load_private, key.public),
-        (trust.load_public, b"x"),
+        (trust.load_public_keys, [key.private]),
+        (trust.load_private_keys, [key.public]),
+        (trust.load_public_keys, [b"x"]),
     ):
         with pytest.raises(InputError):
             load(source)

@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from ortbuild.sources.diff import parse_patch, read_patch
-from ortbuild.sources.hunks import Tolerance, apply_hunks
+from ortbuild.sources.hunks import MatchRules, apply_hunks
 from ortbuild.sources.patching import apply_patch
 from ortbuild.util.errors import InputError
 from tests.fork import git
@@ -200,5 +200,5 @@ texts = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- c\n", "++ d\n", "@@\n"
 def test_any_diff_turns_the_old_text_into_the_new(old, new, context):
     assume(old != new)
     (change,) = parse_patch(diff(old, new, context=context).encode(), "p")
-    assert apply_hunks(old.encode(), change.hunks, Tolerance()) == (new.encode(), 0)
-    assert apply_hunks(new.encode(), change.reversed().hunks, Tolerance()) == (old.encode(), 0)
+    assert apply_hunks(old.encode(), change.hunks, MatchRules()) == (new.encode(), 0)
+    assert apply_hunks(new.encode(), change.reversed().hunks, MatchRules()) == (old.encode(), 0)

@@ -52,6 +52,8 @@ export interface ManifestOptions {
   name?: string;
   /** `minimal` or `reduced`, for a page that can use such a build. */
   features?: readonly string[];
+  /** The name of the models that a reduced build must be for. */
+  modelSet?: string;
   /** Versions of other libraries, by name. */
   companions?: Record<string, string>;
   api?: number;

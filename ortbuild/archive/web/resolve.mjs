@@ -74,7 +74,10 @@ function isWithin(version, range, scheme) {
   });
 }
 
-const KNOWN = "platform arch linkage features glibc os driver cuda_arches libraries companions".split(" ");
+const KNOWN = "platform arch linkage features model_set glibc os driver cuda_arches libraries companions".split(" ");
+const OPT_IN = "extended-minimal minimal no-exception-catching no-exceptions reduced relaxed-simd simd simulator threads".split(" ");
+const ABI = ["mingw", "static-crt"];
+const BINDING = ["custom-ops", "full-exception-catching", "hardening", "simulator", "unversioned-soname", ...ABI];
 const isBelow = (version, floor) => version && floor && compare(numbers(version), numbers(floor)) < 0;
 const major = (arch) => Math.floor(arch / 10);
 const runsOn = (card) => (arch) => parseInt(arch) <= card && (arch.endsWith("+ptx") || major(parseInt(arch)) === major(card));
@@ -87,6 +90,9 @@ function unmet(entry, query, needs) {
   if (Object.keys(requires).some((key) => !KNOWN.includes(key))) return "unknown-requirement";
   if (requires.linkage !== (query.features.includes("static") ? "static" : "shared")) return "linkage";
   if (requires.features?.some((name) => !query.features.includes(name))) return "features";
+  const built = [...entry.features, ...(requires.arch === "universal" ? ["simulator"] : [])];
+  if (query.features.some((name) => BINDING.includes(name) && !built.includes(name))) return "missing-feature";
+  if (entry.features.includes("reduced") && (requires.model_set ?? null) !== (query.modelSet ?? null)) return "model-set";
   const floor = ["glibc", "os", "driver"].find((name) => isBelow(query[name], requires[name]));
   if (floor) return floor;
   if (query.cudaArch && requires.cuda_arches?.length && !requires.cuda_arches.some(runsOn(query.cudaArch))) return "cuda-arch";
@@ -125,8 +131,18 @@ export function resolve({ signed }, asked, now = new Date()) {
   const preference = (entry) => [...wanted, "cpu"].findIndex((ep) => ep === "cpu" || entry.eps.includes(ep));
   const unasked = (entry) => entry.eps.filter((ep) => ep !== "cpu" && !wanted.includes(ep)).length;
   const asksFor = (entry) => query.features.filter((name) => entry.features.includes(name)).length;
-  const order = (entry) => [preference(entry), -asksFor(entry), unasked(entry), -entry.api_version];
+  const optIn = (entry) => [...OPT_IN, ...(entry.requires.linkage === "static" ? ABI : [])].filter((name) => entry.features.includes(name));
+  const isUnrequested = (entry) => Number(optIn(entry).some((name) => !query.features.includes(name)));
   const entries = [...fitting.values()];
+  // A build that was replaced, as in a revert, does not win by its higher API version.
+  const apiRanks = new Map();
+  const limits = new Map();
+  for (const entry of entries) {
+    const series = `${entry.variant} ${entry.versions}`;
+    apiRanks.set(entry, Math.min(entry.api_version, limits.get(series) ?? Infinity));
+    if (entry.added) limits.set(series, apiRanks.get(entry));
+  }
+  const order = (entry) => [isUnrequested(entry), preference(entry), -asksFor(entry), unasked(entry), -apiRanks.get(entry)];
   const hasPlain = entries.some(({ eps }) => eps.length === 1 && eps[0] === "cpu");
   const isUnwanted = (entry) => hasPlain && preference(entry) === wanted.length && unasked(entry) > 0;
   return {
@@ -147,7 +163,7 @@ const fromBase64 = (text) => Uint8Array.from(atob(text), (letter) => letter.char
 export async function verify(manifest, keys) {
   if (!manifest.signatures?.length) throw new ManifestError("missing-signature", "The manifest is not signed");
   const data = new TextEncoder().encode(`ortbuild-manifest-1\n${canonical(manifest.signed)}`);
-  for (const pem of keys) {
+  for (const pem of keys.flatMap((text) => text.match(/-----BEGIN[^]+?-----END[^-]+-----/g) ?? text)) {
     const key = await crypto.subtle.importKey("spki", fromBase64(pem.replace(/-----[^-]+-----|\s/g, "")), "Ed25519", false, ["verify"]);
     for (const { signature } of manifest.signatures.slice(0, 100)) {
       if (/^[A-Za-z0-9+/]{86}==$/.test(signature) && (await crypto.subtle.verify("Ed25519", key, fromBase64(signature), data))) return;
@@ -180,7 +196,7 @@ export async function webBuilds(manifest, url, { keys, allowUnsigned, name, feat
   else if (!allowUnsigned) throw new ManifestError("usage", "A manifest needs keys, or allowUnsigned");
   if (name && manifest.signed?.name !== name) throw new ManifestError("other-manifest", `The manifest is not named ${name}`);
   // The loader weighs the engine's features itself, and says why it passes over a build.
-  const engine = { platform: "wasm", arch: "wasm32", features: [...features, "simd", "relaxed-simd", "threads"] };
+  const engine = { platform: "wasm", arch: "wasm32", features: [...features, ...(asked.modelSet ? ["reduced"] : []), "simd", "relaxed-simd", "threads"] };
   const { artifacts, rejected } = resolve(manifest, { ...asked, ...engine, eps: ["jsep", ...(xnnpack ? ["xnnpack"] : [])] });
   if (keys?.length) remember(url, manifest.signed);
   const modules = artifacts.filter((entry) => entry.web);
