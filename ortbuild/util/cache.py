@@ -12,7 +12,7 @@ from typing import Literal
 import platformdirs
 from filelock import FileLock, Timeout
 
-from ortbuild.util.files import remove
+from ortbuild.util.files import hash_value, remove
 from ortbuild.util.reporter import Reporter
 
 Area = Literal["downloads", "git", "toolchains", "work", "objects", "clashes", "links", "builds", "logs"]
@@ -35,11 +35,14 @@ class Cache:
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
+    def lock_file(self, area: Area, name: str) -> Path:
+        return self.root / "locks" / f"{area}-{name}.lock"
+
     def entry_lock(self, area: Area, name: str) -> FileLock:
         """The operating system drops this lock when its holder dies, so a kill leaves none behind."""
-        folder = self.root / "locks"
-        folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(folder / f"{area}-{name}.lock")
+        file = self.lock_file(area, name)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(file)
 
     @contextmanager
     def locked(self, area: Area, name: str, reporter: Reporter) -> Iterator[Path]:
@@ -61,7 +64,7 @@ class Cache:
     @contextmanager
     def scratch(self, name: str, reporter: Reporter) -> Iterator[Path]:
         """A free path, as the system's temporary folder may forbid running code. The space is on purpose."""
-        with self.locked("work", name, reporter) as entry:
+        with self.locked("work", f"scratch-{hash_value(name)[:16]}", reporter) as entry:
             remove(entry)
             try:
                 yield entry / "another place"

@@ -13,9 +13,31 @@ from filelock import FileLock, Timeout
 
 from ortbuild.util.cache import Area, Cache
 from ortbuild.util.files import remove
+from ortbuild.util.outputs import LOCK_FILE
 
 AREAS: tuple[Area, ...] = get_args(Area)
 _SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]+\.tmp")
+# The cache may be a folder that has the user's files too, so an entry is known by its name.
+_ID = "(?![0-9]{16})[0-9a-f]{16}"
+_OWN_NAMES: dict[Area, str] = {
+    "downloads": "sha1-[0-9a-f]{40}|sha256-[0-9a-f]{64}",
+    "git": "git-([0-9a-f]{40}|[0-9a-f]{64})",
+    "toolchains": "(conda|emscripten-libraries)-[0-9a-f]{12}(-packages)?|ortbuild-wine",
+    "work": f"{_ID}|(scratch|signing)-[0-9a-f]{{16}}",
+    "objects": r"([0-9a-f]/)+([0-9a-z]{28,}[A-Z]?(\.tmp\..+)?|stats|CACHEDIR\.TAG)"
+    r"|tmp/(\.cleaned|inode-cache-.+|\w+\.tmp\.\w{6}\.\w+)",
+    "clashes": "[0-9a-f]{64}",
+    "links": "[0-9a-f]{32}",
+    "builds": _ID,
+    "logs": rf"(\w+-){{3,}}{_ID}\.log|ortbuild-toolchain\.log",
+}
+# Anyone might choose one of these names, so it counts only if ortbuild has locked it.
+_COMMON_NAMES: dict[Area, str] = {
+    "toolchains": ".+-[0-9a-f]{12}|wine",
+    "work": "[0-9]{16}|verify-[0-9a-f]{12}|(bench|kernels|models|trial)-[0-9]+",
+    "builds": "[0-9]{16}",
+    "logs": r".+-[0-9a-f]{16}\.log|toolchain\.log",
+}
 
 
 @dataclass(frozen=True)
@@ -27,11 +49,7 @@ class CacheEntry:
 
     @property
     def lock_name(self) -> str:
-        """A scratch file shares the lock of the entry that it becomes."""
-        name = self.name
-        while match := _SCRATCH.fullmatch(name):
-            name = match[1]
-        return name
+        return _lock_name(self.name)
 
 
 @dataclass(frozen=True)
@@ -83,21 +101,39 @@ def prune(cache: Cache, policy: PrunePolicy, *, dry_run: bool = False) -> Pruned
     return Pruned(_merge_objects(removed), _merge_objects(in_use), total_bytes)
 
 
+def _lock_name(name: str) -> str:
+    """A scratch file shares the lock of the entry that it becomes."""
+    while match := _SCRATCH.fullmatch(name):
+        name = match[1]
+    return name
+
+
+def _is_entry(cache: Cache, area: Area, name: str) -> bool:
+    if re.fullmatch(_OWN_NAMES[area], name):
+        return True
+    is_common = area in _COMMON_NAMES and re.fullmatch(_COMMON_NAMES[area], name)
+    return bool(is_common) and cache.lock_file(area, name).exists()
+
+
 def _is_scratch(entry: CacheEntry) -> bool:
     return entry.area != "objects" and entry.lock_name != entry.name
 
 
 def _deletable(cache: Cache) -> Iterator[CacheEntry]:
-    """What can be deleted by itself: each child of an area, but each file of the compiler cache."""
+    """What can be deleted by itself: each entry of an area, but each file of the compiler cache."""
     for area in AREAS:
         folder = cache.root / area
         if folder.is_symlink() or not folder.is_dir():
             continue
         if area == "objects":
             for path, status in _files(folder):
-                yield CacheEntry(area, os.path.relpath(path, folder), status.st_size, status.st_mtime)
+                name = os.path.relpath(path, folder).replace(os.sep, "/")
+                if stat.S_ISREG(status.st_mode) and _is_entry(cache, area, name):
+                    yield CacheEntry(area, name, status.st_size, status.st_mtime)
             continue
         for child in sorted(folder.iterdir()):
+            if child.is_symlink() or not _is_entry(cache, area, _lock_name(child.name)):
+                continue
             with suppress(FileNotFoundError):
                 used = child.lstat().st_mtime
                 sizes = {(status.st_dev, status.st_ino): status.st_size for _, status in _files(child)}
@@ -151,8 +187,10 @@ def _try_lock_entry(cache: Cache, entry: CacheEntry) -> Iterator[bool]:
 
 def _is_building(cache: Cache) -> bool:
     """Checks the locks, because a build takes its lock before it creates its folder."""
-    pattern = Path(cache.entry_lock("work", "*").lock_file)
+    pattern = cache.lock_file("work", "*")
     for path in pattern.parent.glob(pattern.name):
+        if not LOCK_FILE.is_at(path):
+            continue
         with _try_lock(FileLock(path)) as free:
             if not free:
                 return True
