@@ -14,10 +14,13 @@ from ortbuild.archive.read import read_record
 from ortbuild.archive.record import Record, SourceRecord
 from ortbuild.recipe.plan import RUNTIME, DebianFile, GitCommit, WebFile, WheelFile
 from ortbuild.recipe.rows import read_tables
-from ortbuild.util.files import hash_file, write_bytes
+from ortbuild.util.files import hash_file
+from ortbuild.util.outputs import OutputKind
 
 SBOM, PROVENANCE, SIGNED_PROVENANCE = ".cdx.json", ".intoto.json", ".intoto.jsonl"
 _BUILD_TYPE = "urn:ortbuild:build:1"
+SBOM_FILE = OutputKind.matching("an SBOM", rb'\{\s*"bomFormat":.*"ortbuild:id"')
+PROVENANCE_FILE = OutputKind.matching("provenance", rb'\{\s*"_type":.*"%b"' % _BUILD_TYPE.encode())
 _ALGORITHMS = {"sha256": "SHA-256", "sha1": "SHA-1"}
 _SELECTION = {"recipe", "variant", "platform", "arch", "eps", "features", "source_set", "operators"}
 _SETTINGS = {"cmake", "toolchain", "sdks", "unity", "custom_ops", "slices", "unsigned_id"}
@@ -27,10 +30,10 @@ def write_attestations(archive: Path, *, reused: bool) -> None:
     """Write both files. A reused archive keeps its provenance, which may be from the run that built it."""
     record, digest = read_record(archive), hash_file(archive)
     sbom = sbom_bytes(record, digest)
-    write_bytes(archive.with_name(archive.name + SBOM), sbom)
+    SBOM_FILE.write(archive.with_name(archive.name + SBOM), sbom)
     if not (reused and read_provenance(archive, digest)):
         statement = _statement(record, archive.name, digest, sbom, reused, os.environ)
-        write_bytes(archive.with_name(archive.name + PROVENANCE), _json_bytes(statement))
+        PROVENANCE_FILE.write(archive.with_name(archive.name + PROVENANCE), _json_bytes(statement))
 
 
 def read_provenance(archive: Path, digest: str) -> bytes | None:

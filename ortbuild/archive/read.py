@@ -8,7 +8,7 @@ import os
 import posixpath
 import tarfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -105,6 +105,13 @@ def read_members(archive: Path, include: Callable[[str], bool]) -> dict[str, byt
             for member in tar
             if member.isfile() and include(member.name)
         }
+
+
+def first_member(archive: Path) -> tarfile.TarInfo | None:
+    """None if the file is not a compressed tar file."""
+    with suppress(InputError), _open_tar(archive, UNPACKED_LIMIT, to_end=False) as tar:
+        return tar.next()
+    return None
 
 
 def read_tar(archive: Path) -> bytes:

@@ -1,14 +1,19 @@
 """Support files for a WebAssembly build: the loader and its index of builds, or a consumer's flags."""
 
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ortbuild.archive.record import Record, WasmRecord
 from ortbuild.util.files import hash_file, replacing, write_json
+from ortbuild.util.outputs import OutputKind
 
 WEB = Path(__file__).with_name("web")
 INDEX = "builds.json"
+_INDEX_FILE = OutputKind.matching(
+    "an index of builds", rb'\{\s*"format": 1,\s*"builds": \[\s*\{[^{}]*"variant":'
+)
 
 
 def describe_build(record: Record, top: Path, prefix: str) -> dict[str, object]:
@@ -21,6 +26,14 @@ def describe_build(record: Record, top: Path, prefix: str) -> dict[str, object]:
     assert record.glue
     fields = record.model_dump(include={"id", "variant", "version", "eps", "features"})
     return fields | {"glue": file(record.glue), "wasm": file(record.library)}
+
+
+def check_loader_replaceable(folder: Path) -> None:
+    """Every release's copy of a script is known by its first line, which therefore must not change."""
+    for script in sorted(WEB.iterdir()):
+        first_line = re.escape(script.read_bytes().splitlines()[0])
+        OutputKind.matching("a script", first_line).check_replaceable(folder / script.name)
+    _INDEX_FILE.check_replaceable(folder / INDEX)
 
 
 def write_loader(folder: Path, builds: Sequence[Mapping[str, object]]) -> None:

@@ -22,7 +22,7 @@ _SYMBOLS_LEVEL = 6
 _JOB_BYTES, _OVERLAP_LOG = 3 << 20, 7
 _MAX_WORKERS = 8
 # 2000-01-01. Some tools take a time of zero to mean that there is none.
-_MTIME = 946_684_800
+MTIME = 946_684_800
 _EXECUTABLE = re.compile(r"^bin/|\.(so(\.\d+)*|dylib|dll)$|\.framework/[^/.]+$")
 
 
@@ -70,7 +70,7 @@ def _link_target(link: Path, folder: Path) -> str:
 
 def _member(name: str, kind: bytes, mode: int, size: int = 0, target: str = "") -> tarfile.TarInfo:
     member = tarfile.TarInfo(name)
-    member.type, member.mode, member.size, member.linkname, member.mtime = kind, mode, size, target, _MTIME
+    member.type, member.mode, member.size, member.linkname, member.mtime = kind, mode, size, target, MTIME
     return member
 
 

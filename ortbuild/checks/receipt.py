@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ValidationError
 from ortbuild.checks.result import Check
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import hash_file, read_text, write_json
+from ortbuild.util.outputs import OutputKind
 
 SUFFIX = ".checks.json"
 _LIMIT = 4_000_000
@@ -17,6 +18,7 @@ _REASONS_BY_DETAIL = {
     "a minimal build reads only .ort models": "ort-format-only",
     "a reduced build runs only the models that it was made for": "reduced-kernels",
 }
+RECEIPT = OutputKind.matching("a receipt", rb'\{\s*"format": ?1,\s*"sha256": ?"[0-9a-f]{64}",\s*"checks":')
 
 
 def _with_reason(check: object) -> object:
@@ -47,6 +49,7 @@ def add_to_receipt(archive: Path, checks: Iterable[Check]) -> None:
     recorded = {check.name: check for check in read_receipt(archive) or ()}
     updates = {c.name: c for c in checks if c.status != "unverified" or c.name not in recorded}
     if recorded | updates != recorded:
+        RECEIPT.check_replaceable(receipt_path(archive))
         write_receipt(archive, (recorded | updates).values())
 
 

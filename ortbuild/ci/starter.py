@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import os
 import re
 from pathlib import Path
 from string import Template
@@ -46,26 +47,28 @@ def init_project(
     if not (parent := load_recipe(extends)).is_shipped:
         raise InputError("usage", f"{extends} is not a shipped recipe.", "`ortbuild list` names them.")
     files = _ci_files(system, requirement, domain) if system else {}
-    present = {name: (folder / name).read_bytes() for name in files if (folder / name).exists()}
-    files = {
-        name: text
-        for name, text in files.items()
-        if present.get(name, b"").replace(b"\r\n", b"\n") != text.encode()
-    }
-    if (differing := sorted(present.keys() & files.keys())) and not force:
+    present = {name for name in files if os.path.lexists(folder / name)}
+    files = {name: text for name, text in files.items() if not _has_text(folder / name, text)}
+    if (differing := sorted(present & files.keys())) and not force:
         message = f"{folder} has another {', '.join(differing)} already. Nothing was written."
         raise InputError(
             "file-exists", message, "Pass --force to replace, or name an empty folder and compare."
         )
     recipe = folder / PROJECT_RECIPE
-    if not recipe.exists():
+    if not os.path.lexists(recipe):
         text = _recipe_text(parent.name, fork, host)
         (folder / "patches").mkdir(parents=True, exist_ok=True)
         recipe_from_text(text, recipe)
-        files |= {"patches/.gitkeep": "", PROJECT_RECIPE: text}
+        if not os.path.lexists(folder / "patches/.gitkeep"):
+            files["patches/.gitkeep"] = ""
+        files[PROJECT_RECIPE] = text
     for name, text in files.items():
         write_text(folder / name, text)
     return list(files)
+
+
+def _has_text(file: Path, text: str) -> bool:
+    return file.exists() and file.read_bytes().replace(b"\r\n", b"\n") == text.encode()
 
 
 def _recipe_text(extends: str, fork: str | None, host: str) -> str:

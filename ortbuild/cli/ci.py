@@ -30,8 +30,10 @@ from ortbuild.recipe.project import PROJECT_RECIPE
 from ortbuild.size.budget import over_budget
 from ortbuild.util.errors import CheckFailed
 from ortbuild.util.files import write_text
+from ortbuild.util.outputs import OutputKind
 
 _NAMED_CHANGES = 3
+_SIZE_REPORT = OutputKind.matching("a size report", rb"\| *Variant *\| *Bytes *\| *Since the last release")
 
 _recipe = click.option(
     "--recipe",
@@ -141,6 +143,8 @@ def sizes(recipe: Recipe, artifacts: Artifacts, out: Path | None, as_json: bool)
 
     The report is in Markdown.
     """
+    if out:
+        _SIZE_REPORT.check_replaceable(out)
     grown = list(measure_all(jobs_of(recipe), artifacts, recipe.ci.released))
     rows = [["Variant", "Bytes", "Since the last release", "zstd", "Largest changes"]]
     for each in grown:

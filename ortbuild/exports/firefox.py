@@ -4,13 +4,14 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from ortbuild.archive.read import SUFFIX, read_record
-from ortbuild.archive.record import Record
-from ortbuild.archive.write import pack
+from ortbuild.archive.read import SUFFIX, first_member, read_record
+from ortbuild.archive.record import RECORD_NAME, Record
+from ortbuild.archive.write import MTIME, pack
 from ortbuild.exports.unpacked import unpack_checked
 from ortbuild.recipe.plan import Plan
 from ortbuild.recipe.tables import arch_name, arch_row, platform_row
 from ortbuild.util.errors import InputError
+from ortbuild.util.outputs import OutputKind
 
 _LEVEL = 17
 
@@ -22,15 +23,28 @@ def triple(build: Plan | Record) -> str | None:
     return f"{arch_name(build.arch, 'firefox')}-{system}{arch_row(build.arch).abi}"
 
 
-def export_firefox(archive: Path, out: Path) -> Path:
-    if not (target := triple(record := read_record(archive))):
-        message = f"Firefox cannot use a {record.variant} build."
+def _is_export(file: Path) -> bool:
+    member = first_member(file)
+    return member is not None and member.mtime == MTIME and Path(member.name).name != RECORD_NAME
+
+
+def firefox_file(build: Plan | Record, out: Path) -> Path:
+    """Where the export goes. Raises the errors that can be known before the build is made."""
+    if not (target := triple(build)):
+        message = f"Firefox cannot use a {build.variant} build."
         advice = "Pass a shared library for one architecture of a desktop platform or Android."
         raise InputError("usage", message, advice)
+    file = out / f"onnxruntime-{target}{SUFFIX}"
+    OutputKind("an export for Firefox", _is_export).check_replaceable(file)
+    return file
+
+
+def export_firefox(archive: Path, out: Path) -> Path:
+    file = firefox_file(record := read_record(archive), out)
     with tempfile.TemporaryDirectory() as scratch:
         top, folder = unpack_checked(archive, Path(scratch))[1], Path(scratch, "flat")
         folder.mkdir()
         for name in record.binaries:
             unversioned = platform_row(record.platform).library if name == record.library else None
             shutil.copyfile(top / name, folder / (unversioned or Path(name).name))
-        return pack(folder, f"onnxruntime-{target}", None, out / f"onnxruntime-{target}{SUFFIX}", _LEVEL)
+        return pack(folder, file.name.removesuffix(SUFFIX), None, file, _LEVEL)

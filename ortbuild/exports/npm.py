@@ -5,16 +5,19 @@ import io
 import re
 import tarfile
 import tempfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from ortbuild.archive.wasm import INDEX
+from ortbuild.archive.write import MTIME
 from ortbuild.exports.web import export_web
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import replacing, write_json
+from ortbuild.util.outputs import OutputKind
 
 _NAME = r"(@[a-z0-9][a-z0-9._-]*/)?[a-z0-9][a-z0-9._-]{0,200}"
 _VERSION = r"(0|[1-9]\d*)(\.(0|[1-9]\d*)){2}(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?"
-_MTIME = 946_684_800
 
 
 def export_npm(
@@ -39,8 +42,17 @@ def export_npm(
         }
         write_json(folder / "package.json", package)
         tarball = into / f"{name.lstrip('@').replace('/', '-')}-{version}.tgz"
+        OutputKind("an npm package", _is_export).check_replaceable(tarball)
         _pack(folder, tarball)
     return tarball, builds
+
+
+def _is_export(tarball: Path) -> bool:
+    try:
+        with tarfile.open(tarball, "r:gz") as tar:
+            return tar.getmember(f"package/{INDEX}").mtime == MTIME
+    except (tarfile.TarError, KeyError, EOFError, zlib.error, gzip.BadGzipFile):
+        return False
 
 
 def _pack(folder: Path, tarball: Path) -> None:
@@ -52,5 +64,5 @@ def _pack(folder: Path, tarball: Path) -> None:
     ):
         for path in sorted(path for path in folder.rglob("*") if path.is_file()):
             member = tarfile.TarInfo(f"package/{path.relative_to(folder).as_posix()}")
-            member.size, member.mtime = path.stat().st_size, _MTIME
+            member.size, member.mtime = path.stat().st_size, MTIME
             tar.addfile(member, io.BytesIO(path.read_bytes()))

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import tomlkit
@@ -21,6 +22,7 @@ from ortbuild.recipe.tables import platform_row
 from ortbuild.util import process
 from ortbuild.util.errors import CheckFailed, InputError
 from ortbuild.util.files import replacing, write_text
+from ortbuild.util.outputs import OutputKind
 from ortbuild.util.units import version_numbers
 
 _OLDEST_MANYLINUX = (2, 17)
@@ -45,9 +47,18 @@ def export_wheel(archive: Path, into: Path, name: str, version: str | None) -> P
         environment = process.clean_environment() | {"SOURCE_DATE_EPOCH": "946684800"}
         require_success("scikit-build-core", process.run(command, cwd=project, env=environment))
         (built,) = (project / "built").glob("*.whl")
+        OutputKind("a wheel", _is_export).check_replaceable(into / built.name)
         with replacing(into / built.name) as scratch:
             shutil.copyfile(built, scratch)
     return into / built.name
+
+
+def _is_export(wheel: Path) -> bool:
+    try:
+        with zipfile.ZipFile(wheel) as packed:
+            return any(name.partition("/")[2] == RECORD_NAME for name in packed.namelist())
+    except zipfile.BadZipFile:
+        return False
 
 
 def platform_tag(record: Record, top: Path) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -9,10 +10,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ortbuild.archive.attestations import write_attestations
-from ortbuild.archive.read import SUFFIX, read_record, symbols_of
+from ortbuild.archive.attestations import PROVENANCE, PROVENANCE_FILE, SBOM, SBOM_FILE, write_attestations
+from ortbuild.archive.read import SUFFIX, ZSTD_MAGIC, models_of, read_record, symbols_of
 from ortbuild.archive.record import Record
-from ortbuild.checks.receipt import add_to_receipt, read_receipt, write_receipt
+from ortbuild.checks.receipt import RECEIPT, add_to_receipt, read_receipt, receipt_path, write_receipt
 from ortbuild.checks.result import Check, problems
 from ortbuild.compile.workspace import check_location, supports_batches
 from ortbuild.pipeline.identity import identify, identify_joined
@@ -28,11 +29,16 @@ from ortbuild.toolchains.readiness import Tools, check_readiness
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import CheckFailed, InputError
 from ortbuild.util.files import hash_file, is_sealed, remove, remove_leftovers, replacing, seal, write_text
+from ortbuild.util.outputs import OutputKind
 from ortbuild.util.reporter import Reporter
 from ortbuild.verify.options import RunOptions
 
 if TYPE_CHECKING:
     from ortbuild.pipeline.make import ArchiveMaker
+
+# These have the build's id in their paths, so their format is enough to know them by, even if damaged.
+_ARCHIVE = OutputKind.matching("an archive", re.escape(ZSTD_MAGIC))
+CONVERTED_MODEL = OutputKind.matching("a converted model", rb"....ORTM")
 
 ExtraChecks = Callable[[Path, RunOptions], Sequence[Check]]
 """Further checks of an archive, which no cache remembers."""
@@ -59,6 +65,9 @@ def build_archive(
             for part, part_tools in zip(plan.slices or (plan,), tools, strict=True)
         ]
         records = [run.identify(*pair) for pair in zip(parts, tools, strict=True)]
+        whole = identify_joined(plan, records) if plan.slices else records[0]
+        if not signer:
+            check_deliverable(options.out / f"{whole.stem}{SUFFIX}")
         results = [
             stack.enter_context(run.compiled(*each)) for each in zip(parts, records, tools, strict=True)
         ]
@@ -66,9 +75,10 @@ def build_archive(
         # Of several toolchains, the one whose programs this host can run is the most use to the checks.
         check_tools = min(tools, key=lambda each: each.toolchain.cross)
         if plan.slices:
-            result = stack.enter_context(run.joined(identify_joined(plan, records), results, check_tools))
+            result = stack.enter_context(run.joined(whole, results, check_tools))
         if signer:
             result = stack.enter_context(run.signed(result, signer, check_tools))
+            check_deliverable(options.out / result.archive.name)
         if extra_checks:
             result = run.checked_further(result, extra_checks, check_tools)
         archive, symbols = (deliver(file, options.out) for file in (result.archive, result.symbols))
@@ -77,9 +87,30 @@ def build_archive(
     return replace(result, archive=archive, symbols=symbols)
 
 
-def deliver(file: Path, out: Path) -> Path:
+def delivered_files(archive: Path) -> dict[Path, OutputKind]:
+    """An archive, what a build writes beside it, and the converted models that are there."""
+    return dict.fromkeys(sorted(models_of(archive).glob("*.ort")), CONVERTED_MODEL) | _fixed_files(archive)
+
+
+def _fixed_files(archive: Path) -> dict[Path, OutputKind]:
+    return {
+        receipt_path(archive): RECEIPT,
+        archive.with_name(archive.name + SBOM): SBOM_FILE,
+        archive.with_name(archive.name + PROVENANCE): PROVENANCE_FILE,
+        symbols_of(archive): _ARCHIVE,
+        archive: _ARCHIVE,
+    }
+
+
+def check_deliverable(archive: Path) -> None:
+    for path, kind in _fixed_files(archive).items():
+        kind.check_replaceable(path)
+
+
+def deliver(file: Path, out: Path, kind: OutputKind = _ARCHIVE) -> Path:
     delivered = out.absolute() / file.name
     if not delivered.is_file() or hash_file(delivered) != hash_file(file):
+        kind.check_replaceable(delivered)
         remove_leftovers(delivered)
         with replacing(delivered) as scratch:
             shutil.copyfile(file, scratch)

@@ -8,7 +8,7 @@ from ortbuild.pipeline.reduce.reference import reference_plan
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Plan, Selection
 from ortbuild.recipe.resolve import resolve
-from ortbuild.sources.bundle import write_bundle
+from ortbuild.sources.bundle import BUNDLE, write_bundle
 from ortbuild.sources.fetch import fetch, lock_plan
 from ortbuild.sources.patching import PatchResult
 from ortbuild.sources.tree import check_patches, patched_sources
@@ -22,6 +22,7 @@ def fetch_sources(
     """The Plan and its files. With models, its sources include those of the full runtime for this host."""
     plan = resolve(selection, BuildHost.current())
     if bundle:
+        BUNDLE.check_replaceable(bundle)
         bundle.parent.mkdir(parents=True, exist_ok=True)
     plan = lock_plan(plan, cache, reporter)
     if plan.models:

@@ -7,7 +7,7 @@ from ortbuild.archive.read import read_record, symbols_of
 from ortbuild.archive.record import Record
 from ortbuild.checks.receipt import write_receipt
 from ortbuild.checks.result import Check, problems
-from ortbuild.pipeline.checked_archive import deliver
+from ortbuild.pipeline.checked_archive import check_deliverable, deliver
 from ortbuild.pipeline.signer import prepare_signer
 from ortbuild.recipe.load import load_recipe
 from ortbuild.util.cache import Cache
@@ -33,6 +33,7 @@ def sign_archive(
         checks = verify_archive(signed, cache, reporter)
         if problems(checks):
             return record, checks, None
+        check_deliverable(out / signed.name)
         if symbols_of(signed).is_file():
             deliver(symbols_of(signed), out)
         delivered = deliver(signed, out)

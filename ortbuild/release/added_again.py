@@ -11,13 +11,16 @@ from pydantic import TypeAdapter, ValidationError
 
 from ortbuild.release.model import Entry, Signed, added_after
 from ortbuild.util.files import write_json
+from ortbuild.util.outputs import OutputKind
 
 EntryKey = tuple[str, str, str]
+_TIMES = OutputKind.matching("a list of added builds", rb'\[\s*\[\s*\[\s*"')
 
 
 def note_added_again(manifest: Path, signed: Signed, entries: Iterable[Entry]) -> None:
     """The caller holds the manifest's lock."""
     times = read_added_again(manifest) | dict.fromkeys((e.key for e in entries), added_after(signed.entries))
+    _TIMES.check_replaceable(_path(manifest))
     write_json(_path(manifest), list(times.items()))
 
 

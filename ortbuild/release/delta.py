@@ -16,7 +16,7 @@ from ortbuild.archive.read import read_record, read_tar, unpack_archive
 from ortbuild.archive.record import RECORD_NAME, Record
 from ortbuild.release.model import Delta
 from ortbuild.util.errors import DownloadError
-from ortbuild.util.files import replacing
+from ortbuild.util.outputs import OutputKind
 
 _MAX_BYTES = 256_000_000
 """Both builds are in memory at once, so a larger one gets no delta."""
@@ -43,8 +43,7 @@ def make_delta(old: Path, new: Path, folder: Path, folder_url: str) -> Delta | N
         return None
     digest = hashlib.sha256(data).hexdigest()
     name = f"{after.stem}.from-{before.id[:12]}.{digest[:8]}.delta"
-    with replacing(folder / name) as file:
-        file.write_bytes(data)
+    OutputKind.exactly("the delta", data).write(folder / name, data)
     return Delta(
         base=before.id,
         url=folder_url + name,

@@ -8,7 +8,7 @@ from ortbuild.archive.read import read_members, read_record
 from ortbuild.archive.record import Record
 from ortbuild.release.model import File, WebFiles
 from ortbuild.util.errors import InputError
-from ortbuild.util.files import write_bytes
+from ortbuild.util.outputs import OutputKind
 
 
 def describe_web_files(record: Record, folder_url: str) -> WebFiles:
@@ -25,7 +25,7 @@ def extract_web_files(archive: Path, folder: Path) -> list[Path]:
     names = filter(None, (record.glue, record.library))
     paths = {f"{record.stem}/{name}": folder / _served_path(record, name) for name in names}
     for name, data in read_members(archive, paths.__contains__).items():
-        write_bytes(paths[name], data)
+        OutputKind.exactly("the file of this build", data).write(paths[name], data)
     return list(paths.values())
 
 

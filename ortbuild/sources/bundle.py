@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,10 +13,12 @@ from ortbuild.recipe.plan import Source
 from ortbuild.sources.pins import Remote, entry_name, remote_pin
 from ortbuild.util.errors import DownloadError, InputError
 from ortbuild.util.files import replacing
+from ortbuild.util.outputs import OutputKind
 
 _FORMAT = 1
 _INDEX = "ortbuild-bundle.json"
 _MAX_INDEX_BYTES = 10**6
+BUNDLE = OutputKind.matching("a bundle", re.escape(_INDEX.encode()) + b"\0")
 _RECREATE = "Write it again with `ortbuild fetch --bundle FILE`, with the same selection flags as here."
 
 
@@ -31,6 +34,7 @@ def write_bundle(bundle: Path, sources: Sequence[Source], fetched: Mapping[str, 
         if isinstance(origin := source.origin, Remote)
     ]
     index = json.dumps({"format": _FORMAT, "sources": rows}, indent=2).encode() + b"\n"
+    BUNDLE.check_replaceable(bundle)
     with replacing(bundle) as scratch, tarfile.open(scratch, "w", format=tarfile.USTAR_FORMAT) as tar:
         tar.addfile(_header(_INDEX, len(index)), io.BytesIO(index))
         for name, path in sorted({row["file"]: fetched[row["name"]] for row in rows}.items()):

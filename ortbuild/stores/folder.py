@@ -7,6 +7,7 @@ from filelock import FileLock
 
 from ortbuild.stores.store import Stored, store_error
 from ortbuild.util.files import remove_leftovers, write_bytes
+from ortbuild.util.outputs import LOCK_FILE
 
 
 class FolderStore:
@@ -28,9 +29,10 @@ class FolderStore:
         return (self._folder / name).is_file()
 
     def put(self, name: str, data: bytes, *, etag: str | None, mutable: bool = False) -> bool:
-        path = self._folder / name
+        path, lock = (self._folder / name).resolve(), self._folder / ".ortbuild.lock"
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._folder / ".ortbuild.lock"):
+        LOCK_FILE.check_replaceable(lock)
+        with FileLock(lock):
             if (hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else None) != etag:
                 return False
             remove_leftovers(path)

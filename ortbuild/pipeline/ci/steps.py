@@ -1,35 +1,42 @@
 """The steps that Taskcluster and GitHub Actions both run. Each writes a folder of the shared artifacts."""
 
+import glob
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
+from urllib.parse import unquote
 
-from ortbuild.archive.read import models_of
+from ortbuild.archive.read import SUFFIX, models_of
 from ortbuild.checks import receipt
 from ortbuild.checks.result import Check, problems
-from ortbuild.exports.firefox import export_firefox
+from ortbuild.exports.firefox import export_firefox, firefox_file
 from ortbuild.pipeline.bench import BenchOptions, bench
 from ortbuild.pipeline.build import build
-from ortbuild.pipeline.ci.artifacts import Artifacts, write_zip
+from ortbuild.pipeline.checked_archive import delivered_files
+from ortbuild.pipeline.ci.artifacts import STEP_ZIP, Artifacts, archives_named_in, remove_outputs, write_zip
 from ortbuild.pipeline.ci.jobs import Job, gpu_providers, job_of, jobs_of
 from ortbuild.pipeline.ci.secrets import read_secret
 from ortbuild.pipeline.options import BuildOptions, BuildResult
 from ortbuild.recipe.load import Recipe
 from ortbuild.recipe.plan import Selection
 from ortbuild.release.add import Addition, add_archives
+from ortbuild.release.file import read_manifest
 from ortbuild.release.publish import Published, PublishOptions, publish
 from ortbuild.release.remote import load_signing_options
 from ortbuild.stores.locations import open_store
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError, OrtbuildError
-from ortbuild.util.files import remove, write_json
+from ortbuild.util.files import hash_file, replacing, write_json
+from ortbuild.util.outputs import OutputKind
 from ortbuild.util.reporter import Reporter
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.suite import verify_archive
 
 _KEY = "env:ORTBUILD_KEY"
+_CONVOLUTION = "convolution.onnx"
+_BENCH_REPORT = OutputKind.matching("a benchmark report", rb'\{\s*"model":.*"median_ms":')
 
 
 def build_step(
@@ -60,18 +67,24 @@ def build_step(
             raise
         reporter.note(f"Going on without writing to the shared cache. {error}")
         writes = False
-    with _output_folder(artifacts.build(job.name), zipped) as folder:
-        options = BuildOptions(
-            out=folder,
-            toolchain=job.toolchain,
-            bundle=bundle,
-            shared_cache=(ci.write_cache if writes else ci.cache) or os.environ.get("ORTBUILD_SHARED_CACHE"),
-            write_cache=writes,
-            sign=trusted,
-        )
-        result = build(
-            Selection(str(recipe.path), variant=job.name, source=job.plan.source_set), options, reporter
-        )
+    folder = artifacts.build(job.name).absolute()
+    if firefox:
+        firefox_file(job.plan, firefox)
+    earlier = (file for archive in archives_named_in(folder) for file in delivered_files(archive).items())
+    _prepare(folder, earlier, zipped)
+    options = BuildOptions(
+        out=folder,
+        toolchain=job.toolchain,
+        bundle=bundle,
+        shared_cache=(ci.write_cache if writes else ci.cache) or os.environ.get("ORTBUILD_SHARED_CACHE"),
+        write_cache=writes,
+        sign=trusted,
+    )
+    result = build(
+        Selection(str(recipe.path), variant=job.name, source=job.plan.source_set), options, reporter
+    )
+    if zipped:
+        write_zip(folder, _present(delivered_files(result.archive).items()), zipped)
     if firefox:
         export_firefox(result.archive, firefox)
     return result
@@ -90,35 +103,48 @@ def verify_step(
     converted = sorted(models_of(archive).glob("*.ort"))
     models = [*converted, *(model for model in job.plan.models if not converted or model.suffix == ".ort")]
     required = ["ep"] if providers else []
-    folder = _empty(artifacts.checks(job.name, worker))
+    folder = artifacts.checks(job.name, worker)
+    receipt.RECEIPT.check_replaceable(receipt_file := folder / receipt.receipt_path(archive).name)
+    _prepare(folder, _check_files(folder), zipped)
     checks = [
         check
         for ep in providers or ["cpu"]
         for check in verify_archive(archive, Cache.default(), reporter, RunOptions(ep=ep), models=models)
     ]
-    receipt.write_receipt(archive, dict.fromkeys(checks), folder / receipt.receipt_path(archive).name)
+    receipt.write_receipt(archive, dict.fromkeys(checks), receipt_file)
     if not problems(checks, required):
         if providers:
             _time_providers(job, archive, models, providers, folder, reporter)
         if zipped:
-            write_zip(folder, zipped)
+            write_zip(folder, _present(_check_files(folder)), zipped)
     return archive, checks, required
 
 
 def manifest_step(recipe: Recipe, artifacts: Artifacts, zipped: Path | None) -> Addition:
     jobs, ci = jobs_of(recipe), recipe.ci
     archives = [artifacts.archive(job.name) for job in jobs]
-    with _output_folder(artifacts.release, zipped) as folder:
-        (folder / "receipts").mkdir()
-        for job, archive in zip(jobs, archives, strict=True):
-            shutil.copytree(archive.parent, folder, dirs_exist_ok=True)
-            for worker in job.verify_workers:
-                for file in artifacts.checks(job.name, worker).glob(f"*{receipt.SUFFIX}"):
-                    shutil.copyfile(file, folder / "receipts" / f"{worker}-{file.name}")
-        files = list(dict.fromkeys(folder / archive.name for archive in archives))
-        return add_archives(
-            artifacts.manifest, files, ci.host or recipe.name, ci.versions, ci.api, supersede=True
-        )
+    folder, manifest = artifacts.release, artifacts.manifest
+    copies: dict[Path, tuple[Path, OutputKind]] = {}
+    for job, archive in zip(jobs, archives, strict=True):
+        for file, kind in delivered_files(archive).items():
+            copies[folder / file.relative_to(archive.parent)] = file, kind
+        for worker in job.verify_workers:
+            for file in artifacts.checks(job.name, worker).glob(f"*{receipt.SUFFIX}"):
+                copies[folder / "receipts" / f"{worker}-{file.name}"] = file, receipt.RECEIPT
+    copies = {copy: (file, kind) for copy, (file, kind) in copies.items() if kind.is_at(file.resolve())}
+    _STEP_MANIFEST.check_replaceable(manifest)
+    for copy, (_, kind) in copies.items():
+        kind.check_replaceable(copy)
+    _prepare(folder, _release_files(artifacts), zipped)
+    (folder / "receipts").mkdir(exist_ok=True)
+    for copy, (file, _) in copies.items():
+        with replacing(copy) as scratch:
+            shutil.copyfile(file, scratch)
+    files = list(dict.fromkeys(folder / archive.name for archive in archives))
+    added = add_archives(manifest, files, ci.host or recipe.name, ci.versions, ci.api, supersede=True)
+    if zipped:
+        write_zip(folder, [*_present(_release_files(artifacts)), folder / "receipts"], zipped)
+    return added
 
 
 def release_step(
@@ -134,13 +160,12 @@ def _time_providers(
     job: Job, archive: Path, models: list[Path], providers: list[str], folder: Path, reporter: Reporter
 ) -> None:
     if "reduced" not in job.plan.features:
-        from ortbuild.verify.convolution import convolutional_case  # It imports onnx.
-
-        models = [folder / "convolution.onnx"]
-        models[0].write_bytes(convolutional_case()[0])
+        models, data = [folder / _CONVOLUTION], _convolution()
+        OutputKind.exactly("the model", data).write(models[0], data)
     for number, model in enumerate(models, 1):
+        _BENCH_REPORT.check_replaceable(file := folder / f"bench-{number}-{model.stem}.json")
         report = bench([archive], model, BenchOptions(eps=providers), Cache.default(), reporter)
-        write_json(folder / f"bench-{number}-{model.stem}.json", report.document)
+        write_json(file, report.document)
 
 
 def _load_secret(name: str | None) -> None:
@@ -148,15 +173,63 @@ def _load_secret(name: str | None) -> None:
         os.environ.update(read_secret(name))
 
 
-def _empty(folder: Path) -> Path:
-    remove(folder)
-    folder.mkdir(parents=True)
-    return folder
+def _convolution() -> bytes:
+    from ortbuild.verify.convolution import convolutional_case  # It imports onnx.
+
+    return convolutional_case()[0]
 
 
-@contextmanager
-def _output_folder(folder: Path, zipped: Path | None) -> Iterator[Path]:
-    """A step's own folder, without what an earlier run left. It is packed if the step succeeds."""
-    yield _empty(folder)
+def _check_files(folder: Path) -> Iterator[tuple[Path, OutputKind]]:
+    """What `ci verify` may have written."""
+    yield from ((receipt.receipt_path(archive), receipt.RECEIPT) for archive in archives_named_in(folder))
+    yield from ((file, _BENCH_REPORT) for file in folder.glob("bench-[0-9]*-*.json"))
+    if (folder / _CONVOLUTION).exists():
+        yield folder / _CONVOLUTION, OutputKind.exactly("the model", _convolution())
+
+
+def _is_step_manifest(file: Path) -> bool:
+    """The step writes a first revision, beside `receipts`. Any other has what no step would write again."""
+    try:
+        signed = read_manifest(file).signed
+    except InputError:
+        return False
+    return (
+        signed.serial == 1
+        and file.with_name("receipts").is_dir()
+        and not any(entry.folder for entry in signed.entries)
+    )
+
+
+_STEP_MANIFEST = OutputKind("an unchanged manifest of `ci manifest`", _is_step_manifest)
+
+
+def _release_files(artifacts: Artifacts) -> Iterator[tuple[Path, OutputKind]]:
+    """What `ci manifest` wrote, going by its manifest. That comes last, so that a removal can resume."""
+    if not _STEP_MANIFEST.is_at(artifacts.manifest):
+        return
+    folder = artifacts.release
+    for entry in read_manifest(artifacts.manifest).signed.entries:
+        archive = folder / Path(unquote(entry.url)).name
+        for served in (entry.web.glue, entry.web.wasm) if entry.web else ():
+            file = folder / archive.name.removesuffix(SUFFIX) / Path(unquote(served.url)).name
+            yield file, OutputKind("the file of this build", partial(_has_hash, served.sha256))
+        for file in folder.glob(f"receipts/*-{glob.escape(receipt.receipt_path(archive).name)}"):
+            yield file, receipt.RECEIPT
+        yield from delivered_files(archive).items()
+    yield artifacts.manifest, _STEP_MANIFEST
+
+
+def _has_hash(sha256: str, file: Path) -> bool:
+    return hash_file(file) == sha256
+
+
+def _present(files: Iterable[tuple[Path, OutputKind]]) -> list[Path]:
+    return [path for path, kind in files if kind.is_at(path)]
+
+
+def _prepare(folder: Path, earlier: Iterable[tuple[Path, OutputKind]], zipped: Path | None) -> None:
+    """Make a step's folder, without what an earlier run of the step wrote there."""
     if zipped:
-        write_zip(folder, zipped)
+        STEP_ZIP.check_replaceable(zipped)
+    remove_outputs(list(earlier))
+    folder.mkdir(parents=True, exist_ok=True)

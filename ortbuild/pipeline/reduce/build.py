@@ -9,7 +9,7 @@ from ortbuild.archive.read import models_of, unpack_archive
 from ortbuild.checks.result import Check, ep_check, model_check, unverified, worst_status
 from ortbuild.model.graph import Model
 from ortbuild.model.read import read_model
-from ortbuild.pipeline.checked_archive import build_archive, deliver
+from ortbuild.pipeline.checked_archive import CONVERTED_MODEL, build_archive, deliver
 from ortbuild.pipeline.options import BuildOptions, BuildResult
 from ortbuild.pipeline.reduce import reference
 from ortbuild.pipeline.reduce.compare import ReferenceResults, compare_outputs, run_reference
@@ -82,7 +82,7 @@ def build_reduced(
         result = build_archive(plan, options, host, cache, reporter, run_models)
         folder = models_of(result.archive)
         converted = [new.path for new, model in zip(runnable, models, strict=True) if new is not model]
-        return replace(result, models=tuple(deliver(file, folder) for file in converted))
+        return replace(result, models=tuple(deliver(file, folder, CONVERTED_MODEL) for file in converted))
 
 
 def _with_reduction(plan: Plan, reduction: Reduction, cmake: Mapping[str, str]) -> Plan:
