@@ -238,7 +238,7 @@ def test_actionlint_passes_here_and_after_init(ortbuild, tmp_path):
     caller, called = (
         yaml.safe_load((tmp_path / f".github/workflows/{n}.yml").read_text()) for n in ("runtime", "ortbuild")
     )
-    assert caller["jobs"]["runtime"]["with"] == {"requirement": requirement}
+    assert caller["jobs"]["runtime"]["with"] == {"recipe": "ortbuild.toml", "requirement": requirement}
     assert [name for name, job in called["jobs"].items() if "ORTBUILD_KEY" in json.dumps(job)] == ["release"]
     assert len(ortbuild("ci", "matrix", "--json").json["include"]) == 4
 
