@@ -17,6 +17,9 @@ from ortbuild.util.urls import content_type
 class Server(ThreadingHTTPServer):
     """`faults[path]` holds what the next requests meet: a status, "cut", "stall" or "no ranges".
 
+    `redirects[path]` is a URL. `drips[path]` is `(part, size)`: from the "headers" or the "body" on, the
+    answer comes in pieces of that size, 20 a second.
+
     It also answers as a proxy, from its own files, and takes conditional PUTs, whose faults are under
     `PUT path`.
     """
@@ -24,6 +27,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.files, self.faults, self.requests = {}, defaultdict(list), []
+        self.redirects, self.drips = {}, {}
         self.stalled, self.release = threading.Event(), threading.Event()
         self.writing = threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -63,10 +67,27 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(200 if unquote(urlsplit(self.path).path) in self.server.files else 404)
         self.end_headers()
 
+    def _drip(self, data, part, size):
+        head = b"HTTP/1.0 200 OK\r\nPadding: %b\r\nContent-Length: %d\r\n\r\n" % (b"x" * 2000, len(data))
+        answer, start = head + data, len(head) if part == "body" else 0
+        with suppress(ConnectionError):
+            self.wfile.write(answer[:start])
+            while start < len(answer) and not self.server.release.wait(0.05):
+                self.wfile.write(answer[start : start + size])
+                start += size
+
     def do_GET(self):
         server, path = self.server, unquote(urlsplit(self.path).path)
         server.requests.append((self.path, self.headers))
         fault = server.faults[path].pop(0) if server.faults[path] else None
+        if path in server.redirects:
+            self.send_response(302)
+            self.send_header("Location", server.redirects[path])
+            self.end_headers()
+            return
+        if path in server.drips:
+            self._drip(server.files[path], *server.drips[path])
+            return
         if isinstance(fault, int) or path not in server.files:
             self.send_error(fault or 404)
             return

@@ -18,6 +18,7 @@ import urllib3
 from ortbuild import __version__
 from ortbuild.util.errors import DownloadError, InputError
 from ortbuild.util.files import hash_file
+from ortbuild.util.pace import MIN_BYTES_PER_SECOND, TooSlow, paced_session
 from ortbuild.util.urls import is_remote, redact
 
 MAX_BYTES = 4 * 10**9
@@ -121,26 +122,32 @@ def size_of(path: Path) -> int:
 
 
 def retrying(attempt: Callable[[], _Result], progress: Callable[[], int] = lambda: 0) -> _Result:
-    """Retry after a transient failure. An attempt that raises `progress` to a new high is not counted."""
+    """Retry after a transient failure. An attempt that adds bytes to `progress` at a fair rate is free."""
     pauses, furthest = retry_pauses()[1:], progress()
     while True:
+        start = time.monotonic()
         try:
             return attempt()
         except TransferFailed as failure:
             if not (failure.transient and pauses):
                 raise
-        if (reached := progress()) > furthest:
-            furthest = reached
-        else:
+        gained = max(0, progress() - furthest)
+        furthest += gained
+        if gained <= (time.monotonic() - start) * MIN_BYTES_PER_SECOND:
             time.sleep(pauses.pop(0))
 
 
 def download_bytes(name: str, url: str, limit: int) -> bytes:
-    """Download a file that may change, so with no resuming and no caching."""
+    return download_redirected(name, url, limit)[0]
 
-    def attempt() -> bytes:
+
+def download_redirected(name: str, url: str, limit: int) -> tuple[bytes, list[str]]:
+    """Download a file that may change, so with no resuming or caching. Also gives each URL, last first."""
+
+    def attempt() -> tuple[bytes, list[str]]:
         with request("GET", url, {"Cache-Control": "no-cache", "Accept-Encoding": "gzip"}) as response:
-            return read_body(response, limit)
+            redirects = [each.url for each in (*response.history, response)][1:]
+            return read_body(response, limit), [*reversed(redirects), url]
 
     try:
         return retrying(attempt)
@@ -175,8 +182,13 @@ def request(
     options = {"stream": True, "timeout": _TIMEOUTS, "verify": next(filter(None, bundles), True), **options}
     defaults = {"User-Agent": f"ortbuild/{__version__}", "Accept-Encoding": "identity"}
     try:
-        with requests.request(method, url, headers=defaults | (headers or {}), **options) as response:
+        with (
+            paced_session() as session,
+            session.request(method, url, headers=defaults | (headers or {}), **options) as response,
+        ):
             yield response
+    except TooSlow as error:
+        raise TransferFailed(str(error)) from None
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         permanent = isinstance(error, requests.exceptions.SSLError | requests.TooManyRedirects | ValueError)
         raise TransferFailed(_root_cause(error), transient=not permanent) from None

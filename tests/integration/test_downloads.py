@@ -226,3 +226,23 @@ def test_a_failed_debian_download_never_turns_to_git(ortbuild, cache, server):
     outcome = ortbuild("fetch", "--source", "debian", "--json", env={"ORTBUILD_DEBIAN_MIRROR": server.url})
     assert (outcome.status, outcome.error["code"]) == (4, "download-failed")
     assert not (cache.root / "git").exists()
+
+
+def test_dripping_headers_end_a_request_for_a_size(server, monkeypatch):
+    monkeypatch.setattr("ortbuild.util.pace.GRACE_SECONDS", 0.3)
+    server.drips["/f"] = ("headers", 1)
+    with pytest.raises(DownloadError, match="too slow"):
+        download.remote_size(server.add("/f", DATA))
+
+
+def test_a_byte_for_each_connection_uses_up_the_retries(monkeypatch):
+    attempts = []
+    monkeypatch.setattr(download.time, "monotonic", lambda: 5 * len(attempts))
+
+    def attempt():
+        attempts.append(1)
+        raise download.TransferFailed("cut", transient=len(attempts) < 100)
+
+    with pytest.raises(download.TransferFailed):
+        download.retrying(attempt, progress=attempts.__len__)
+    assert len(attempts) == 4
