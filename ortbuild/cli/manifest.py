@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -30,12 +32,12 @@ from ortbuild.cli.release_options import (
     query_options,
 )
 from ortbuild.cli.tables import printable
-from ortbuild.release.file import is_absolute, locate, read_manifest
+from ortbuild.release.file import fetch_manifest, is_absolute, locate, read_manifest
 from ortbuild.release.model import Entry, json_schema
 from ortbuild.release.query import QueryOptions, make_query
 from ortbuild.release.resolve import format_rejections, no_match_error, resolve
 from ortbuild.util.errors import CheckFailed, InputError
-from ortbuild.util.files import write_json
+from ortbuild.util.files import read_bytes, write_json
 from ortbuild.util.units import format_size
 from ortbuild.util.urls import redact
 
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
 _manifest = click.argument("manifest", type=OUTPUT_FILE)
 _anywhere = click.argument("manifest", metavar="MANIFEST|URL")
 _PINNED = {"id", "variant", "version", "api_version", "sha256", "size", "library"}
+_PIN_LIMIT = 100_000
 
 
 @click.group("manifest")
@@ -111,10 +114,14 @@ def resolve_command(
     as_json: bool,
 ) -> None:
     """List the builds that one release of a host can load, best first."""
-    if pin and not (keys or allow_unsigned) and manifest.lower().startswith("http:"):
-        message = "Anyone on the network could change what is pinned, as the manifest comes over plain HTTP."
-        raise InputError("usage", message, "Pass --key with the publisher's public key, or --allow-unsigned.")
-    query, read = make_query(host, version, **query_flags), read_manifest(manifest)
+    needs_https = pin and not (keys or allow_unsigned)
+    if pin:
+        _refuse_other_file(pin)
+    if needs_https:
+        _refuse_plain_http([manifest])
+    query, (read, bases) = make_query(host, version, **query_flags), fetch_manifest(manifest)
+    if needs_https:
+        _refuse_plain_http(bases)
     try:
         if keys:
             from ortbuild.release import trust
@@ -124,10 +131,9 @@ def resolve_command(
     except CheckFailed as error:
         error.document = {"artifacts": [], "rejected": []}
         raise
+    offers = list(zip(found.artifacts, _bases_of(found.artifacts, bases), strict=True))
     document: dict[str, object] = {
-        "artifacts": [
-            entry.model_dump(exclude_unset=True) | _places(entry, manifest) for entry in found.artifacts
-        ],
+        "artifacts": [entry.model_dump(exclude_unset=True) | _places(entry, base) for entry, base in offers],
         "rejected": [
             {"id": each.entry.id, "variant": each.entry.variant, "code": each.code, "reason": each.reason}
             for each in found.rejected
@@ -136,14 +142,14 @@ def resolve_command(
     if not found.artifacts:
         raise CheckFailed.of(no_match_error(query, found).problems, document)
     if pin:
-        _write_pin(pin, found.artifacts[0], manifest)
+        _write_pin(pin, *offers[0])
     if as_json:
         # Indenting takes Python ten times as long, which shows with thousands of rejections.
         click.echo(json.dumps(document, default=str, indent=2 if len(read.signed.entries) < 1000 else None))
         return
-    for place, entry in enumerate(found.artifacts, 1):
+    for place, (entry, base) in enumerate(offers, 1):
         click.echo(printable(f"{place}. {entry.label}, API {entry.api_version}, {format_size(entry.size)}"))
-        click.echo(f"   {printable(str(locate(entry.url, manifest)))}\n   sha256 {entry.sha256}")
+        click.echo(f"   {printable(redact(str(locate(entry.url, base))))}\n   sha256 {entry.sha256}")
     if found.rejected:
         click.echo("\n".join(["Not chosen:", *map(printable, format_rejections(found.rejected))]))
 
@@ -162,10 +168,16 @@ def check(manifest: str, previous: str | None, keys: tuple[str, ...], offline: b
     from ortbuild.release import trust
     from ortbuild.release.check import check_manifest
 
-    trusted, read = trust.load_public_keys(keys), read_manifest(manifest)
+    trusted, (read, bases) = trust.load_public_keys(keys), fetch_manifest(manifest)
     earlier = read_manifest(previous) if previous else None
     checks = check_manifest(
-        read, manifest, datetime.now(UTC), keys=trusted, previous=earlier, offline=offline
+        read,
+        bases[0],
+        datetime.now(UTC),
+        keys=trusted,
+        previous=earlier,
+        offline=offline,
+        fallbacks=bases[1:],
     )
     report_checks({"manifest": redact(manifest)}, checks, (), as_json=as_json)
 
@@ -224,16 +236,39 @@ def _say_dropped(manifest: Path, signatures: int) -> None:
         click.echo(f"The signatures of {manifest} are no longer valid, and were removed.", err=True)
 
 
-def _places(entry: Entry, manifest: str) -> dict[str, object]:
+def _bases_of(entries: Sequence[Entry], bases: list[str]) -> list[str]:
+    if len(bases) == 1:
+        return bases * len(entries)
+    from ortbuild.release.check import find_bases
 
+    return find_bases(entries, bases)
+
+
+def _refuse_plain_http(urls: Sequence[str]) -> None:
+    if any(url.lower().startswith("http:") for url in urls):
+        message = "Anyone on the network could change what is pinned, as the manifest comes over plain HTTP."
+        raise InputError("usage", message, "Pass --key with the publisher's public key, or --allow-unsigned.")
+
+
+def _refuse_other_file(pin: Path) -> None:
+    if not os.path.lexists(pin):
+        return
+    with suppress(InputError, ValueError, RecursionError):
+        old = pin.is_file() and json.loads(read_bytes(pin, limit=_PIN_LIMIT, what="pin"))
+        if isinstance(old, dict) and old.keys() == {"format", "url", *_PINNED}:
+            return
+    message = f"{pin} exists, and is not a pin that ortbuild wrote."
+    raise InputError("file-exists", message, "Give --pin another file, or delete this one.")
+
+
+def _places(entry: Entry, manifest: str) -> dict[str, object]:
     place = entry.url if is_absolute(entry.url) else locate(entry.url, manifest)
     return {"path": place} if isinstance(place, Path) else {"path": None, "url": redact(place)}
 
 
 def _write_pin(pin: Path, entry: Entry, manifest: str) -> None:
-
     place = _places(entry, manifest)
     url = place.get("url") or quote(
         Path(os.path.relpath(str(place["path"]), pin.resolve().parent)).as_posix()
     )
-    write_json(pin, {"format": 1, "url": url} | entry.model_dump(include=_PINNED))
+    write_json(pin.resolve(), {"format": 1, "url": url} | entry.model_dump(include=_PINNED))

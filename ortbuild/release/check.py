@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from ortbuild.checks.result import Check
 from ortbuild.release import coverage, trust
-from ortbuild.release.file import locate, same_content
+from ortbuild.release.file import is_absolute, locate, same_content
 from ortbuild.release.model import Entry, File, Manifest, Signed, timestamp
 from ortbuild.release.succession import Rivals, lost_operators, regressions
 from ortbuild.release.versions import parse_range
@@ -30,7 +30,9 @@ def check_manifest(
     keys: Sequence[Ed25519PublicKey] = (),
     previous: Manifest | None = None,
     offline: bool = False,
+    fallbacks: Sequence[str] = (),
 ) -> list[Check]:
+    """Files that are not beside `location` are looked for beside each of `fallbacks`."""
     signed = manifest.signed
     expired = signed.expires and signed.expires <= timestamp(now)
     validity = f"it is valid until {signed.expires}" if signed.expires else "it never expires"
@@ -41,7 +43,7 @@ def check_manifest(
         _result("gaps", gaps, "every release in range has a build"),
         _result("overlaps", list(_overlaps(signed)), "no choice depends on the order of unrelated entries"),
         _result("features", list(_surprises(signed)), "no host gets a build that does less than it expects"),
-        _check_files(signed, location, offline),
+        _check_files(signed, [location, *fallbacks], offline),
         _result("previous", list(_regressions(previous.signed, signed)), "no release loses its runtime")
         if previous
         else Check("previous", "unverified", "pass --previous"),
@@ -104,27 +106,44 @@ def _surprises(manifest: Signed) -> Iterator[str]:
                 yield from regressions([entry], later)
 
 
-def _check_files(manifest: Signed, location: str, offline: bool) -> Check:
+def find_bases(files: Sequence[File], bases: Sequence[str]) -> list[str]:
+    """For each file, the first of a redirected manifest's bases that has it, or else the first."""
+    with ThreadPoolExecutor(_CONNECTIONS) as pool:
+        return list(pool.map(lambda file: _search(file, bases, is_absolute(file.url))[0], files))
+
+
+def _search(file: File, bases: Sequence[str], offline: bool) -> tuple[str, str | None]:
+    """The base that has the file, or else the first, and what is wrong with the file there."""
+    errors = []
+    for base in bases[:1] if is_absolute(file.url) else bases:
+        errors.append(_check_file(file, base, offline))
+        if not errors[-1]:
+            return base, errors[-1]
+    return bases[0], errors[0]
+
+
+def _check_file(file: File, base: str, offline: bool) -> str | None:
+    """Describe what is wrong with a file: empty if nothing is, and None if it was not checked."""
+    try:
+        source = locate(file.url, base)
+        if isinstance(source, str) and offline:
+            return None
+        size = remote_size(source) if isinstance(source, str) else source.stat().st_size
+    except (OrtbuildError, OSError) as error:
+        return f"{redact(file.url)}: {getattr(error, 'strerror', None) or str(error).rstrip('.')}"
+    if size not in (None, file.size):
+        return f"{redact(file.url)} has {size:,} bytes, not {file.size:,}"
+    differs = isinstance(source, Path) and hash_file(source) != file.sha256
+    return f"{file.url} has a different sha256" if differs else ""
+
+
+def _check_files(manifest: Signed, bases: Sequence[str], offline: bool) -> Check:
     revoked = manifest.revoked_ids
     live = (entry for entry in manifest.entries if entry.id not in revoked)
     files = {(file.url, file.sha256): file for entry in live for file in entry.files}.values()
 
-    def check_file(file: File) -> str | None:
-        """Describe what is wrong with a file: empty if nothing is, and None if it was not checked."""
-        try:
-            source = locate(file.url, location)
-            if isinstance(source, str) and offline:
-                return None
-            size = remote_size(source) if isinstance(source, str) else source.stat().st_size
-        except (OrtbuildError, OSError) as error:
-            return f"{redact(file.url)}: {getattr(error, 'strerror', None) or str(error).rstrip('.')}"
-        if size not in (None, file.size):
-            return f"{redact(file.url)} has {size:,} bytes, not {file.size:,}"
-        differs = isinstance(source, Path) and hash_file(source) != file.sha256
-        return f"{file.url} has a different sha256" if differs else ""
-
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
-        errors = list(pool.map(check_file, files))
+        errors = list(pool.map(lambda file: _search(file, bases, offline)[1], files))
     if None in errors and not any(errors):
         return Check("files", "unverified", f"{errors.count(None)} are on the web, and this check is offline")
     return _result("files", list(filter(None, errors)), f"all {len(files)} are present")

@@ -1,33 +1,65 @@
 """Read a manifest from a file or a web server, and change one under its lock."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import unquote, urljoin
+from urllib.parse import unquote, urljoin, urlsplit
 
 from filelock import FileLock
 from pydantic import ValidationError
 
 from ortbuild.release.model import FORMAT, Manifest, Signed
 from ortbuild.release.versions import parse_range
-from ortbuild.util.errors import InputError
+from ortbuild.util.errors import DownloadError, InputError
 from ortbuild.util.files import decode_text, read_text, write_bytes
 from ortbuild.util.urls import is_web, redact
 
 MANIFEST_LIMIT = 64_000_000
+# White space and byte order marks, in UTF-8 or UTF-16.
+_BLANK = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"
 
 
 def read_manifest(location: str | Path) -> Manifest:
-    if isinstance(location, str) and is_web(location):
-        from ortbuild.util.download import download_bytes
+    return fetch_manifest(location)[0]
 
-        return parse_manifest(download_bytes("the manifest", location, MANIFEST_LIMIT), redact(location))
-    return _parse(read_text(Path(location), limit=MANIFEST_LIMIT, what="manifest"), location)
+
+def fetch_manifest(location: str | Path) -> tuple[Manifest, list[str]]:
+    """The manifest, and the bases to try for its relative URLs: its address, then each that led there.
+
+    The last address of a redirect may be signed for that one file, as at GitHub Releases.
+    """
+    if isinstance(location, str) and is_web(location):
+        from ortbuild.util.download import download_redirected
+
+        data, bases = download_redirected("the manifest", location, MANIFEST_LIMIT)
+        return parse_manifest(data, redact(location)), bases
+    path = _local_path(location)
+    return _parse(read_text(path, limit=MANIFEST_LIMIT, what="manifest"), path), [str(path)]
+
+
+def expand_home(path: str | Path) -> str:
+    """Unlike `Path.expanduser`, this leaves text that is not a path as it is."""
+    return os.path.expanduser(path)  # noqa: PTH111
+
+
+def _local_path(location: str | Path) -> Path:
+    if isinstance(location, str) and location.lower().startswith("file:"):
+        from urllib.request import url2pathname
+
+        url = urlsplit(location)
+        server = "" if url.netloc.lower() in ("", "localhost") else f"//{url.netloc}"
+        return Path(url2pathname(server + url.path))
+    return Path(expand_home(location))
 
 
 def parse_manifest(data: bytes, label: str) -> Manifest:
+    if is_web(label) and re.match(rb"[^{\[]", data.lstrip(_BLANK)):
+        message = f"Cannot download the manifest {label}: the answer is a web page or other text, not JSON."
+        advice = "If this network has a sign-in page, open it in a browser. Otherwise check the address."
+        raise DownloadError("download-failed", message, advice)
     return _parse(decode_text(data, f"The manifest {label}"), label)
 
 
@@ -45,7 +77,7 @@ def locate(url: str, manifest: str | Path) -> str | Path:
     if isinstance(manifest, str) and is_web(manifest):
         url = urljoin(manifest, url)
     elif not is_absolute(url):
-        return (Path(manifest).resolve().parent / unquote(url)).resolve()
+        return (_local_path(manifest).resolve().parent / unquote(url)).resolve()
     if not is_web(url):
         message = f"The manifest names {redact(url)}, which is neither relative nor an http or https address."
         raise InputError("bad-manifest", message, "Add that build again with `ortbuild manifest add`.")
@@ -53,7 +85,15 @@ def locate(url: str, manifest: str | Path) -> str | Path:
 
 
 def to_bytes(manifest: Manifest) -> bytes:
-    return (json.dumps(manifest.model_dump(exclude_unset=True), indent=2) + "\n").encode()
+    """Indented, unless only the compact form is within the limit for reading."""
+    document = manifest.model_dump(exclude_unset=True)
+    for indent, separators in ((2, None), (None, (",", ":"))):
+        data = (json.dumps(document, indent=indent, separators=separators) + "\n").encode()
+        if len(data) <= MANIFEST_LIMIT:
+            return data
+    message = f"The manifest would have {len(data):,} bytes, and clients read at most {MANIFEST_LIMIT:,}."
+    advice = "It has not been changed. Start another manifest for new releases, or remove old entries."
+    raise InputError("file-too-large", message, advice)
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:

@@ -1,25 +1,34 @@
 """Installing from a folder and from a web server that misbehaves."""
 
 import bz2
+import errno
 import hashlib
 import json
+import os
 import shutil
+import stat
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
 import zstandard
+from filelock import FileLock
 
 from ortbuild import client
 from ortbuild.archive.read import read_members, read_record
 from ortbuild.release import swap
 from ortbuild.release.edit import sign_file
 from ortbuild.util.errors import OrtbuildError
-from ortbuild.util.files import hash_file
+from ortbuild.util.files import hash_file, remove
 from tests.archives import LIBRARY, forge
-from tests.loopback import files_in, serving
+from tests.loopback import Notes, files_in, serving
 from tests.releases import HERE, NOISE, Key, install, killed_at, name_in
+
+STATE_FILES = ["lock", "record.copy.json", "state.copy.json", "state.json"]
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +39,11 @@ def no_pauses(monkeypatch):
 @pytest.fixture
 def into(tmp_path):
     return tmp_path / "an app" / "runtime"
+
+
+@pytest.fixture
+def work(into):
+    return into.with_name(".runtime.ortbuild")
 
 
 @pytest.fixture
@@ -75,7 +89,7 @@ def test_the_command_installs_once(ortbuild, publisher, key, into):
         str(into / LIBRARY),
     )
     assert (second["changed"], second["downloaded"], name_in(into)) == (False, 0, "one")
-    assert sorted(files_in(into.parent / ".runtime.ortbuild")) == ["lock", "state.json"]
+    assert sorted(files_in(into.parent / ".runtime.ortbuild")) == STATE_FILES
 
 
 def test_the_api_imports_nothing_that_builds():
@@ -282,5 +296,205 @@ def test_a_kill_at_any_point_leaves_a_whole_runtime(publisher, key, tmp_path, mo
         assert files_in(into) in whole or (not exchange and not into.exists())
         install(publisher.manifest, into, key)
         assert files_in(into) == whole[1]
-        assert sorted(files_in(into.parent / ".runtime.ortbuild")) == ["lock", "state.json"]
+        assert sorted(files_in(into.parent / ".runtime.ortbuild")) == STATE_FILES
     assert step > 20
+
+
+def break_disk(monkeypatch, how):
+    """Permissions do not stop root, so fail the calls."""
+
+    def fail(*_, **__):
+        raise OSError(how, os.strerror(how))
+
+    monkeypatch.setattr("pathlib.Path.write_bytes", fail)
+    if how == errno.EROFS:
+        for name in ("filelock.FileLock.acquire", "os.mkdir", "os.unlink"):
+            monkeypatch.setattr(name, fail)
+
+
+@pytest.mark.parametrize(("how", "code"), [(errno.ENOSPC, "disk-full"), (errno.EROFS, "file-error")])
+def test_a_bad_disk_fails_only_an_update(web, publisher, into, key, monkeypatch, how, code):
+    with monkeypatch.context() as patch:
+        break_disk(patch, how)
+        refused(code, web.manifest, into, key)
+    install(web.manifest, into, key)
+    publisher.revoke(web.old)
+    publisher.publish(web.url)
+    with monkeypatch.context() as patch:
+        break_disk(patch, how)
+        assert not install(web.manifest, into, key).changed
+    publisher.add("third")
+    publisher.revoke(web.new, "it crashes")
+    publisher.publish(web.url)
+    with monkeypatch.context() as patch:
+        break_disk(patch, how)
+        error = refused("revoked", web.manifest, into, key)
+    assert (error.problems[1].code, "(it crashes)" in str(error)) == (code, True)
+
+
+@pytest.mark.parametrize("manifest", ["a\0b", "http://[", "file://[", "absent"])
+def test_bad_addresses_are_our_errors(manifest, into, key):
+    with pytest.raises(OrtbuildError):
+        install(manifest, into, key)
+    with pytest.raises(OrtbuildError):
+        client.resolve(manifest, host="app", version="1")
+
+
+def test_a_folder_that_is_a_file_or_a_loop_is_our_error(web, key, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    for folder in (key.public, key.public / "below", tmp_path / "loop"):
+        with pytest.raises(OrtbuildError):
+            install(web.manifest, folder, key)
+
+
+def test_the_home_folder_and_file_urls(publisher, key, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(publisher.add("one").parent)
+    publisher.sign()
+    asked = {"host": "app", "version": "1", "keys": ["~/key.pub"], **HERE}
+    assert client.install("~/my dist/manifest.json", "~/rt", **asked).folder == tmp_path / "rt"
+    assert client.resolve("~/my dist/manifest.json", **asked).artifacts
+    assert name_in(client.install(publisher.manifest.as_uri(), "~/other", **asked).folder) == "one"
+
+
+@pytest.mark.parametrize("damage", [b"", bytes(300), b"[1]", b'{"serials": {"app": '])
+def test_a_damaged_state_blocks_nothing_and_forgets_nothing(web, into, key, work, damage):
+    (work / "state.json").write_bytes(damage)
+    assert install(web.manifest, into, key).changed
+    (work / "state.json").write_bytes(damage)
+    web.files["/manifest.json"] = web.earlier
+    refused("older-serial", web.manifest, into, key)
+
+
+def test_what_is_left_of_a_state_with_no_copy_counts(web, into, key, work):
+    (work / "state.copy.json").unlink()
+    (work / "state.json").write_text('{"format": 1, "name": "app", "serials": {"app": 9}, "revo')
+    refused("older-serial", web.manifest, into, key)
+    (work / "state.json").write_text("")
+    assert install(web.manifest, into, key).changed
+
+
+def test_an_empty_record_blocks_nothing_and_loses_nothing(web, into, key):
+    (into / "ortbuild.json").write_text("")
+    (into / "lib/mine.txt").write_text("mine")
+    refused("folder-in-use", web.manifest, into, key)
+    (into / "lib/mine.txt").unlink()
+    install(web.manifest, into, key)
+    assert (name_in(into), list(into.parent.glob("runtime.*"))) == ("new", [])
+
+
+def test_an_empty_record_with_no_copy(web, into, key, work):
+    (work / "record.copy.json").unlink()
+    (into / "ortbuild.json").write_text("")
+    (into / "mine.txt").write_text("mine")
+    refused("folder-in-use", web.manifest, into, key)
+    (into / "mine.txt").rename(into / "lib/mine.txt")
+    install(web.manifest, into, key)
+    (kept,) = into.parent.glob("runtime.kept-*")
+    assert (name_in(into), (kept / "lib/mine.txt").read_text()) == ("new", "mine")
+
+
+@pytest.mark.parametrize("part", ["headers", "body"])
+@pytest.mark.parametrize("file", ["manifest", "archive"])
+def test_a_dripping_server_is_given_up_on(web, into, key, monkeypatch, file, part):
+    monkeypatch.setattr("ortbuild.util.pace.GRACE_SECONDS", 0.3)
+    web.drips[web.path if file == "archive" else "/manifest.json"] = (part, 1)
+    assert "too slow" in str(refused("download-failed", web.manifest, into, key))
+
+
+def test_a_slow_line_finishes(web, into, key, monkeypatch):
+    monkeypatch.setattr("ortbuild.util.pace.GRACE_SECONDS", 0.5)
+    web.drips["/manifest.json"], start = ("headers", 150), time.monotonic()
+    assert install(web.manifest, into, key).changed
+    assert time.monotonic() - start > 1
+
+
+def test_a_second_install_says_that_it_waits(web, into, key, work):
+    notes, said = Notes(), threading.Event()
+    notes.note = lambda message: message.startswith("Waiting for another install") and said.set()
+    with ThreadPoolExecutor() as pool:
+        with FileLock(work / "lock"):
+            second = pool.submit(install, web.manifest, into, key, reporter=notes)
+            assert said.wait(20)
+            assert name_in(into) == "old"
+        assert second.result().changed
+
+
+@pytest.mark.parametrize("archives", ["/first", "/second", "/cdn"])
+def test_archives_are_found_after_redirects(web, into, key, archives):
+    web.redirects = {"/first/m.json": "/second/m.json", "/second/m.json": "/cdn/blob?signature=1"}
+    web.files = {"/cdn/blob": web.files["/manifest.json"], archives + web.path: web.files[web.path]}
+    web.faults["/cdn" + web.path] = [] if archives == "/cdn" else [403]
+    assert install(f"{web.url}/first/m.json", into, key).changed
+    assert web.requests[3][0] == "/cdn" + web.path
+
+
+@pytest.mark.parametrize("page", [b"\n<!DOCTYPE html><p>Sign in", b"<html>caf\xe9", b"Please sign in"])
+def test_a_captive_portal_is_a_network_problem(web, into, key, page):
+    web.files["/manifest.json"] = page
+    assert refused("download-failed", web.manifest, into, key).exit_code == 4
+
+
+def test_a_revocation_is_told_whatever_else_fails(web, publisher, into, key, tmp_path):
+    publisher.revoke(web.old, "it crashes")
+    publisher.publish(web.url)
+    web.faults[web.path] = [404]
+
+    def cause(key=key, **more):
+        error = refused("revoked", web.manifest, into, key, **more)
+        assert (error.exit_code, "(it crashes)" in str(error)) == (1, True)
+        return error.problems[1].code
+
+    assert cause() == "download-failed"
+    assert cause(Key(tmp_path, "other")) == "wrong-key"
+    assert cause(glibc="new") == "usage"
+    web.files["/manifest.json"] = web.earlier
+    assert cause() == "older-serial"
+    del web.files["/manifest.json"]
+    assert cause() == "download-failed"
+    (into / "ortbuild.json").write_text("")
+    key.public.write_text("")
+    assert cause() == "bad-key"
+
+
+def test_a_forged_revocation_is_not_believed(web, publisher, into, key):
+    publisher.revoke(web.old)
+    refused("missing-signature", publisher.manifest, into, key)
+
+
+@pytest.mark.parametrize("dangling", [False, True])
+def test_a_link_to_the_folder_stays(web, into, key, tmp_path, dangling):
+    (link := tmp_path / "link").symlink_to(target := tmp_path / "absent" if dangling else into)
+    install(web.manifest, link, key)
+    assert (link.readlink(), name_in(target)) == (target, "new")
+
+
+@pytest.mark.parametrize("name", ["models", "include", "lib/link.so"])
+def test_the_users_links_stay(web, into, key, tmp_path, name):
+    remove(into / name)
+    (into / name).symlink_to(tmp_path / "my dist")
+    refused("folder-in-use", web.manifest, into, key)
+    assert (into / name).is_symlink()
+
+
+def test_the_folders_group_mode_and_empty_folders_stay(web, into, key):
+    group = max(os.getgroups(), default=os.getgid()) if os.getuid() else 4242
+    (into / "logs/today").mkdir(parents=True, mode=0o700)
+    os.chown(into, -1, group)
+    into.chmod(0o2750)
+    assert install(web.manifest, into, key).changed
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (into, into / "logs/today")] == [0o2750, 0o700]
+    assert (into.stat().st_gid, (into / LIBRARY).stat().st_gid) == (group, group)
+
+
+@pytest.mark.parametrize("name", [*STATE_FILES, "new/mine", "old/mine", "downloads/mine", "mine"])
+def test_a_state_folder_that_is_the_users_stays(publisher, into, key, work, name):
+    publisher.add("one")
+    publisher.sign()
+    (work / name).parent.mkdir(parents=True)
+    (work / name).write_text("mine")
+    if name == "mine":
+        install(publisher.manifest, into, key)
+    else:
+        refused("folder-in-use", publisher.manifest, into, key)
+    assert (work / name).read_text() == "mine"

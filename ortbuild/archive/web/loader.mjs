@@ -48,30 +48,47 @@ function attempts(builds, engine) {
   ];
 }
 
+/** The bytes, and the URL that they came from after any redirects. */
 async function download(url, sha256, cache) {
   const wrong = `${url} is not the file that the list of builds names`;
   if (url.protocol === "file:" && globalThis.process?.getBuiltinModule) {
     const data = await process.getBuiltinModule("fs/promises").readFile(url);
     const found = sha256 && process.getBuiltinModule("crypto").createHash("sha256").update(data).digest("hex");
     if (found !== sha256) throw new Error(wrong);
-    return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+    return { bytes: new Uint8Array(data.buffer, data.byteOffset, data.byteLength), url };
   }
   const digest = sha256?.replace(/../g, (pair) => String.fromCharCode(parseInt(pair, 16)));
   const response = await fetch(url, digest ? { integrity: `sha256-${btoa(digest)}` } : { cache }).catch((cause) => {
     throw new Error(sha256 ? `${wrong}, or cannot be fetched` : `${url} cannot be fetched`, { cause });
   });
   if (!response.ok) throw new Error(`${url} gave HTTP status ${response.status}`);
-  return new Uint8Array(await response.arrayBuffer());
+  return { bytes: new Uint8Array(await response.arrayBuffer()), url: response.redirected ? new URL(response.url) : url };
+}
+
+/** A document, and the bases to try for its relative URLs. A redirect may end at a URL that is signed for one file. */
+async function downloadJson(address, cache) {
+  const { bytes, url } = await download(address, undefined, cache);
+  const text = new TextDecoder().decode(bytes);
+  if (/^\s*</.test(text)) throw new Error(`${address} gave a web page, not JSON: check the address, or sign in to the network`);
+  return { json: JSON.parse(text), bases: url === address ? [url] : [url, address] };
+}
+
+async function downloadBeside(file, [base, ...others]) {
+  const url = new URL(file.path, base);
+  try {
+    return { bytes: (await download(url, file.sha256)).bytes, url };
+  } catch (error) {
+    if (!others.length) throw error;
+    return downloadBeside(file, others);
+  }
 }
 
 /** Both files, each checked against its hash: glue from one build fails in obscure ways on the module of another. */
-async function downloadPair(build, base) {
-  const files = [build.glue, build.wasm].map((file) => download(new URL(file.path, base), file.sha256));
-  const [text, wasm] = await Promise.all(files);
-  const url = new URL(build.glue.path, base);
+async function downloadPair(build, bases) {
+  const [{ bytes: text, url }, wasm] = await Promise.all([build.glue, build.wasm].map((file) => downloadBeside(file, bases)));
   // A worker's script must come from the page's own origin.
   const foreign = globalThis.location && url.origin !== location.origin;
-  return [foreign ? URL.createObjectURL(new Blob([text], { type: "text/javascript" })) : url.href, wasm];
+  return [foreign ? URL.createObjectURL(new Blob([text], { type: "text/javascript" })) : url.href, wasm.bytes, wasm.url.href];
 }
 
 /** A worker that is blocked never answers, and neither does the module that waits for it. */
@@ -92,17 +109,17 @@ function once(key, begin) {
   return started.get(key);
 }
 
-async function onCpu({ build, base, threads, model, options }) {
+async function onCpu({ build, bases, threads, model, options }) {
   const runtime = await once(`cpu ${build.id}`, async () => {
-    const pair = await downloadPair(build, base);
-    return { module: await within(options.timeout, start(...pair, threads)), threads };
+    const [glue, wasm] = await downloadPair(build, bases);
+    return { module: await within(options.timeout, start(glue, wasm, threads)), threads };
   });
   const provider = has(build, "xnnpack") && options.xnnpack ? "xnnpack" : "cpu";
   const session = open(runtime.module, model, provider === "cpu" ? [] : ["XNNPACK"], options);
   return { session, provider, threads: runtime.threads };
 }
 
-async function onGpu({ build, base, threads, model, options }) {
+async function onGpu({ build, bases, threads, model, options }) {
   if (!options.webgpu) throw new Error("the option webgpu was not given");
   const { ort, used } = await once(`gpu ${build.id}`, async () => {
     const adapter = await globalThis.navigator?.gpu?.requestAdapter();
@@ -115,8 +132,8 @@ async function onGpu({ build, base, threads, model, options }) {
     if (release(ort.env.versions.web) !== release(build.version)) {
       throw new Error(`onnxruntime-web is ${ort.env.versions.web}, and the build is ${build.version}`);
     }
-    const [mjs, wasmBinary] = await downloadPair(build, base);
-    const wasmPaths = { mjs, wasm: new URL(build.wasm.path, base).href };
+    const [mjs, wasmBinary, wasm] = await downloadPair(build, bases);
+    const wasmPaths = { mjs, wasm };
     Object.assign(ort.env.wasm, { wasmPaths, wasmBinary, numThreads: threads, initTimeout: options.timeout });
     ort.env.webgpu.adapter = adapter;
     return { ort, used: threads };
@@ -142,7 +159,7 @@ export function withPlainTensors(ort, session) {
 }
 
 function bytesOf(model) {
-  if (typeof model === "string" || model instanceof URL) return download(new URL(model, here()));
+  if (typeof model === "string" || model instanceof URL) return download(new URL(model, here())).then(({ bytes }) => bytes);
   if (ArrayBuffer.isView(model)) return new Uint8Array(model.buffer, model.byteOffset, model.byteLength);
   if (model instanceof ArrayBuffer) return new Uint8Array(model);
   throw new TypeError("The model must be a URL, an ArrayBuffer or a typed array");
@@ -153,12 +170,12 @@ const here = () =>
 
 async function readBuilds(base, { manifest, xnnpack }) {
   if (manifest) {
-    const [{ webBuilds }, bytes] = await Promise.all([import("./resolve.mjs"), download(base, undefined, "no-cache")]);
-    return webBuilds(JSON.parse(new TextDecoder().decode(bytes)), base, manifest, xnnpack);
+    const [{ webBuilds }, { json, bases }] = await Promise.all([import("./resolve.mjs"), downloadJson(base, "no-cache")]);
+    return { builds: await webBuilds(json, base, manifest, xnnpack), bases };
   }
-  const list = await once(`list ${base}`, async () => JSON.parse(new TextDecoder().decode(await download(base))));
+  const { json: list, bases } = await once(`list ${base}`, () => downloadJson(base));
   if (list?.format !== 1) throw new Error(`${base} is not a list of builds that this loader can read`);
-  return list.builds;
+  return { builds: list.builds, bases };
 }
 
 export async function createSession(source, given = {}) {
@@ -168,14 +185,14 @@ export async function createSession(source, given = {}) {
   if (!Number.isInteger(options.threads) || options.threads < 1) throw new RangeError("threads must be 1 or more");
   const named = options.manifest?.url ?? options.builds;
   const base = named ? new URL(named, here()) : new URL("builds.json", import.meta.url);
-  const [model, builds] = await Promise.all([bytesOf(source), readBuilds(base, options)]);
+  const [model, { builds, bases }] = await Promise.all([bytesOf(source), readBuilds(base, options)]);
   const engine = probe();
   const skipped = [];
   for (const { build, webgpu, refusal } of attempts(builds, engine)) {
     const threads = has(build, "threads") && engine.threads ? options.threads : 1;
     let reason = lack(build, engine) || refusal;
     try {
-      if (!reason) return { ...(await (webgpu ? onGpu : onCpu)({ build, base, threads, model, options })), build, skipped };
+      if (!reason) return { ...(await (webgpu ? onGpu : onCpu)({ build, bases, threads, model, options })), build, skipped };
     } catch (error) {
       // No other build would read it either, so none is downloaded.
       if (error instanceof OrtError && error.code === NOT_A_MODEL) throw error;
