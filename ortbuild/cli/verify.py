@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from ortbuild.archive.read import read_record
-from ortbuild.checks.receipt import add_to_receipt
+from ortbuild.checks.receipt import RECEIPT, add_to_receipt, receipt_path
 from ortbuild.checks.result import RUNTIME_CHECKS
 from ortbuild.cli.checks import report_checks
 from ortbuild.cli.options import (
@@ -94,6 +94,8 @@ def command(
     if math.isnan(sum(given.values()) + timeout):
         raise InputError("usage", "A tolerance or time limit is NaN.", "Give a number.")
     ep = provider_on(read_record(archive).platform, ep)
+    if receipt:
+        RECEIPT.check_replaceable(receipt_path(archive))
     checks = verify_archive(
         archive,
         Cache.default(),

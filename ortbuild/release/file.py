@@ -15,6 +15,7 @@ from ortbuild.release.model import FORMAT, Manifest, Signed
 from ortbuild.release.versions import parse_range
 from ortbuild.util.errors import DownloadError, InputError
 from ortbuild.util.files import decode_text, read_text, write_bytes
+from ortbuild.util.outputs import LOCK_FILE
 from ortbuild.util.urls import is_web, redact
 
 MANIFEST_LIMIT = 64_000_000
@@ -103,7 +104,8 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     path = path.resolve()
-    with FileLock(path.with_name(f".{path.name}.lock")):
+    LOCK_FILE.check_replaceable(lock := path.with_name(f".{path.name}.lock"))
+    with FileLock(lock):
         yield
 
 

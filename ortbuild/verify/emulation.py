@@ -88,7 +88,7 @@ def _toolchain(record: Record, host: BuildHost, cache: Cache, reporter: Reporter
     found = {name: sdks.find(name, None, host, cache, pinned=False, offline=True) for name in names}
     target = _EmulatedTarget(record.platform, record.arch, names, record.requires)
     toolchain = choose_toolchain(target, host, cache, None, found, offline=False)
-    with cache.locked("logs", "toolchain.log", reporter) as log:
+    with cache.locked("logs", "ortbuild-toolchain.log", reporter) as log:
         for pins in toolchain.installs:
             pins.install(cache, reporter, log)
     return toolchain
@@ -112,7 +112,7 @@ def _qemu(program: str, record: Record, toolchain: Toolchain) -> Emulator:
 def _wine(program: str, cache: Cache, reporter: Reporter) -> Emulator:
     """Wine with a prefix in the cache, and no dialog or debugger that would wait for input."""
     settings = {"WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=d"}
-    with cache.locked("toolchains", "wine", reporter) as prefix:
+    with cache.locked("toolchains", "ortbuild-wine", reporter) as prefix:
         if not prefix.is_dir():
             with reporter.step("Setting up Wine"), replacing(prefix) as scratch:
                 environment = process.clean_environment() | settings | {"WINEPREFIX": str(scratch)}

@@ -352,7 +352,7 @@ def test_two_runs_at_once_build_it_once(gcc, undisturbed):
 
 @pytest.mark.parametrize("pattern", ["*[0-9a-f].tar.zst", "*.symbols.tar.zst", "sums.json"])
 def test_a_corrupt_archive_in_the_cache_is_built_again(gcc, undisturbed, pattern):
-    Path(gcc.build()["archive"]).write_bytes(b"cut short")
+    Path(gcc.build()["archive"]).write_bytes(b"\x28\xb5\x2f\xfd cut short")
     (damaged,) = gcc.cache.root.glob(f"builds/*/{pattern}")
     damaged.write_bytes(damaged.read_bytes()[:-9])
     result = gcc.build()

@@ -19,6 +19,7 @@ import pytest
 import zstandard
 
 from ortbuild.archive.record import WasmRecord
+from ortbuild.archive.wasm import WEB
 from ortbuild.archive.write import write_archive
 from ortbuild.checks.receipt import write_receipt
 from ortbuild.cli.main import cli, main
@@ -233,6 +234,15 @@ def test_whatever_stands_at_a_path_that_a_command_touches_stays_whole(command, n
         status, errors = run(line, names)
         assert status == 0 and all(is_whole() for is_whole in checks), errors
         assert not any("my notes.txt" in str(zipfile.ZipFile(each).namelist()) for each in here.glob("*.zip"))
+
+
+def test_the_loaders_scripts_keep_the_first_lines_by_which_earlier_exports_are_known():
+    assert [script.read_text().splitlines()[0] for script in sorted(WEB.iterdir())] == [
+        "// Sessions on an ONNX Runtime module, through the functions that it exports. loader.mjs is the way in.",  # noqa: E501
+        "interface Storage {",
+        "// Starts a session on the best build that works here. loader.d.mts describes the interface.",
+        "// Checks a manifest's signature and chooses among its builds. docs/manifests.md and docs/trust.md specify both.",  # noqa: E501
+    ]
 
 
 @pytest.mark.parametrize(
