@@ -1,8 +1,8 @@
 # Builds, verifies and measures every variant that a recipe names under [ci]. On a release, it publishes them.
 #
 # Keep the secrets in two environments, which pull requests cannot enter:
-#   ortbuild-build, for the default branch and tags: the credentials of the shared cache
-#   ortbuild-release, for tags: ORTBUILD_KEY, and the credentials of the store
+#   ortbuild-build, for the default branch and tags: ORTBUILD_CACHE_TOKEN, or the AWS keys of the shared cache
+#   ortbuild-release, for tags: ORTBUILD_KEY, and ORTBUILD_HTTP_TOKEN or the AWS keys of the store
 name: ortbuild
 
 on:
@@ -20,6 +20,7 @@ on:
       ORTBUILD_KEY: {required: false}
       ORTBUILD_KEY_PASSWORD: {required: false}
       ORTBUILD_HTTP_TOKEN: {required: false}
+      ORTBUILD_CACHE_TOKEN: {required: false}
       AWS_ACCESS_KEY_ID: {required: false}
       AWS_SECRET_ACCESS_KEY: {required: false}
 
@@ -84,7 +85,7 @@ jobs:
         env:
           NAME: ${{ matrix.name }}
           DIGEST: ${{ matrix.digest }}
-          ORTBUILD_HTTP_TOKEN: ${{ secrets.ORTBUILD_HTTP_TOKEN }}
+          ORTBUILD_CACHE_TOKEN: ${{ secrets.ORTBUILD_CACHE_TOKEN }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
           AWS_REGION: ${{ vars.AWS_REGION || 'us-east-1' }}

@@ -12,6 +12,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from ortbuild import __version__
+from ortbuild.cli.secrets import refuse_misplaced_secrets, usage_message
 from ortbuild.cli.tables import printable
 from ortbuild.util.errors import InputError, OrtbuildError, from_os_error, nearest
 
@@ -84,13 +85,16 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     # CI cancels a job with SIGTERM. Unwind as for Ctrl-C, so that the compilers stop too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        refuse_misplaced_secrets(cli, arguments)
         sys.exit(cli.main(arguments, prog_name="ortbuild", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(InputError.exit_code)
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "ortbuild"
-        failure: OrtbuildError = InputError("usage", error.format_message(), f"See `{command} --help`.")
+        failure: OrtbuildError = InputError(
+            "usage", usage_message(error, arguments), f"See `{command} --help`."
+        )
     except click.Abort:
         click.echo("Stopped. The same command carries on from here.", err=True)
         sys.exit(_INTERRUPTED)

@@ -25,6 +25,7 @@ from ortbuild.recipe.plan import (
     WheelFile,
 )
 from ortbuild.recipe.resolve import resolve
+from ortbuild.util.secrets import redact_all
 from ortbuild.util.urls import redact
 
 
@@ -36,16 +37,17 @@ def command(selection: Selection, as_json: bool) -> None:
 
     print_recipe_line(selection.recipe, err=as_json)
     plan = resolve(selection, BuildHost.current())
-    print_result(_document(plan), "\n".join(_lines(plan)), as_json=as_json)
+    # Plans end up in CI logs.
+    print_result(redact_all(_document(plan)), "\n".join(map(redact, _lines(plan))), as_json=as_json)
 
 
 def _origin(source: Source) -> tuple[str, str | None, list[str]]:
-    """Its kind, its pin and where it is. Plans end up in CI logs, so a URL loses its credentials."""
+    """Its kind, its pin and where it is."""
     match source.origin:
         case GitCommit(urls, commit):
-            return "git", f"git:{commit}", [redact(url) for url in urls]
+            return "git", f"git:{commit}", list(urls)
         case WebFile(urls, digest):
-            return "web", digest, [redact(url) for url in urls]
+            return "web", digest, list(urls)
         case DebianFile(file=file, digest=digest):
             return "debian", digest, [file]
         case WheelFile(file, digest):
@@ -118,7 +120,7 @@ def _lines(plan: Plan) -> Iterator[str]:
         "Needs": [f"{need.name}: {need.why}. {need.install}" for need in plan.needs],
         "Further libraries": list(plan.libraries),
         "The user's machine": [f"{ep}: {need}" for ep, needs in plan.user_needs.items() for need in needs],
-        "Signing": [shlex.join(plan.signing.command)] if plan.signing else [],
+        "Signing": [shlex.join(map(redact, plan.signing.command))] if plan.signing else [],
     }
     for title, lines in sections.items():
         if lines:

@@ -13,6 +13,7 @@ import click
 
 from ortbuild.cli.tables import printable
 from ortbuild.util.reporter import Reporter
+from ortbuild.util.secrets import scrub
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -60,7 +61,7 @@ class LineReporter(Reporter):
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
         self._steps += 1
-        opening, closing = _fold_marks(title, self._steps)
+        opening, closing = _fold_marks(scrub(title), self._steps)
         if opening:
             print(opening, file=sys.stderr)
         self._step_start = time.monotonic()
@@ -79,7 +80,7 @@ class LineReporter(Reporter):
             self.note("  " + ", ".join(filter(None, parts)))
 
     def note(self, message: str) -> None:
-        message = printable(message, keep="\n\t")
+        message = printable(scrub(message), keep="\n\t")
         self._last_line = time.monotonic()
         click.echo(f"[{clock(self._last_line - self._origin):>5}] {message}", err=True)
 
@@ -105,7 +106,7 @@ class LiveReporter(Reporter):
             transient=True,
             refresh_per_second=4,
         )
-        bar.add_task(title, total=None, detail="")
+        bar.add_task(scrub(title), total=None, detail="")
         self._bar = bar
         try:
             with bar:
@@ -121,7 +122,7 @@ class LiveReporter(Reporter):
             bar.update(task.id, completed=done, total=total, detail=", ".join(filter(None, parts)))
 
     def note(self, message: str) -> None:
-        message = printable(message, keep="\n\t")
+        message = printable(scrub(message), keep="\n\t")
         if bar := self._bar:
             bar.console.print(message, markup=False, highlight=False)
         else:

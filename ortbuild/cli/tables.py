@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from ortbuild.util.urls import redact
+
 Rows = Sequence[Sequence[str]]
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Names come from other people's files, and must not steer the terminal."""
+    """Names come from other people's files, and must not steer the terminal. URLs lose their credentials."""
+    text = redact(text)
     return "".join(character if character.isprintable() or character in keep else "?" for character in text)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ortbuild.compile import nvcc
 from ortbuild.compile.flags import tuned_flags, unrecorded_options
+from ortbuild.compile.secrets import refuse_compiled_secrets
 from ortbuild.compile.units import relative_to_work
 from ortbuild.compile.workspace import Workspace
 from ortbuild.recipe.model import FLAG_VARIABLE
@@ -20,6 +21,7 @@ from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util import process
 from ortbuild.util.errors import BuildError, Problem
 from ortbuild.util.programs import CMAKE, EXE, NINJA
+from ortbuild.util.secrets import scrub
 
 _ISOLATION = {
     "CMAKE_FIND_USE_CMAKE_SYSTEM_PATH": "OFF",
@@ -75,6 +77,7 @@ def configure(
     values = variables(plan, tree, workspace, flags)
     values |= nvcc.variables(workspace.toolchain, sdks, flags, plan.cmake.get("CMAKE_CUDA_FLAGS", ""))
     run_cmake(tree, workspace, hook_options | values, online=plan.online)
+    refuse_compiled_secrets(plan.cmake, workspace)
 
     def read_report(name: str) -> list[str]:
         file = workspace.root / f"ortbuild-{name}.txt"
@@ -174,7 +177,7 @@ def run_cmake(
         error = re.search(r"^CMake Error.*\n(?:(?:[ \t].*)?\n){0,12}", finished.output, re.MULTILINE)
         raise BuildError(
             "configure-failed",
-            "CMake failed:\n" + (error[0] if error else finished.output[-1000:]).rstrip(),
+            "CMake failed:\n" + (error[0] if error else scrub(finished.output)[-1000:]).rstrip(),
             f"Fix that in the recipe or with a patch. The full log is {workspace.log}",
         )
 

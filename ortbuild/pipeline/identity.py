@@ -13,6 +13,7 @@ from ortbuild.recipe.tables import tables
 from ortbuild.toolchains.readiness import Tools
 from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util.files import hash_value
+from ortbuild.util.secrets import redact_all
 
 
 def identify(plan: Plan, pins: Sequence[SourceRecord], tools: Tools, *, unity: bool) -> Record:
@@ -65,7 +66,9 @@ def identify(plan: Plan, pins: Sequence[SourceRecord], tools: Tools, *, unity: b
         if name in plan.eps
     ]
     inputs = [record.model_dump(mode="json"), asdict(plan.flags), unpacking, parts, _build_logic()]
-    return record.model_copy(update={"id": hash_value(inputs)})
+    # The id covers each value whole. The record is published, so its URLs lose their credentials.
+    published = redact_all(record.model_dump(mode="json", include={"cmake", "custom_ops"}))
+    return Record.model_validate(dict(record) | published | {"id": hash_value(inputs)})
 
 
 def identify_joined(plan: Plan, slices: Sequence[Record]) -> Record:
@@ -82,7 +85,7 @@ def identify_joined(plan: Plan, slices: Sequence[Record]) -> Record:
             "slices": ids,
             "sources": tuple(sources.values()),
             "patches": tuple(dict.fromkeys(patch for part in slices for patch in part.patches)),
-            "cmake": dict(plan.cmake),
+            "cmake": redact_all(plan.cmake),
         }
     )
 

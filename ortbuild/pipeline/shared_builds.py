@@ -12,6 +12,7 @@ from ortbuild.stores.shared import SharedCache
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import remove, replacing
 from ortbuild.util.reporter import Reporter
+from ortbuild.util.secrets import CACHE_TOKEN
 
 _FROM_BUILDING = {
     "library",
@@ -28,7 +29,8 @@ _FROM_BUILDING = {
 def open_shared_cache(options: BuildOptions, reporter: Reporter) -> SharedCache | None:
     if not options.shared_cache:
         return None
-    return SharedCache(open_store(options.shared_cache, fail_fast=True), reporter, writes=options.write_cache)
+    store = open_store(options.shared_cache, token_variable=CACHE_TOKEN, fail_fast=True)
+    return SharedCache(store, reporter, writes=options.write_cache)
 
 
 def download_build(shared: SharedCache, record: Record, archive: Path) -> bool:

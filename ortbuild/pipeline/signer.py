@@ -15,6 +15,7 @@ from ortbuild.recipe.tables import platform_row
 from ortbuild.util import process
 from ortbuild.util.errors import BuildError, InputError, MissingTool, Problem
 from ortbuild.util.files import hash_file, hash_value
+from ortbuild.util.secrets import scrub
 
 _SECONDS = 1800
 _PLACEHOLDER = re.compile(r"\{file\}|\$\{?(\w+)\}?")
@@ -63,7 +64,7 @@ class Signer:
         outcome = f"did not change {library.name}" if finished.ok else f"failed on {library.name}"
         raise BuildError(
             "signing-failed",
-            f"The signing command {outcome}: {output[-1000:]}".removesuffix(": "),
+            f"The signing command {outcome}: {scrub(output)[-1000:]}".removesuffix(": "),
             "It must sign {file} in place. Fix it under [[signing]] in the recipe, or pass --no-sign.",
         )
 

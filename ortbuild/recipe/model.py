@@ -45,10 +45,12 @@ class InvalidValue(ValueError):
         self.next = next
 
 
-def _matching(pattern: str, what: str, example: str) -> AfterValidator:
+def _matching(pattern: str, what: str, example: str, *, may_be_secret: bool = False) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
-            raise InvalidValue(f"{text!r} is not {what}.", f"Write it like {example}.")
+            raise InvalidValue(
+                f"{'This' if may_be_secret else repr(text)} is not {what}.", f"Write it like {example}."
+            )
         return text
 
     return AfterValidator(check)
@@ -78,9 +80,7 @@ def _beside_recipe(what: str, exists: Callable[[Path], bool]) -> AfterValidator:
 
 def _repository(text: str, info: ValidationInfo) -> str:
     if not text or text.startswith("-") or "::" in text.partition("/")[0] or not text.isprintable():
-        raise InvalidValue(
-            f"{text!r} is not a repository.", "Give a URL, or a path from the recipe's folder."
-        )
+        raise InvalidValue("This is not a repository.", "Give a URL, or a path from the recipe's folder.")
     is_remote = ":" in text.partition("/")[0]
     return text if is_remote or not info.context else str((info.context.folder / text).resolve())
 
@@ -146,7 +146,7 @@ def _cmake_value(value: object) -> str:
     if isinstance(value, bool):
         return "ON" if value else "OFF"
     if not isinstance(value, int | str) or not str(value).isprintable():
-        raise InvalidValue(f"{value!r} is not a CMake value.", "Give true, false, an integer or quoted text.")
+        raise InvalidValue("This is not a CMake value.", "Give true, false, an integer or quoted text.")
     return str(value)
 
 
@@ -181,11 +181,18 @@ Digest = Annotated[
     str, _lower, _matching(r"sha256:[0-9a-f]{64}|sha1:[0-9a-f]{40}", "a digest", '"sha256:HEX" or "sha1:HEX"')
 ]
 VersionRange = Annotated[str, AfterValidator(_version_range)]
-Url = Annotated[str, _matching(r"(?i)(https?|file)://[^\0-\x1f]+", "a URL", '"https://host/file.zip"')]
+Url = Annotated[
+    str, _matching(r"(?i)(https?|file)://[^\0-\x1f]+", "a URL", '"https://host/file.zip"', may_be_secret=True)
+]
 Repository = Annotated[str, AfterValidator(_repository)]
 InnerPath = Annotated[str, AfterValidator(_inside)]
-Flag = Annotated[str, _matching(r"[^\0-\x1f]+", "a flag", '"-DNAME=1", one flag to an item')]
-Line = Annotated[str, _matching(r"[^\0-\x1f]+", "a line of text", '"text", with no line break or tab')]
+Flag = Annotated[
+    str, _matching(r"[^\0-\x1f]+", "a flag", '"-DNAME=1", one flag to an item', may_be_secret=True)
+]
+Line = Annotated[
+    str, _matching(r"[^\0-\x1f]+", "a line of text", '"text", with no line break or tab', may_be_secret=True)
+]
+Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable", '"KEY_PASSWORD"', may_be_secret=True)]
 CMakeName = Annotated[
     str,
     _matching(r"[A-Za-z_][A-Za-z0-9_.+-]*", "a CMake variable", "CMAKE_BUILD_TYPE, with no -D"),
@@ -361,7 +368,7 @@ class SigningEntry(Table):
         description="The program and its arguments. `{file}` is the library, `{recipe}` the recipe's folder, "
         "and `$VARIABLE` one of `environment`."
     )
-    environment: list[Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable", '"KEY_PASSWORD"')]] = Field(
+    environment: list[Variable] = Field(
         default=[], description="Variables that the command needs. Their values reach no log."
     )
 

@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from ortbuild.recipe.names import advice, canonical
 from ortbuild.recipe.schema import recipe_schema
 from ortbuild.util.errors import InputError, Problem
 from ortbuild.util.files import read_text
+from ortbuild.util.secrets import misplaced_secret
+from ortbuild.util.urls import redact
 
 _SIZE_LIMIT = 1_000_000
 _EXPECTED = {
@@ -25,6 +27,11 @@ _EXPECTED = {
     "dict_type": "a table",
     "model_type": "a table",
 }
+# The keys whose URLs may hold credentials. Not flags: upstream compiles them into the library as text.
+_ADDRESSES = re.compile(
+    r"(git|dependencies/[^/]+|lock/files/[^/]+)/(url|mirrors/\d+)|ci/(publish|released|cache|write_cache)"
+    r"|signing/\d+/command/[1-9]\d*|(cases/\d+/)?cmake/(?!CMAKE_\w+_FLAGS)[^/]+"
+)
 
 Key = Sequence[str | int]
 
@@ -35,7 +42,7 @@ def recipe_problem(path: Path, key: Key, message: str, next: str) -> Problem:
         if isinstance(part, int):
             dotted += f"[{part}]"
         else:
-            dotted += "." + (part if re.fullmatch(r"[\w-]+", part) else json.dumps(part))
+            dotted += "." + (part if re.fullmatch(r"[\w-]+", part) else json.dumps(redact(part)))
     return Problem("bad-recipe", f"{path}: {dotted.removeprefix('.')}: {message}", next)
 
 
@@ -52,7 +59,7 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
             "bad-recipe",
             f"{path} is not TOML: {cause}.",
             'Fix that place. Text takes straight quotes ("), and a path takes forward slashes.',
-        ) from error
+        ) from None
 
 
 def validate(document: dict[str, Any], path: Path) -> tuple[RecipeFile, list[Problem]]:
@@ -60,6 +67,8 @@ def validate(document: dict[str, Any], path: Path) -> tuple[RecipeFile, list[Pro
     if isinstance(version := document.get("format"), int) and version > 1:
         message = f"This ortbuild reads format 1, not {version}."
         raise InputError.of([recipe_problem(path, ["format"], message, "Upgrade ortbuild.")])
+    if problems := list(_misplaced_secrets(document, path)):
+        raise InputError.of(problems)
     context = Context(path.parent, canonical)
     try:
         return RecipeFile.model_validate(document, context=context), []
@@ -68,6 +77,21 @@ def validate(document: dict[str, Any], path: Path) -> tuple[RecipeFile, list[Pro
         sound = {key: value for key, value in document.items() if key not in faulty}
         problems = [_explain(path, detail) for detail in error.errors()]
         return RecipeFile.model_validate(sound, context=context), problems
+
+
+def _misplaced_secrets(document: dict[str, Any], path: Path) -> Iterator[Problem]:
+    """Found before any other check, whose message might quote a part of one."""
+    pending: list[tuple[Key, object]] = [((), document)]
+    for key, value in pending:
+        if isinstance(value, dict):
+            pending += [((*key, name), item) for name, item in value.items()]
+            pending += [(key or ("(top level)",), name) for name in value]
+        elif isinstance(value, list):
+            pending += [((*key, index), item) for index, item in enumerate(value)]
+        elif isinstance(value, str):
+            is_address = bool(_ADDRESSES.fullmatch("/".join(map(str, key))))
+            if fault := misplaced_secret(value, is_address=is_address):
+                yield recipe_problem(path, key, *fault)
 
 
 def _explain(path: Path, detail: ErrorDetails) -> Problem:
@@ -83,7 +107,10 @@ def _explain(path: Path, detail: ErrorDetails) -> Problem:
     if detail["type"] == "missing":
         return recipe_problem(path, key, "This key is missing.", "Add it.")
     if expected := _EXPECTED.get(detail["type"]):
-        return recipe_problem(path, key, f"{detail['input']!r:.60} has the wrong type.", f"Write {expected}.")
+        # Text and lists stand where a password may.
+        is_plain = isinstance(detail["input"], bool | float) or detail["type"] in ("int_type", "bool_type")
+        shown = f"{detail['input']!r:.60}" if is_plain else "The value"
+        return recipe_problem(path, key, f"{shown} has the wrong type.", f"Write {expected}.")
     return recipe_problem(path, key, f"{detail['input']!r:.60} is not allowed.", f"{detail['msg']}.")
 
 

@@ -16,12 +16,15 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from ortbuild.release.model import Manifest, Signed, timestamp
 from ortbuild.util.errors import CheckFailed, InputError, summarize
 from ortbuild.util.files import read_text
+from ortbuild.util.secrets import PASSWORD_VARIABLE
 
-PASSWORD_VARIABLE = "ORTBUILD_KEY_PASSWORD"
 _PREFIX = b"ortbuild-manifest-1\n"
 _KEY_LIMIT = 100_000
 _MAX_SIGNATURES = 100
 _PEM = re.compile(r"-----BEGIN ([A-Z ]+)-----(.+?)-----END \1-----", re.DOTALL)
+# What names no file or variable may be the key itself, or its password. Only these are surely names.
+_FILE_NAME = re.compile(r".*\.(pem|pub|key)")
+_VARIABLE_NAME = re.compile(r"([A-Z0-9]+_)*(KEYS?|PEM)(_[A-Z0-9]+)*")
 _GENERATE_ADVICE = "Make one with `openssl genpkey -algorithm ed25519 -out private.pem`."
 _EXTRACT_ADVICE = "Extract the public key with `openssl pkey -in private.pem -pubout -out public.pem`."
 
@@ -164,7 +167,12 @@ def _read_pem(source: KeySource) -> list[tuple[str, str, bytes]]:
     elif isinstance(source, str) and source.startswith("env:"):
         label, text = f"The key in {source[4:]}", os.environ.get(source[4:], "")
         if not text.strip():
-            raise InputError("bad-key", f"{source[4:]} is not set.", "Set it to the key's PEM text.")
+            name = source[4:] if _VARIABLE_NAME.fullmatch(source[4:]) else "The variable after `env:`"
+            advice = "Set it to the key's PEM text, and give its name with no `$`."
+            raise InputError("bad-key", f"{name} is not set.", advice)
+    elif not (os.path.lexists(source) or _FILE_NAME.fullmatch(str(source))):
+        advice = f"Give its file, or env:NAME. Its password goes in {PASSWORD_VARIABLE}."
+        raise InputError("unreadable-file", "Cannot read a key: there is no such file.", advice)
     else:
         label, text = f"The key {source}", read_text(Path(source), limit=_KEY_LIMIT, what="key")
     blocks = _PEM.findall(text)

@@ -8,7 +8,7 @@ from typing import IO
 
 from ortbuild.util import process
 from ortbuild.util.errors import MissingTool
-from ortbuild.util.urls import redact
+from ortbuild.util.urls import escape_user, is_web, redact
 
 _SETTINGS = (
     "core.hooksPath=/dev/null",
@@ -40,7 +40,8 @@ def _environment() -> dict[str, str]:
 
 
 def git(*arguments: str | Path, on_line: Callable[[str], None] | None = None) -> str:
-    finished = process.run([*_GIT, *arguments], env=_environment(), on_line=on_line)
+    words = [escape_user(word) if is_web(word) else word for word in map(str, arguments)]
+    finished = process.run([*_GIT, *words], env=_environment(), on_line=on_line)
     if not finished.ok:
         raise GitFailed(finished.output)
     return finished.output

@@ -9,16 +9,24 @@ from urllib.request import url2pathname
 from ortbuild.stores.folder import FolderStore
 from ortbuild.stores.store import Store
 from ortbuild.util.errors import InputError
+from ortbuild.util.secrets import PUBLISH_TOKEN, misplaced_secret
 from ortbuild.util.urls import is_web, redact
 
 
-def open_store(location: str, *, fail_fast: bool = False) -> Store:
-    """With `fail_fast`, it times out within seconds and does not retry. Network libraries load on use."""
+def open_store(
+    location: str, *, token_variable: str | None = PUBLISH_TOKEN, fail_fast: bool = False
+) -> Store:
+    """A web server gets the bearer token in `token_variable`, so name another unless this is to publish.
+
+    With `fail_fast`, it times out within seconds and does not retry. Network libraries load on use.
+    """
+    if fault := misplaced_secret(location, is_address="://" in location):
+        raise InputError("bad-url", f"{redact(location)}: {fault[0]}", fault[1])
     with suppress(ValueError):
         if is_web(location) and urlsplit(location).hostname:
             from ortbuild.stores.web import WebStore
 
-            return WebStore(location, fail_fast)
+            return WebStore(location, token_variable, fail_fast)
         if location.lower().startswith("s3://") and urlsplit(location).hostname:
             from ortbuild.stores.s3 import S3Store
 

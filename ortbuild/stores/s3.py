@@ -26,7 +26,7 @@ _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 class S3Store:
     def __init__(self, url: str, fail_fast: bool) -> None:
         parts = urlsplit(url)
-        if parts.username or parts.query:
+        if "@" in parts.netloc or parts.query or parts.fragment:
             message = "An s3 address takes no credentials and no query."
             raise InputError("bad-url", message, f"Set {_SECRETS[2]}, {_SECRETS[0]} and {_ENDPOINTS[1]}.")
         self.label = url.rstrip("/")

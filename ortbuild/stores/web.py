@@ -3,27 +3,49 @@
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
-from requests import Response
+from requests import PreparedRequest, Response
+from requests.auth import HTTPBasicAuth
 
 from ortbuild.stores.store import Stored, store_error
 from ortbuild.util.download import TransferFailed, read_body, request, require_ok, retrying
-from ortbuild.util.urls import content_type, redact
+from ortbuild.util.errors import InputError
+from ortbuild.util.urls import content_type, is_loopback, redact
 
-TOKEN_VARIABLE = "ORTBUILD_HTTP_TOKEN"
 _Result = TypeVar("_Result")
 _PRECONDITION_FAILED, _CONFLICT, _NOT_FOUND = 412, 409, 404
 _FAIL_FAST_SECONDS = (3, 5)
 
 
 class WebStore:
-    def __init__(self, url: str, fail_fast: bool) -> None:
+    def __init__(self, url: str, token_variable: str | None, fail_fast: bool) -> None:
         self._url, self._fail_fast = urlsplit(url), fail_fast
         self.label = redact(self._url._replace(query="", fragment="").geturl())
-        self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
         self._options: dict[str, Any] = {"timeout": _FAIL_FAST_SECONDS} if fail_fast else {}
+        self._options |= self._authorization(token_variable)
+
+    def _authorization(self, variable: str | None) -> dict[str, Any]:
+        """As `auth`, which ~/.netrc cannot replace. requests drops it on a redirect to another server."""
+        url, token = self._url, os.environ.get(variable or "", "").strip()
+        is_private = url.scheme == "https" or is_loopback(url.geturl())
+        if url.password is not None:
+            auth: Any = HTTPBasicAuth(unquote_to_bytes(url.username or ""), unquote_to_bytes(url.password))
+        elif not token:
+            return {} if is_private else {"auth": lambda prepared: prepared}
+        elif not (token.isascii() and token.isprintable()):
+            raise store_error(
+                "open", "the store", self.label, f"{variable} holds a line break or is not ASCII"
+            )
+        elif not is_private:
+            message = f"{self.label} is plain HTTP, so anyone on the way could read {variable}."
+            raise InputError("bad-url", message, f"Use https, or unset {variable}.")
+        else:
+            auth = partial(_with_token, token)
+        # A proxy would read what was meant to stay on this machine.
+        return {"auth": auth} | ({"proxies": {"no_proxy": url.hostname}} if is_loopback(url.geturl()) else {})
 
     def get(self, name: str, limit: int) -> Stored | None:
         def attempt() -> Stored | None:
@@ -73,13 +95,15 @@ class WebStore:
         self, method: str, name: str, headers: dict[str, str], **options: Any
     ) -> AbstractContextManager[Response]:
         url = self._url._replace(path=f"{self._url.path.rstrip('/')}/{quote(name)}").geturl()
-        authorization = {"Authorization": f"Bearer {self._token}"} if self._token else {}
-        return request(method, url, headers | authorization, **self._options, **options)
+        return request(method, url, headers, **self._options, **options)
 
     def _try(self, operation: str, name: str, attempt: Callable[[], _Result]) -> _Result:
-        if not self._token.isprintable():
-            raise store_error(operation, name, self.label, f"{TOKEN_VARIABLE} holds a line break")
         try:
             return attempt() if self._fail_fast else retrying(attempt)
         except TransferFailed as failure:
             raise store_error(operation, name, self.label, failure.reason) from None
+
+
+def _with_token(token: str, prepared: PreparedRequest) -> PreparedRequest:
+    prepared.headers["Authorization"] = f"Bearer {token}"
+    return prepared

@@ -81,11 +81,12 @@ def _developer_environment(root: Path, host: str, target: str) -> dict[str, str]
         # A script, as cmd has rules for quotes on its command line that no argument list can satisfy.
         script = Path(folder, "prompt.bat")
         script.write_text(f'@chcp 65001 >nul\n@call "%ORTBUILD_VCVARS%" {tools} >nul && set\n')
-        # It finds the Windows SDK through many variables, so it inherits all except those that it extends.
+        # It finds the Windows SDK through many variables, so it gets all but secrets and those it extends.
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if name.upper() not in _VARIABLES[1:] and not name.upper().startswith(("VSCMD", "__VSCMD"))
+            if name.upper() not in _VARIABLES[1:]
+            and not re.search(r"^(__)?VSCMD|TOKEN|SECRET|PASSWORD|KEY", name.upper())
         }
         inherited["ORTBUILD_VCVARS"] = str(root / _VCVARS)
         finished = process.run([script], env=inherited, timeout=_TIMEOUT_SECONDS)

@@ -7,22 +7,28 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import ClassVar, Self
 
+from ortbuild.util.secrets import scrub
+
 
 @dataclass(frozen=True)
 class Problem:
-    """One error: a stable kebab-case code, the cause, and what to do next."""
+    """One error: a stable kebab-case code, the cause, and what to do next. It holds no secret."""
 
     code: str
     message: str
     next: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", scrub(self.message))
+        object.__setattr__(self, "next", scrub(self.next))
 
 
 class OrtbuildError(Exception):
     exit_code: ClassVar[int]
 
     def __init__(self, code: str, message: str, next: str) -> None:
-        super().__init__(message)
         self.problems: tuple[Problem, ...] = (Problem(code, message, next),)
+        super().__init__(self.problems[0].message)
         self.document: dict[str, object] = {}
         """What the command found before it failed; `--json` prints it beside `errors`."""
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ortbuild.util.errors import MissingTool, disk_full
+from ortbuild.util.secrets import scrub
 
 # What programs need in order to start at all. CFLAGS, CPATH, LD_LIBRARY_PATH and the like are left out.
 _BASIC_VARIABLES = (
@@ -81,7 +82,7 @@ def run(
     with ExitStack() as stack:
         log_file = stack.enter_context(log.open("a", encoding="utf-8", buffering=1)) if log else None
         if log_file:
-            log_file.write(f"$ {shlex.join(command)}\n")
+            log_file.write(f"$ {shlex.join(map(scrub, command))}\n")
         child = _start(command, cwd, clean_environment() if env is None else env)
         stack.callback(_stop, child)
         if timeout is not None:
@@ -92,7 +93,7 @@ def run(
         for line in child.stdout:
             lines.append(line)
             if log_file:
-                log_file.write(line)
+                log_file.write(scrub(line))
             if on_line:
                 on_line(line.rstrip("\n"))
         finished = Completed(child.wait(), "".join(lines), expired.is_set())

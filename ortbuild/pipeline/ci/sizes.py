@@ -14,8 +14,9 @@ from ortbuild.release.model import Entry
 from ortbuild.size.budget import check_budget
 from ortbuild.size.report import SizeChange, SizeReport, compare, measure
 from ortbuild.stores.locations import open_store
+from ortbuild.stores.store import Stored
 from ortbuild.util.download import download, web_transfer
-from ortbuild.util.urls import redact
+from ortbuild.util.urls import is_web, redact
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,19 @@ class Growth:
     budgets: tuple[Check, ...]
 
 
+def _read_released(location: str) -> Stored | None:
+    """As a client would, with no token."""
+    address, mark, query = (
+        location.partition("#")[0].partition("?") if is_web(location) else (location, "", "")
+    )
+    folder, name = os.path.split(address)
+    return open_store((folder or ".") + mark + query, token_variable=None).get(name, MANIFEST_LIMIT)
+
+
 def measure_all(jobs: Sequence[Job], artifacts: Artifacts, released: str | None) -> Iterator[Growth]:
     """Before the first release, there is no manifest at `released`."""
     entries: dict[str, Entry] = {}
-    folder, name = os.path.split(released or "")
-    if released and (stored := open_store(folder or ".").get(name, MANIFEST_LIMIT)):
+    if released and (stored := _read_released(released)):
         manifest = parse_manifest(stored.data, redact(released)).signed
         entries = {entry.variant: entry for entry in manifest.entries if entry.id not in manifest.revoked_ids}
     for job in jobs:
