@@ -27,6 +27,7 @@ from ortbuild.util.download import MAX_BYTES, remote_size
 from ortbuild.util.errors import CheckFailed, DownloadError, InputError
 from ortbuild.util.files import hash_file
 from ortbuild.util.reporter import Reporter
+from ortbuild.util.secrets import holds_secret
 from ortbuild.util.unpack import escapes
 
 
@@ -197,6 +198,9 @@ def _uploads(
             yield _Upload(_store_name(file), source.read_bytes)
     if entry.sha256 in listed or not archive.is_file():
         return
+    if holds_secret(read_record(archive).model_dump_json(indent=1)):
+        message = f"The build record of {archive.name} holds a password or token in a URL."
+        raise InputError("secret-in-record", message, "Build it again, and revoke this build.")
     name = _store_name(entry)
     sbom = attestations.sbom_bytes
     yield _Upload(name + attestations.SBOM, lambda: sbom(read_record(archive), entry.sha256), exact=False)

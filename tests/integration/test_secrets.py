@@ -398,3 +398,9 @@ def test_plain_http_gets_no_token_and_nothing_from_netrc(tokens, server, monkeyp
     assert sent(server) == {None}
     open_store(server.url).get("file", 100)
     assert sent(server) == {"Bearer for-publishing"}
+
+
+def test_an_archive_with_a_password_in_its_record_is_not_published(run, publisher):
+    publisher.add("one", cmake={"MIRROR": f"https://me:{PLAIN}@example.test/x"})
+    assert run("publish", publisher.manifest, "--to", "store", "--json").error["code"] == "secret-in-record"
+    assert not list(Path().glob("store/onnxruntime*"))
