@@ -3,6 +3,7 @@
 import filecmp
 import shutil
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -21,6 +22,7 @@ IGNORED_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 @dataclass(frozen=True)
 class Occupant:
     folder: Path
+    record: Record | None
     paths: dict[str, Path]
     """Every file, link and empty folder that the record does not account for: all, if it is lost."""
 
@@ -33,15 +35,27 @@ class Occupant:
         unknown = [name for name, path in self.paths.items() if not _is_carried(path)]
         if extra := [name for name in unknown if not (new / name.partition("/")[0]).exists()]:
             raise _in_use(self.folder, extra)
-        if any(name != RECORD_NAME and not _same(self.paths[name], new / name) for name in unknown):
-            kept = tempfile.mkdtemp(prefix=f"{self.folder.name}.kept-", dir=self.folder.parent)
-            shutil.copytree(self.folder, kept, symlinks=True, dirs_exist_ok=True)
-            reporter.note(f"{RECORD_NAME} was damaged, so the old files are kept in {kept}.")
+        unsaved = (name for name in (*unknown, *self._changed()) if name != RECORD_NAME)
+        if names := sorted(name for name in unsaved if not _same(self.folder / name, new / name)):
+            kept = Path(tempfile.mkdtemp(prefix=f"{self.folder.name}.kept-", dir=self.folder.parent))
+            for name in names:
+                (kept / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(self.folder / name, kept / name, follow_symlinks=False)
+            reporter.note(f"Files that may be yours are kept in {kept}: {summarize(names)}.")
         for name, path in self.paths.items():
             if _is_folder(path):
                 (new / name).mkdir(parents=True, exist_ok=True)
             elif _is_carried(path) and (new / name).parent.is_dir() and not (new / name).exists():
                 shutil.copy2(path, new / name)
+
+    def _changed(self) -> Iterator[str]:
+        """The build's files that hold something else. An empty one is what a power cut leaves."""
+        files, links = (self.record.files, self.record.links) if self.record else ({}, {})
+        for name in (*files, *links):
+            path = self.folder / name
+            holds_data = path.is_file() and not path.is_symlink() and path.stat().st_size
+            if holds_data and (name in links or hash_file(path) != files[name].sha256):
+                yield name
 
 
 def installed_record(folder: Path) -> Record | None:
@@ -72,7 +86,7 @@ def inspect_folder(folder: Path) -> Occupant:
             raise _in_use(folder, extra)
     elif links := [name for name, path in paths.items() if path.is_symlink() and _leads_out(path, folder)]:
         raise _in_use(folder, links)
-    return Occupant(folder, paths)
+    return Occupant(folder, record, paths)
 
 
 def _is_recorded(name: str, path: Path, record: Record, parents: set[str]) -> bool:

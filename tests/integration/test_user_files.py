@@ -224,6 +224,12 @@ def test_whatever_stands_at_a_path_that_a_command_touches_stays_whole(command, n
             restore(here, state)
             is_whole = plant(here / path, form)
             status, errors = run(line, names)
+            if command == "install" and state == after:
+                # An install repairs its own state and record. It sets a changed file of the build aside.
+                is_own = path.parts[0] == ".runtime.ortbuild" or path == Path("runtime/ortbuild.json")
+                kept = [each / Path(*path.parts[1:]) for each in here.glob("runtime.kept-*")]
+                if status == 0 and (is_own or [file.read_bytes() for file in kept] == [MINE]):
+                    continue
             if not is_whole() or status not in (0, 1, 2):
                 lost.append(f"a {form} at {path}, {state.name} a first run: exit {status} {errors}")
     assert lost == []
