@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from ortbuild.util.cache import Cache
+from tests.loopback import serving
 from tests.releases import Key, Publisher
 from tests.services import s3_server
 
@@ -56,6 +57,12 @@ def ortbuild(cache, tmp_path):
         return run_ortbuild(*arguments, env={"ORTBUILD_CACHE": str(cache.root)} | (env or {}), cwd=cwd)
 
     return run
+
+
+@pytest.fixture
+def server():
+    with serving() as server:
+        yield server
 
 
 @pytest.fixture

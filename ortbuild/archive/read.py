@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from ortbuild.archive.record import RECORD_NAME, Record
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import remove, replacing
+from ortbuild.util.secrets import holds_secret
 from ortbuild.util.unpack import escapes, extract_tar
 
 if TYPE_CHECKING:
@@ -47,6 +48,13 @@ def without_symbols(archives: Sequence[Path]) -> list[Path]:
     """Drop the symbols archives that a pattern such as `dist/*.tar.zst` matches along with the builds."""
     symbols = set(map(symbols_of, archives))
     return [path for path in archives if path not in symbols]
+
+
+def refuse_secrets(record: Record, archive: Path) -> None:
+    """A record from 0.1.0 has the recipe's `cmake` values as they were written."""
+    if holds_secret(record.model_dump_json(indent=1)):
+        message = f"The build record of {archive.name} holds a password or token in a URL."
+        raise InputError("secret-in-record", message, "Build it again, and revoke this build.")
 
 
 def refuse_namesakes(builds: Mapping[Path, Record]) -> None:

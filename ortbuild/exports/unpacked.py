@@ -4,7 +4,7 @@ import importlib.util
 from pathlib import Path
 
 from ortbuild.archive.contents import differences
-from ortbuild.archive.read import unpack_archive
+from ortbuild.archive.read import refuse_secrets, unpack_archive
 from ortbuild.archive.record import Record
 from ortbuild.util import process
 from ortbuild.util.errors import BuildError, InputError, MissingTool
@@ -17,6 +17,7 @@ def unpack_checked(archive: Path, into: Path) -> tuple[Record, Path]:
     record, top = unpack_archive(archive, into)
     if errors := differences(record, top):
         raise InputError("damaged-archive", f"{archive}: {'; '.join(errors)}.", "Download or build it again.")
+    refuse_secrets(record, archive)
     return record, top
 
 

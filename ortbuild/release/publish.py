@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from ortbuild.archive import attestations
-from ortbuild.archive.read import read_record, symbols_of
+from ortbuild.archive.read import read_record, refuse_secrets, symbols_of
 from ortbuild.release import trust
 from ortbuild.release.added_again import read_added_again
 from ortbuild.release.delta import make_delta
@@ -27,7 +27,6 @@ from ortbuild.util.download import MAX_BYTES, remote_size
 from ortbuild.util.errors import CheckFailed, DownloadError, InputError
 from ortbuild.util.files import hash_file
 from ortbuild.util.reporter import Reporter
-from ortbuild.util.secrets import holds_secret
 from ortbuild.util.unpack import escapes
 
 
@@ -198,9 +197,7 @@ def _uploads(
             yield _Upload(_store_name(file), source.read_bytes)
     if entry.sha256 in listed or not archive.is_file():
         return
-    if holds_secret(read_record(archive).model_dump_json(indent=1)):
-        message = f"The build record of {archive.name} holds a password or token in a URL."
-        raise InputError("secret-in-record", message, "Build it again, and revoke this build.")
+    refuse_secrets(read_record(archive), archive)
     name = _store_name(entry)
     sbom = attestations.sbom_bytes
     yield _Upload(name + attestations.SBOM, lambda: sbom(read_record(archive), entry.sha256), exact=False)

@@ -13,7 +13,7 @@ from requests.auth import HTTPBasicAuth
 from ortbuild.stores.store import Stored, store_error
 from ortbuild.util.download import TransferFailed, read_body, request, require_ok, retrying
 from ortbuild.util.errors import InputError
-from ortbuild.util.urls import content_type, is_loopback, redact
+from ortbuild.util.urls import content_type, is_confidential, is_loopback, redact
 
 _Result = TypeVar("_Result")
 _PRECONDITION_FAILED, _CONFLICT, _NOT_FOUND = 412, 409, 404
@@ -30,16 +30,15 @@ class WebStore:
     def _authorization(self, variable: str | None) -> dict[str, Any]:
         """As `auth`, which ~/.netrc cannot replace. requests drops it on a redirect to another server."""
         url, token = self._url, os.environ.get(variable or "", "").strip()
-        is_private = url.scheme == "https" or is_loopback(url.geturl())
         if url.password is not None:
             auth: Any = HTTPBasicAuth(unquote_to_bytes(url.username or ""), unquote_to_bytes(url.password))
         elif not token:
-            return {} if is_private else {"auth": lambda prepared: prepared}
+            return {}
         elif not (token.isascii() and token.isprintable()):
             raise store_error(
                 "open", "the store", self.label, f"{variable} holds a line break or is not ASCII"
             )
-        elif not is_private:
+        elif not is_confidential(url.geturl()):
             message = f"{self.label} is plain HTTP, so anyone on the way could read {variable}."
             raise InputError("bad-url", message, f"Use https, or unset {variable}.")
         else:

@@ -18,8 +18,8 @@ import urllib3
 from ortbuild import __version__
 from ortbuild.util.errors import DownloadError, InputError
 from ortbuild.util.files import hash_file
-from ortbuild.util.pace import MIN_BYTES_PER_SECOND, TooSlow, paced_session
-from ortbuild.util.urls import is_remote, redact
+from ortbuild.util.pace import MIN_BYTES_PER_SECOND, TooSlow, paced
+from ortbuild.util.urls import is_confidential, is_remote, redact
 
 MAX_BYTES = 4 * 10**9
 _TIMEOUTS = (20, 60)
@@ -153,7 +153,8 @@ def download_redirected(name: str, url: str, limit: int) -> tuple[bytes, list[st
         return retrying(attempt)
     except TransferFailed as failure:
         message = f"Cannot download {name} {redact(url)}: {redact(failure.reason)}."
-        raise DownloadError("download-failed", message, _TRY_AGAIN) from None
+        error = NotOnAnyMirror if failure.not_found else DownloadError
+        raise error("download-failed", message, _TRY_AGAIN) from None
 
 
 def remote_size(url: str) -> int | None:
@@ -172,6 +173,24 @@ def remote_size(url: str) -> int | None:
         raise DownloadError("download-failed", redact(failure.reason), _TRY_AGAIN) from None
 
 
+class _Session(requests.Session):
+    """Sends nothing from ~/.netrc where others could read it, which requests does after a redirect too."""
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        with self._netrc_for(request.url):
+            return super().prepare_request(request)
+
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        with self._netrc_for(prepared_request.url):
+            super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
+
+    @contextmanager
+    def _netrc_for(self, url: object) -> Iterator[None]:
+        self.trust_env = is_confidential(str(url))
+        yield
+        self.trust_env = True
+
+
 @contextmanager
 def request(
     method: str, url: str, headers: dict[str, str] | None = None, **options: Any
@@ -183,7 +202,7 @@ def request(
     defaults = {"User-Agent": f"ortbuild/{__version__}", "Accept-Encoding": "identity"}
     try:
         with (
-            paced_session() as session,
+            paced(_Session()) as session,
             session.request(method, url, headers=defaults | (headers or {}), **options) as response,
         ):
             yield response

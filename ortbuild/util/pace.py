@@ -20,8 +20,7 @@ class TooSlow(Exception):
     """Not an OSError, which urllib3 would report as a broken connection."""
 
 
-def paced_session() -> requests.Session:
-    session = requests.Session()
+def paced(session: requests.Session) -> requests.Session:
     for scheme in ("http://", "https://"):
         session.mount(scheme, _PacedAdapter())
     return session

@@ -87,6 +87,14 @@ def _user_length(rest: str) -> int:
     return word.rfind("@") + 1 or (at.end() if (at := re.search(r"@(?=[\w-]+[:/])", rest)) else 0)
 
 
+def is_confidential(url: str) -> bool:
+    """Whether a request to it is hidden from others on the network."""
+    try:
+        return urlsplit(url).scheme == "https" or is_loopback(url)
+    except ValueError:
+        return False
+
+
 def is_loopback(url: str) -> bool:
     host = urlsplit(url).hostname or ""
     try:

@@ -20,7 +20,9 @@ import zstandard
 from taskgraph.util.parameterization import resolve_task_references, resolve_timestamps
 from taskgraph.util.time import current_json_time
 
+from ortbuild.pipeline.ci.artifacts import Artifacts
 from ortbuild.pipeline.ci.jobs import jobs_of
+from ortbuild.pipeline.ci.sizes import measure_all
 from ortbuild.recipe.load import load_recipe
 from tests.archives import make_archive
 from tests.graphs import URL, Repository, replace_in, taskgraph
@@ -281,3 +283,19 @@ def test_firefoxs_layout(ortbuild, tmp_path, record, triple, library):
         f"onnxruntime-{triple}.tar.zst",
         {f"onnxruntime-{triple}/{library}": b"code"},
     )
+
+
+def test_sizes_are_compared_with_a_release_that_has_moved(server, publisher, tmp_path, monkeypatch):
+    monkeypatch.setattr("ortbuild.pipeline.ci.sizes.measure", Path.read_bytes)
+    monkeypatch.setattr("ortbuild.pipeline.ci.sizes.compare", lambda *_: None)
+    artifacts, released = Artifacts(tmp_path), publisher.add("released")
+    make_archive(artifacts.build("cpu"))
+    job = SimpleNamespace(name="cpu", plan=SimpleNamespace(variant="linux-x86_64-cpu", budgets=()))
+
+    def earlier():
+        return [growth.earlier for growth in measure_all([job], artifacts, f"{server.url}/old/manifest.json")]
+
+    assert earlier() == [None]
+    server.redirects["/old/manifest.json"] = server.add("/new/manifest.json", publisher.manifest.read_bytes())
+    server.add(f"/new/{released.name}", released.read_bytes())
+    assert earlier() == [released.read_bytes()]

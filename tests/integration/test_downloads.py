@@ -34,12 +34,6 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
 
 
-@pytest.fixture
-def server():
-    with serving() as server:
-        yield server
-
-
 def web(*urls, name="dep", data=DATA):
     return Source(name, "1", WebFile(urls, digest(data, "sha1")))
 

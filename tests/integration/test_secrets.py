@@ -23,6 +23,7 @@ from ortbuild.pipeline.shared_builds import open_shared_cache
 from ortbuild.recipe.schema import recipe_schema
 from ortbuild.stores.locations import open_store
 from ortbuild.util import secrets
+from ortbuild.util.download import download_bytes
 from ortbuild.util.errors import OrtbuildError
 from ortbuild.util.urls import credentials, redact
 from tests import loopback
@@ -54,12 +55,6 @@ def leaks(folder):
         if MARK in path.name or MARK.encode() in data:
             found.append(path)
     return found
-
-
-@pytest.fixture
-def server():
-    with serving() as server:
-        yield server
 
 
 @pytest.fixture
@@ -396,11 +391,19 @@ def test_plain_http_gets_no_token_and_nothing_from_netrc(tokens, server, monkeyp
         open_store("http://store.test")
     open_store("http://store.test", token_variable=None).get("file", 100)
     assert sent(server) == {None}
+    server.add("/file", b"")
+    download_bytes("a file", "http://store.test/file", 100)
+    assert sent(server) == {None}
+    server.redirects["/moved"] = "http://store.test/file"
+    download_bytes("a file", f"{server.url}/moved", 100)
+    assert [bool(headers["Authorization"]) for _, headers in server.requests] == [True, False]
+    server.requests.clear()
     open_store(server.url).get("file", 100)
     assert sent(server) == {"Bearer for-publishing"}
 
 
-def test_an_archive_with_a_password_in_its_record_is_not_published(run, publisher):
-    publisher.add("one", cmake={"MIRROR": f"https://me:{PLAIN}@example.test/x"})
+def test_an_archive_with_a_password_in_its_record_is_not_passed_on(run, publisher):
+    archive = publisher.add("one", cmake={"MIRROR": f"https://me:{PLAIN}@example.test/x"})
+    assert run("export", "firefox", archive, "--json").error["code"] == "secret-in-record"
     assert run("publish", publisher.manifest, "--to", "store", "--json").error["code"] == "secret-in-record"
     assert not list(Path().glob("store/onnxruntime*"))
