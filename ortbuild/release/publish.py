@@ -197,10 +197,11 @@ def _uploads(
             yield _Upload(_store_name(file), source.read_bytes)
     if entry.sha256 in listed or not archive.is_file():
         return
-    refuse_secrets(read_record(archive), archive)
+    record = read_record(archive)
+    refuse_secrets(record, archive)
     name = _store_name(entry)
     sbom = attestations.sbom_bytes
-    yield _Upload(name + attestations.SBOM, lambda: sbom(read_record(archive), entry.sha256), exact=False)
+    yield _Upload(name + attestations.SBOM, lambda: sbom(record, entry.sha256), exact=False)
     if statement := attestations.read_provenance(archive, entry.sha256):
         yield _Upload(name + attestations.PROVENANCE, lambda: statement, exact=False)
         if keys := options.authority.keys:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from pydantic import BaseModel
 from pydantic_core import from_json
 
@@ -13,6 +13,7 @@ from ortbuild.archive.record import Record
 from ortbuild.release.model import Signed
 from ortbuild.release.swap import write_durably
 from ortbuild.util.errors import CheckFailed, InputError, summarize
+from ortbuild.util.locks import acquired
 from ortbuild.util.reporter import Reporter
 
 _STATE, _STATE_COPY = "state.json", "state.copy.json"
@@ -110,13 +111,6 @@ def _is_blank(file: Path) -> bool:
 @contextmanager
 def holding(work: Path, reporter: Reporter) -> Iterator[None]:
     work.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(work / "lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        reporter.note(f"Waiting for another install into this folder, which holds {work / 'lock'}.")
-        lock.acquire()
-    try:
+    note = f"Waiting for another install into this folder, which holds {work / 'lock'}."
+    with acquired(FileLock(work / "lock"), note, reporter):
         yield
-    finally:
-        lock.release()

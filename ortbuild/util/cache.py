@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Literal
 
 import platformdirs
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from ortbuild.util.files import hash_value, remove
+from ortbuild.util.locks import acquired
 from ortbuild.util.reporter import Reporter
 
 Area = Literal["downloads", "git", "toolchains", "work", "objects", "clashes", "links", "builds", "logs"]
@@ -47,19 +48,12 @@ class Cache:
     @contextmanager
     def locked(self, area: Area, name: str, reporter: Reporter) -> Iterator[Path]:
         """Yield the path of an entry, which may not exist yet, while no other run can change or prune it."""
-        lock = self.entry_lock(area, name)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            reporter.note(f"Waiting for another ortbuild that is using {area}/{name}")
-            lock.acquire()
-        try:
+        note = f"Waiting for another ortbuild that is using {area}/{name}"
+        with acquired(self.entry_lock(area, name), note, reporter):
             path = self.area(area) / name
             if path.exists():
                 os.utime(path)  # Pruning goes by last use.
             yield path
-        finally:
-            lock.release()
 
     @contextmanager
     def scratch(self, name: str, reporter: Reporter) -> Iterator[Path]:

@@ -50,8 +50,8 @@ def _evidence(claims, *, with_target=True):
     for claim in claims:
         target = f"on {claim.platform} {claim.arch}".removesuffix(" wasm32") if with_target else ""
         if claim.level == level:
-            how = claim.how if not with_target or len(claim.eps) == 1 else ""
-            places.setdefault(target or how, " ".join(filter(None, [target, how, f"({claim.commit})"])))
+            place = " ".join(filter(None, [target, claim.how, f"({claim.commit})"]))
+            places.setdefault(target or claim.how, place)
     return f"{level} {', '.join(places.values())}".strip()
 
 
