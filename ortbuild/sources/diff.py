@@ -24,6 +24,7 @@ _QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
 # `diff -N` dates a file that is not there at the epoch, in the local time zone.
 _EPOCH = re.compile(rb"\t(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)? [+-]\d{4}")
 _BINARY = re.compile(rb"GIT binary patch|Binary files .* differ")
+_CONDITION = re.compile(rb"Apply-(if|unless): (.*\S)")
 _OPPOSITE = {b"+": b"-", b"-": b"+", b" ": b" "}
 # A patch with no byte order mark keeps its bytes, whether or not they are UTF-8.
 _ANY_BYTES = webencodings.Encoding(
@@ -54,6 +55,8 @@ class FileChange:
     hunks: tuple[Hunk, ...] = ()
     executable: bool | None = None
     copy: bool = False
+    conditions: tuple[tuple[bytes, bool], ...] = ()
+    """Texts, each with whether the file must hold it for this change to be made."""
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -75,27 +78,27 @@ def split_lines(data: bytes) -> list[bytes]:
     return re.findall(rb"[^\n]*\n|[^\n]+", data)
 
 
-def parse_patch(data: bytes, name: str) -> tuple[FileChange, ...]:
-    return _Parser(data, name).parse()
+def parse_patch(data: bytes, name: str, strip: int = 1) -> tuple[FileChange, ...]:
+    """`strip` is the number of folders to drop from each path, as for `patch -p`."""
+    return _Parser(data, name, strip).parse()
 
 
 class _Parser:
-    def __init__(self, data: bytes, name: str) -> None:
+    def __init__(self, data: bytes, name: str, strip: int) -> None:
         if b"\n" not in data:
             data = data.replace(b"\r", b"\n")
         if re.search(rb"^\+\+\+ .*\r\n", data, re.MULTILINE):
             data = data.replace(b"\r\n", b"\n")  # The patch's own line ends, not those of a patched file.
         self._lines = split_lines(data if data.endswith(b"\n") else data + b"\n")
         self._name = name
+        self._strip = strip
         self._index = 0
 
     def parse(self) -> tuple[FileChange, ...]:
         changes: list[FileChange] = []
         while line := self._peek():
-            if line.startswith(b"diff --git "):
-                changes.append(self._git_change())
-            elif self._at_file_names():
-                changes.append(self._plain_change())
+            if _CONDITION.match(line) or line.startswith(b"diff --git ") or self._at_file_names():
+                changes.append(self._change())
             elif _BINARY.fullmatch(line.rstrip()):
                 raise self._error("it changes a binary file, and only text can be patched")
             elif _HUNK.match(line):
@@ -115,6 +118,17 @@ class _Parser:
 
     def _at_file_names(self) -> bool:
         return self._peek().startswith(b"--- ") and self._peek(1).startswith(b"+++ ")
+
+    def _change(self) -> FileChange:
+        conditions = []
+        while condition := _CONDITION.match(self._peek()):
+            conditions.append((condition[2], condition[1] == b"if"))
+            self._index += 1
+        if self._peek().startswith(b"diff --git "):
+            return replace(self._git_change(), conditions=tuple(conditions))
+        if not self._at_file_names():
+            raise self._error("a condition must stand directly before a file's diff")
+        return replace(self._plain_change(), conditions=tuple(conditions))
 
     def _git_change(self) -> FileChange:
         names = self._next().removeprefix(b"diff --git ").rstrip()
@@ -171,11 +185,10 @@ class _Parser:
         return Hunk(header[0].decode(), max(old_start, 0), max(new_start, 0), tuple(lines))
 
     def _path(self, field: bytes) -> str | None:
-        """A name without its first folder, as for `patch -p1`."""
         name = _unquoted(field)
         if name == "/dev/null" or _EPOCH.search(field):
             return None
-        return self._safe_path(name if name.startswith("/") else name.partition("/")[2] or name)
+        return self._safe_path(name if name.startswith("/") else name.split("/", self._strip)[-1])
 
     def _safe_path(self, path: str) -> str:
         if escapes(path) or not path:

@@ -26,6 +26,10 @@ class HunkMismatch(Exception):
     """The hunk's position among the file's hunks, from 1."""
 
 
+def holds(data: bytes, text: bytes) -> bool:
+    return b" ".join(text.split()) in b" ".join(data.split())
+
+
 def apply_hunks(data: bytes, hunks: Sequence[Hunk], tolerance: MatchRules) -> tuple[bytes, int]:
     """The new text, and the sum of how far each hunk was from where it was expected."""
     lines = split_lines(data)

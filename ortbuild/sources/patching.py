@@ -1,20 +1,21 @@
 """Applying a patch to a folder: all of it or none."""
 
+import glob
 import os
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from ortbuild.sources.diff import FileChange, parse_patch, split_lines
-from ortbuild.sources.hunks import HunkMismatch, MatchRules, apply_hunks
+from ortbuild.sources.hunks import HunkMismatch, MatchRules, apply_hunks, holds
 from ortbuild.util.errors import InputError, Problem
 from ortbuild.util.unpack import is_below
 
-_STRICT = (MatchRules(),)
-# Upstream's CMake runs `patch --ignore-whitespace`, whose default fuzz is 2.
-_UPSTREAM = (MatchRules(ignore_white_space=True), MatchRules(fuzz=2, ignore_white_space=True))
+# That of GNU patch, unless it is told otherwise.
+_FUZZ = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class PatchResult:
     file: str | None = None
     hunk: int | None = None
     detail: str = ""
+    fuzz: bool = False
+    """Whether it applies only with some of its outer context lines ignored."""
 
     def problem(self) -> Problem:
         return Problem(
@@ -118,10 +121,18 @@ class _DryRun:
 
 
 def apply_patch(
-    data: bytes, folder: Path, *, name: str, source: str, upstream: bool = False, skip: Sequence[str] = ()
+    data: bytes,
+    folder: Path,
+    *,
+    name: str,
+    source: str,
+    upstream: bool = False,
+    ignore_white_space: bool = False,
+    strip: int = 1,
+    skip: Sequence[str] = (),
 ) -> PatchResult:
     """The folder changes only if the status is `applies`. Changes to skipped paths are left out."""
-    changes = [c for c in parse_patch(data, name) if not all(is_below(path, skip) for path in c.paths)]
+    changes = [c for c in parse_patch(data, name, strip) if not all(is_below(path, skip) for path in c.paths)]
     for path in (path for change in changes for path in change.paths):
         if not Path(os.path.realpath(folder / path)).is_relative_to(folder.resolve()):
             raise InputError(
@@ -129,17 +140,32 @@ def apply_patch(
                 f"The patch {name} names {path!r}, which leads outside the folder of {source}.",
                 "Take that file out of the patch.",
             )
-    for tolerance in _UPSTREAM if upstream else _STRICT:
-        forward = _try_forward(changes, folder, tolerance)
-        reverse = _try_reverse(changes, folder, tolerance)
+    result = partial(PatchResult, name, source, upstream)
+    needed = [change for change in changes if _is_needed(change, folder)]
+    if changes and not needed:
+        return result("already-upstream", detail="the code that it is for is gone")
+    for fuzz in (0, _FUZZ):
+        tolerance = MatchRules(fuzz, ignore_white_space)
+        forward = _try_forward(needed, folder, tolerance)
+        reverse = _try_reverse(needed, folder, tolerance)
         # Where code repeats, a patch that is already applied can match again, at a larger offset.
         if reverse and (isinstance(forward, _Drift) or reverse.distance < forward.distance):
-            return PatchResult(name, source, upstream, "already-upstream")
+            return result("already-upstream")
         if isinstance(forward, _DryRun):
             forward.write()
-            return PatchResult(name, source, upstream, "applies")
+            return result("applies", detail="with fuzz" if fuzz else "", fuzz=bool(fuzz))
     assert isinstance(forward, _Drift)
-    return PatchResult(name, source, upstream, "drifted", forward.file, forward.hunk, forward.detail)
+    return result("drifted", forward.file, forward.hunk, forward.detail)
+
+
+def _is_needed(change: FileChange, folder: Path) -> bool:
+    """Code that has moved to another folder still needs its change, which then drifts."""
+    if not change.conditions:
+        return True
+    file = folder / change.paths[0]
+    files = [file] if file.is_file() else filter(Path.is_file, folder.rglob(glob.escape(file.name)))
+    data = b"\n".join(path.read_bytes() for path in files)
+    return all(holds(data, text) == wanted for text, wanted in change.conditions)
 
 
 def _try_forward(changes: Sequence[FileChange], folder: Path, tolerance: MatchRules) -> _DryRun | _Drift:
@@ -155,9 +181,10 @@ def _try_forward(changes: Sequence[FileChange], folder: Path, tolerance: MatchRu
 def _try_reverse(changes: Sequence[FileChange], folder: Path, tolerance: MatchRules) -> _DryRun | None:
     """Try the patch in reverse. Success means that it is already applied."""
     backwards = [change.reversed() for change in reversed(changes)]
-    # Putting lines back with no context around them matches any file, and so proves nothing.
+    # Putting lines back with no context around them matches any file, and with fuzz nearly any.
+    evidence = (b"-",) if tolerance.fuzz else (b"-", b" ")
     if any(
-        change.old and all(mark == b"+" for mark, _ in hunk.lines)
+        change.old and not any(mark in evidence for mark, _ in hunk.lines)
         for change in backwards
         for hunk in change.hunks
     ):

@@ -132,7 +132,15 @@ def _patch(plan: Plan, source: Source, folder: Path, runtime: Path) -> Iterator[
         # Upstream adds and drops its patches from one commit to the next.
         if (runtime / name).is_file():
             data = read_patch(runtime / name)
-            yield apply_patch(data, folder, name=name, source=source.name, upstream=True, skip=source.skip)
+            yield apply_patch(
+                data,
+                folder,
+                name=name,
+                source=source.name,
+                upstream=True,
+                ignore_white_space=True,
+                skip=source.skip,
+            )
     for patch in plan.patches:
         if patch.source == source.name:
             if hash_file(patch.path) != patch.sha256:

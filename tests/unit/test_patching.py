@@ -83,18 +83,46 @@ def test_offsets_are_fine(patched):
     assert patched(PATCH, "x\n" * 40 + OLD)[1] == "x\n" * 40 + NEW
 
 
-def test_only_upstreams_patches_get_fuzz_and_ignore_white_space(patched):
+def test_outer_context_may_differ_and_the_result_says_so(patched):
+    result, text = patched(PATCH, OLD.replace("line 2\n", "two\n"))
+    assert (result.fuzz, text) == (True, NEW.replace("line 2\n", "two\n"))
+    assert not patched(PATCH)[0].fuzz
+    assert patched(PATCH, OLD.replace("line 4\n", "four\n"))[0].status == "drifted"
+
+
+def test_white_space_counts_unless_it_is_ignored(patched):
     def drift(text):
-        return text.replace("line 2\n", "two\n").replace("line 24", "\tline   24")
+        return text.replace("line 25", "\tline   25")
 
     assert patched(PATCH, drift(OLD))[0].status == "drifted"
-    assert patched(PATCH, drift(OLD), upstream=True)[1] == drift(NEW)
-    assert patched(PATCH, OLD.replace("line 4\n", "four\n"), upstream=True)[0].status == "drifted"
+    assert patched(PATCH, drift(OLD), ignore_white_space=True)[1] == drift(NEW)
 
 
-@pytest.mark.parametrize("upstream", [False, True])
-def test_already_upstream(patched, upstream):
-    result, text = patched(PATCH, "x\n" + NEW, upstream=upstream)
+def test_fuzz_does_not_take_a_drifted_deletion_for_upstream(patched):
+    old = "a\nb\n}\nfault\n}\nc\nd\n"
+    assert patched(diff(old, old.replace("fault\n", "")), "}\n}\nother fault\n")[0].status == "drifted"
+
+
+def test_a_condition_chooses_between_two_forms(patched):
+    later = OLD.replace("line 5", "line five")
+    patch = f"Apply-if: line   5\n{PATCH}Apply-unless: line 5\n" + diff(later, "first\n" + later)
+    assert patched(patch)[1] == NEW
+    assert patched(patch, later)[1] == "first\n" + later
+    assert patched(patch, "a third form\n")[0].status == "drifted"
+
+
+def test_a_fix_is_dropped_only_where_the_faulty_code_is_gone(patched, folder):
+    fix = f"Apply-if: line 5\n{PATCH}"
+    assert patched(fix, "rewritten\n")[0].status == "already-upstream"
+    assert patched(fix, "rewritten around\nline 5\n")[0].status == "drifted"
+    moved = fix.replace("/f.c", "/old place/f.c")
+    assert patched(moved)[0].detail == "there is no file old place/f.c"
+    assert patched(moved, "rewritten\n")[0].status == "already-upstream"
+
+
+@pytest.mark.parametrize("ignore_white_space", [False, True])
+def test_already_upstream(patched, ignore_white_space):
+    result, text = patched(PATCH, "x\n" + NEW, ignore_white_space=ignore_white_space)
     assert (result.status, text) == ("already-upstream", "x\n" + NEW)
 
 
@@ -178,6 +206,7 @@ def test_paths_that_escape_are_refused(patched, folder, tmp_path, name):
     [
         "",
         "only prose\n",
+        "Apply-if: line 5\nprose\n" + PATCH,
         PATCH[: PATCH.index("+more")],
         PATCH + "+a line too many\n",
         PATCH.replace("-2,7 +2,7", "-2,6 +2,6"),
