@@ -33,6 +33,9 @@ class SelectionArguments(TypedDict, total=False):
     model_set: str
     source: str
     source_dir: str | Path
+    defines: Sequence[str]
+    config: str
+    no_fallback: bool
 
 
 def plan(**selection: Unpack[SelectionArguments]) -> Plan:
@@ -94,6 +97,9 @@ def _selection(arguments: SelectionArguments) -> Selection:
         model_set=arguments.get("model_set"),
         source=arguments.get("source"),
         source_dir=Path(folder).resolve() if folder else None,
+        defines=_texts(arguments.get("defines", ())),
+        config=arguments.get("config"),
+        no_fallback=arguments.get("no_fallback", False),
     )
 
 

@@ -31,8 +31,18 @@ def join(record: Record, archives: Sequence[Path], staging: Path) -> Record:
         library, others = slices[0][0].library, []
         (top / library).write_bytes(_fat(slices))
     link_libraries = dict.fromkeys(name for part, _ in slices for name in part.link_libraries)
+    parts = [part for part, _ in slices]
     record = record.model_copy(
-        update={"library": library, "libraries": tuple(others), "link_libraries": tuple(link_libraries)}
+        update={
+            "library": library,
+            "libraries": tuple(others),
+            "link_libraries": tuple(link_libraries),
+            "sources": tuple({source.name: source for part in parts for source in part.sources}.values()),
+            "patches": tuple(dict.fromkeys(patch for part in parts for patch in part.patches)),
+            "skipped_patches": tuple(
+                dict.fromkeys(patch for part in parts for patch in part.skipped_patches)
+            ),
+        }
     )
     write_package_files(record, top)
     (staging / "symbols").mkdir()

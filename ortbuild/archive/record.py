@@ -1,10 +1,11 @@
 """The build record, `ortbuild.json`: the first member of every archive."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from ortbuild.recipe.kernels import RequiredOperator
+from ortbuild.recipe.names import providers_on
 from ortbuild.recipe.plan import AuditPolicy, DebianFile, GitCommit, WebFile, WheelFile
 from ortbuild.recipe.target import Target
 
@@ -30,6 +31,17 @@ class PatchRecord(_Frozen):
     name: str
     source: str
     sha256: str
+
+
+class SkippedPatchRecord(_Frozen):
+    name: str
+    source: str
+    reason: str
+    """`already-upstream`, or for an optimization `drifted` or `build-failed`."""
+
+    @property
+    def is_fallback(self) -> bool:
+        return self.reason != "already-upstream"
 
 
 class CustomOpsRecord(_Frozen):
@@ -106,6 +118,9 @@ class Record(_Frozen):
     source_set: str
     sources: tuple[SourceRecord, ...]
     patches: tuple[PatchRecord, ...]
+    skipped_patches: tuple[SkippedPatchRecord, ...] = ()
+    own_rows: dict[str, dict[str, dict[str, Any]]] = {}
+    """The providers and features of this build that its recipe defines, by table and name."""
     cmake: dict[str, str]
     toolchain: dict[str, str]
     sdks: dict[str, str] = {}
@@ -119,6 +134,11 @@ class Record(_Frozen):
     @property
     def binaries(self) -> tuple[str, ...]:
         return (self.library, *self.libraries)
+
+    def provider_named(self, name: str) -> str:
+        """A provider's canonical name, as this build has it."""
+        names = providers_on(self.platform, name, self.own_rows)
+        return next((each for each in names if each in self.eps), names[0])
 
     @property
     def target(self) -> Target:

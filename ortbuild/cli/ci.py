@@ -17,6 +17,7 @@ from ortbuild.cli.options import (
     finish_with_json,
     json_option,
     print_json,
+    print_result,
 )
 from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.publish import print_published
@@ -28,7 +29,8 @@ from ortbuild.pipeline.ci.sizes import measure_all
 from ortbuild.recipe.load import Recipe, load_recipe
 from ortbuild.recipe.project import PROJECT_RECIPE
 from ortbuild.size.budget import over_budget
-from ortbuild.util.errors import CheckFailed
+from ortbuild.sources.releases import newer_releases
+from ortbuild.util.errors import CheckFailed, Problem, summarize
 from ortbuild.util.files import write_text
 from ortbuild.util.outputs import OutputKind
 
@@ -58,6 +60,27 @@ _secret = click.option("--secret", metavar="NAME", help="Take variables from thi
 @click.group("ci")
 def command() -> None:
     """Spread a recipe's variants over a CI system."""
+
+
+@command.command()
+@_recipe
+@click.option("--fail", is_flag=True, help="Exit 1 if it has.")
+@json_option
+def outdated(recipe: Recipe, fail: bool, as_json: bool) -> None:
+    """Say whether the recipe's repository has a newer release than the pinned one."""
+    newer = newer_releases(recipe)
+    document: dict[str, object] = {
+        "version": recipe.version,
+        "newer": [{"version": version, "commit": commit} for version, commit in newer.items()],
+    }
+    text = f"No release is newer than {recipe.version}."
+    if newer:
+        message = f"The recipe pins {recipe.version}. Newer releases: {summarize(newer)}."
+        next = "`ortbuild recipe update --to latest` moves it to the newest."
+        if fail:
+            raise CheckFailed.of([Problem("newer-release", message, next)], document)
+        text = f"{message} {next}"
+    print_result(document, text, as_json=as_json)
 
 
 @command.command()

@@ -135,7 +135,11 @@ def _names(flag: str, name: str, kind: str, help: str) -> Decorator:
 selection_options = option_group(
     "selection",
     Selection,
-    _name("recipe", "NAME|FILE", "A shipped recipe, or yours. Default: the project's ortbuild.toml."),
+    _name(
+        "recipe",
+        "NAME|FILE",
+        "A release such as 1.27 or latest, or a recipe. Default: the project's ortbuild.toml.",
+    ),
     _name(
         "variant",
         "NAME",
@@ -168,6 +172,15 @@ selection_options = option_group(
     ),
     click.option(
         "--model-set", metavar="NAME", help="A name for those models, by which a host asks for this build."
+    ),
+    click.option(
+        "-D", "defines", multiple=True, metavar="NAME=VALUE", help="A CMake option. Repeat it for several."
+    ),
+    click.option(
+        "--config", metavar="NAME", help="MinSizeRel, which is the default, Release, RelWithDebInfo or Debug."
+    ),
+    click.option(
+        "--no-fallback", is_flag=True, help="Fail, in place of leaving out an optimization that does not fit."
     ),
     _name("source", "git|debian", "The source set."),
     click.option(

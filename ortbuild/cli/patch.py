@@ -31,7 +31,7 @@ def check(selection: Selection, as_json: bool) -> None:
     document: dict[str, object] = {"variant": plan.variant, "patches": list(map(asdict, results))}
     if not as_json:
         click.echo("\n".join(map(result_line, results)) or "This build has no patches.")
-    if drifted := [result.problem() for result in results if result.status == "drifted"]:
+    if drifted := [result.problem() for result in results if result.stops(plan)]:
         raise BuildError.of(drifted, document)
     if as_json:
         print_json(document)
@@ -39,4 +39,5 @@ def check(selection: Selection, as_json: bool) -> None:
 
 def result_line(result: PatchResult) -> str:
     status = click.style(f"{result.status:16}", fg=_COLOURS[result.status])
-    return f"{status}  {result.name} (to {result.source}){result.detail and ': '}{result.detail}"
+    kind = "an optimization, " if result.kind == "optimization" else ""
+    return f"{status}  {result.name} ({kind}to {result.source}){result.detail and ': '}{result.detail}"

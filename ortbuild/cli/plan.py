@@ -28,6 +28,8 @@ from ortbuild.recipe.resolve import resolve
 from ortbuild.util.secrets import redact_all
 from ortbuild.util.urls import redact
 
+_INTERNAL = ("reduction", "overrides", "own_rows", "own_cmake", "optional_cmake")
+
 
 @click.command("plan")
 @selection_options
@@ -45,7 +47,7 @@ def _origin(source: Source) -> tuple[str, str | None, list[str]]:
     """Its kind, its pin and where it is."""
     match source.origin:
         case GitCommit(urls, commit):
-            return "git", f"git:{commit}", list(urls)
+            return "git", f"git:{commit}" if commit else None, list(urls)
         case WebFile(urls, digest):
             return "web", digest, list(urls)
         case DebianFile(file=file, digest=digest):
@@ -59,20 +61,19 @@ def _origin(source: Source) -> tuple[str, str | None, list[str]]:
 
 
 def _document(plan: Plan) -> dict[str, object]:
-    sources = [
-        {
-            "name": source.name,
-            "version": source.version,
-            **dict(zip(("kind", "pin", "locations"), _origin(source), strict=True)),
-            "upstream_patches": source.upstream_patches,
-        }
-        for source in plan.sources
-    ]
-    return {
-        field.name: _plain(getattr(plan, field.name)) for field in fields(Plan) if field.name != "reduction"
-    } | {
-        "sources": sources,
+    return {f.name: _plain(getattr(plan, f.name)) for f in fields(Plan) if f.name not in _INTERNAL} | {
+        "sources": list(map(_source_document, plan.sources)),
+        "spare_sources": list(map(_source_document, plan.spare_sources)),
         "slices": [_document(part) for part in plan.slices],
+    }
+
+
+def _source_document(source: Source) -> dict[str, object]:
+    return {
+        "name": source.name,
+        "version": source.version,
+        **dict(zip(("kind", "pin", "locations"), _origin(source), strict=True)),
+        "upstream_patches": source.upstream_patches or (),
     }
 
 
@@ -99,14 +100,18 @@ def _lines(plan: Plan) -> Iterator[str]:
         f"{s.name:{name_width}}  {s.version:{version_width}}  {next(iter(_origin(s)[2]), 'an empty folder')}"
         for s in plan.sources
     ]
-    if isinstance(runtime := plan.sources[0].origin, GitCommit):
+    if plan.release:
+        sources[0] += f" at its release {plan.release}"
+        sources.append("It is unlocked: a build looks up the tag, which settles the version and the commit.")
+    elif isinstance(runtime := plan.sources[0].origin, GitCommit):
         sources[0] += f" at {runtime.commit[:12]}"
     if not plan.locked:
         sources.append("The rest are not locked: they come from that commit's cmake/deps.txt, once fetched.")
     sections = {
         f"Sources ({plan.source_set})": sources,
         "Patches": [
-            f"{patch.name} (to {patch.source}{''.join(f', with {sdk} {span}' for sdk, span in patch.sdks)})"
+            f"{patch.name} ({patch.kind}, to {patch.source}"
+            f"{''.join(f', with {sdk} {span}' for sdk, span in patch.sdks)})"
             for patch in plan.patches
         ],
         "Custom operators": [

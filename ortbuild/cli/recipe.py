@@ -27,7 +27,13 @@ def command() -> None:
 
 
 @command.command()
-@click.option("--to", "ref", required=True, metavar="REF", help="A tag, a branch or a full commit hash.")
+@click.option(
+    "--to",
+    "ref",
+    required=True,
+    metavar="REF",
+    help="A tag, a branch, a full commit hash, or a release such as latest.",
+)
 @click.option(
     "--out",
     type=OUTPUT_FILE,

@@ -17,7 +17,6 @@ from ortbuild.cli.options import (
     web_package_option,
 )
 from ortbuild.cli.progress import make_reporter
-from ortbuild.recipe.names import provider_on
 from ortbuild.recipe.plan import AUDIT_CHECKS
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError, nearest
@@ -93,7 +92,7 @@ def command(
     given = {name: value for name, value in (("rtol", rtol), ("atol", atol)) if value is not None}
     if math.isnan(sum(given.values()) + timeout):
         raise InputError("usage", "A tolerance or time limit is NaN.", "Give a number.")
-    ep = provider_on(read_record(archive).platform, ep)
+    ep = read_record(archive).provider_named(ep)
     if receipt:
         RECEIPT.check_replaceable(receipt_path(archive))
     checks = verify_archive(

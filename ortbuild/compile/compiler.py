@@ -20,13 +20,13 @@ from ortbuild.compile.jobs import default_jobs
 from ortbuild.compile.ninja import Failure, direct_inputs_of, first_error, inputs_of, run_ninja
 from ortbuild.compile.optional_sources import OptionalSources, undefined_symbols
 from ortbuild.compile.splits import ClashCache, blame, split
-from ortbuild.compile.tuning import is_optional, is_unused
+from ortbuild.compile.tuning import is_optional, is_unused, unmatched
 from ortbuild.compile.units import Unit, read_units
 from ortbuild.compile.workspace import SOURCES, Workspace, supports_batches
 from ortbuild.stores.shared import SharedCache
 from ortbuild.util import process
 from ortbuild.util.cache import Cache
-from ortbuild.util.errors import BuildError, disk_full
+from ortbuild.util.errors import BuildError, disk_full, summarize
 from ortbuild.util.reporter import Reporter
 
 
@@ -50,6 +50,13 @@ class Statistics:
 
     def __str__(self) -> str:
         return f"{self.files} files in {self.compiles} compiles, {self.cache_hits} cached"
+
+
+class RecurringFailure(BuildError):
+    """A failure that follows from the sources, and so would happen on any machine."""
+
+    compiles_now: Callable[[], bool] | None = None
+    """For one file's failure: try that file again, in the tree as it is by then."""
 
 
 def _count_files(batches: Iterable[Batch]) -> int:
@@ -81,6 +88,10 @@ class Compilation:
         # Otherwise CMake's own rules compile each file.
         self._unbatched = set() if batched else {name for name in inputs if name.endswith((".o", ".obj"))}
         units = read_units(workspace.root, inputs) if batched else ()
+        if missing := unmatched((unit.target for unit in units), workspace.sources):
+            reporter.note(
+                f"Nothing in this source matches these of our tuning patterns: {summarize(missing, 8)}"
+            )
         if workspace.toolchain.emscripten:
             units = without_emcc(units, workspace)
         self._unused = [unit for unit in units if options.unity and is_unused(unit)]
@@ -158,7 +169,7 @@ class Compilation:
         elif batch and failure.in_source and not batch.is_standalone:
             self._split(batch, failure)
         elif batch:
-            raise self._error(source_of(batch), failure.text)
+            raise self._error(source_of(batch), failure, lambda: self._passes(self._compile_alone(batch, 0)))
         elif units := self._take_optional_sources(failure):
             self._reporter.note(f"{failure.output_file} needs {len(units)} more files")
             self._add(units)
@@ -167,7 +178,7 @@ class Compilation:
             units, self._unused = self._unused, []
             self._add(units)
         elif not (failure.in_source and self._drop_header(failure)):
-            raise self._error(failure.output_file, failure.text)
+            raise self._error(failure.output_file, failure, lambda: self._makes(failure.output_file))
 
     def _take_optional_sources(self, failure: Failure) -> list[Unit]:
         has_optional_sources = any(unit.target in failure.output_file for unit in self._optional.remaining)
@@ -195,7 +206,13 @@ class Compilation:
         return bool(users)
 
     def _check_alone(self, batch: Batch, position: int) -> None:
-        """Compile one member alone, to report a real error before every batch has been split for it."""
+        """Report a real error before every batch has been split for it."""
+        if (failure := self._compile_alone(batch, position)) and failure.in_source:
+            raise self._error(
+                failure.output_file, failure, lambda: self._passes(self._compile_alone(batch, position))
+            )
+
+    def _compile_alone(self, batch: Batch, position: int) -> Failure | None:
         member = batch.members[position]
         arguments = compile_arguments(Batch((member,)), self._workspace.toolchain)
         finished = process.run(
@@ -204,13 +221,29 @@ class Compilation:
             env=self._workspace.environment,
             log=self._workspace.log,
         )
-        if not finished.ok and Failure(member.unit.source, finished.status, finished.output).in_source:
-            raise self._error(member.unit.source, finished.output)
+        return None if finished.ok else Failure(member.unit.source, finished.status, finished.output)
 
-    def _error(self, name: str, output: str) -> BuildError:
-        return BuildError(
+    def _makes(self, target: str) -> bool:
+        arguments = ["-f", NINJA_FILE, "-j", str(self._jobs), target]
+        failures: list[Failure] = []
+        run_ninja(self._workspace, arguments, self._environment, lambda _: None, failures.append)
+        return all(list(map(self._passes, failures)))
+
+    def _passes(self, failure: Failure | None) -> bool:
+        """A compiler that is killed says nothing of the sources, so that ends the build."""
+        if failure and not failure.in_source:
+            raise self._error(failure.output_file, failure)
+        return not failure
+
+    def _error(
+        self, name: str, failure: Failure, compiles_now: Callable[[], bool] | None = None
+    ) -> BuildError:
+        error = (RecurringFailure if failure.in_source or failure.in_symbols else BuildError)(
             "compile-failed",
-            f"Building {name} failed:\n{first_error(output)}",
+            f"Building {name} failed:\n{first_error(failure.text)}",
             f"Fix it in the source or with a patch, then run the command again. Paths are below "
             f"{self._workspace.root}. The full log is {self._workspace.log}",
         )
+        if isinstance(error, RecurringFailure) and failure.in_source:
+            error.compiles_now = compiles_now
+        return error

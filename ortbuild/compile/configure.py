@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from ortbuild.toolchains.sdks import Sdk, cmake_options
 from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util import process
 from ortbuild.util.errors import BuildError, Problem
+from ortbuild.util.files import write_text
 from ortbuild.util.programs import CMAKE, EXE, NINJA
 from ortbuild.util.secrets import scrub
 
@@ -31,6 +32,9 @@ _ISOLATION = {
     # Upstream would compile in the commit of whichever repository encloses the cache.
     "CMAKE_DISABLE_FIND_PACKAGE_Git": "ON",
 }
+# Upstream leaves out some patches unless it finds this program. It is never run.
+_PATCH_PROGRAM = {"Patch_EXECUTABLE": "patch"}
+_PROMPT = "Asking ortbuild for a dependency"
 _TRUE = {"ON", "1", "TRUE", "YES", "Y"}
 _FALSE = {"OFF", "0", "FALSE", "NO", "N", ""}
 _FLAG_VARIABLES = {
@@ -47,12 +51,31 @@ class Configured:
     headers: tuple[Path, ...]
     providers: tuple[str, ...]
     """The libraries of providers that are built apart from the main one."""
+    unsupported: tuple[str, ...]
+    """The optional options that CMake turned off."""
 
 
 def configure(
-    plan: Plan, tree: Mapping[str, Path], workspace: Workspace, sdks: Mapping[str, Sdk]
+    plan: Plan,
+    tree: Mapping[str, Path],
+    workspace: Workspace,
+    sdks: Mapping[str, Sdk],
+    provide: Callable[[Sequence[str]], Path | None],
 ) -> Configured:
-    hook_options = {
+    """`provide` gives a dependency's folder, for the arguments that CMake declared it with."""
+
+    def answer() -> None:
+        folder = provide(read_report("request"))
+        write_text(workspace.root / "ortbuild-reply.txt", folder.as_posix() if folder else "")
+
+    def read_report(name: str) -> list[str]:
+        file = workspace.root / f"ortbuild-{name}.txt"
+        return file.read_text(encoding="utf-8").splitlines() if file.is_file() else []
+
+    hook_options = _PATCH_PROGRAM | {
+        "ORTBUILD_MODULES": Path(__file__).with_name("modules").as_posix(),
+        "ORTBUILD_PROMPT": _PROMPT,
+        "ORTBUILD_PYTHON": Path(sys.executable).as_posix(),
         "CMAKE_PROJECT_onnxruntime_INCLUDE": Path(__file__).with_name("hook.cmake").as_posix(),
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
         "CMAKE_SUPPRESS_REGENERATION": "ON",
@@ -76,37 +99,32 @@ def configure(
     flags = tuned_flags(plan, workspace.toolchain)
     values = variables(plan, tree, workspace, flags)
     values |= nvcc.variables(workspace.toolchain, sdks, flags, plan.cmake.get("CMAKE_CUDA_FLAGS", ""))
-    run_cmake(tree, workspace, hook_options | values, online=plan.online)
+    run_cmake(tree, workspace, hook_options | values, prompts={_PROMPT: answer})
     refuse_compiled_secrets(plan.cmake, workspace)
 
-    def read_report(name: str) -> list[str]:
-        file = workspace.root / f"ortbuild-{name}.txt"
-        return file.read_text(encoding="utf-8").splitlines() if file.is_file() else []
-
     effective = {name: value for name, _, value in (line.partition("=") for line in read_report("options"))}
-    if problems := _overridden_options(plan.cmake, effective):
+    overridden = _overridden_options(plan.cmake, effective)
+    if problems := [problem for name, problem in overridden.items() if name not in plan.optional_cmake]:
         raise BuildError.of(problems)
     outputs, providers = (
         tuple(relative_to_work(line, workspace.root) for line in read_report(name))
         for name in ("library", "providers")
     )
-    return Configured(outputs, tuple(map(Path, read_report("headers"))), providers)
+    return Configured(outputs, tuple(map(Path, read_report("headers"))), providers, tuple(overridden))
 
 
 def variables(plan: Plan, tree: Mapping[str, Path], workspace: Workspace, flags: Flags) -> dict[str, str]:
-    """The Plan's options, with the paths of sources and tools."""
+    """The Plan's options, with the paths of tools."""
     toolchain = workspace.toolchain
     paths = {
         "CMAKE_MAKE_PROGRAM": NINJA,
-        "Python_EXECUTABLE": Path(sys.executable),
-        "PYTHON_EXECUTABLE": Path(sys.executable),
+        **{f"{package}_EXECUTABLE": Path(sys.executable) for package in ("Python", "Python3", "PYTHON")},
         **_tool_paths(toolchain),
     }
     # Without a prebuilt protobuf compiler, upstream's project builds its own.
     protoc = tree["protoc"] / f"bin/protoc{EXE}" if "protoc" in tree else toolchain_protoc(plan, toolchain)
     if protoc:
         paths["ONNX_CUSTOM_PROTOC_EXECUTABLE"] = protoc
-    paths |= {f"FETCHCONTENT_SOURCE_DIR_{name.upper()}": path for name, path in tree.items()}
     values = _ISOLATION | {name: path.as_posix() for name, path in paths.items()} | toolchain.cmake_variables
     if toolchain.emscripten:
         # A probe that links would first compile debug versions of the system libraries.
@@ -133,6 +151,8 @@ def _tool_paths(toolchain: Toolchain) -> dict[str, Path]:
         return {
             "CMAKE_TOOLCHAIN_FILE": emscripten.cmake_file,
             "NODE_EXECUTABLE": emscripten.node,
+            # With both named, upstream does not insist on an npm, which only some providers run.
+            "NPM_CLI": emscripten.node.with_name("npm"),
             "ORTBUILD_AR": toolchain.programs["ar"],
         }
     if "CMAKE_TOOLCHAIN_FILE" in toolchain.cmake:
@@ -158,9 +178,13 @@ def _tool_paths(toolchain: Toolchain) -> dict[str, Path]:
 
 
 def run_cmake(
-    tree: Mapping[str, Path], workspace: Workspace, values: Mapping[str, str], *, online: bool = False
+    tree: Mapping[str, Path],
+    workspace: Workspace,
+    values: Mapping[str, str],
+    *,
+    prompts: Mapping[str, Callable[[], None]] = {},
 ) -> None:
-    environment = {**(process.clean_environment(network=True) if online else {}), **workspace.environment}
+    environment = dict(workspace.environment)
     if workspace.toolchain.family == "msvc" or "CMAKE_TOOLCHAIN_FILE" in workspace.toolchain.cmake:
         # The cache variables would replace the flags that MSVC and the NDK start from. These add to them.
         environment |= {variable: values[name] for variable, name in _FLAG_VARIABLES.items()}
@@ -172,6 +196,7 @@ def run_cmake(
         [*command, "--compile-no-warning-as-error", "--no-warn-unused-cli", "-Wno-dev", *options],
         env=environment,
         log=workspace.log,
+        prompts=prompts,
     )
     if not finished.ok:
         error = re.search(r"^CMake Error.*\n(?:(?:[ \t].*)?\n){0,12}", finished.output, re.MULTILINE)
@@ -182,7 +207,7 @@ def run_cmake(
         )
 
 
-def _overridden_options(planned: Mapping[str, str], effective: Mapping[str, str]) -> list[Problem]:
+def _overridden_options(planned: Mapping[str, str], effective: Mapping[str, str]) -> dict[str, Problem]:
     def is_kept(name: str, value: str) -> bool:
         actual = effective.get(name, "")
         if name.endswith("_FLAGS"):
@@ -190,8 +215,8 @@ def _overridden_options(planned: Mapping[str, str], effective: Mapping[str, str]
         both = {value.upper(), actual.upper()}
         return value == actual or both <= _TRUE or both <= _FALSE
 
-    return [
-        Problem(
+    return {
+        name: Problem(
             "option-overridden",
             f"The plan sets {name}={value}, but ONNX Runtime's CMake files changed it to "
             f"{effective.get(name) or 'nothing'}.",
@@ -199,4 +224,4 @@ def _overridden_options(planned: Mapping[str, str], effective: Mapping[str, str]
         )
         for name, value in planned.items()
         if not is_kept(name, value)
-    ]
+    }

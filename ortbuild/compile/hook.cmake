@@ -1,19 +1,7 @@
 # CMake includes this at the end of upstream's project() call.
 
-# Eigen is only headers, but its own project takes a third of the configure time to probe the host for its
-# tests. The first declaration of a dependency wins, and this one names a subfolder with no project in it.
-if(FETCHCONTENT_SOURCE_DIR_EIGEN)
-  include(FetchContent)
-  # Later releases call it Eigen3.
-  set(FETCHCONTENT_SOURCE_DIR_EIGEN3 "${FETCHCONTENT_SOURCE_DIR_EIGEN}" CACHE PATH "")
-  foreach(name IN ITEMS eigen Eigen3)
-    FetchContent_Declare(${name} SOURCE_DIR "${FETCHCONTENT_SOURCE_DIR_EIGEN}" SOURCE_SUBDIR no-project)
-  endforeach()
-  add_library(Eigen3::Eigen INTERFACE IMPORTED GLOBAL)
-  set_target_properties(Eigen3::Eigen PROPERTIES
-    INTERFACE_INCLUDE_DIRECTORIES "${FETCHCONTENT_SOURCE_DIR_EIGEN}"
-    SYSTEM OFF)
-endif()
+list(PREPEND CMAKE_MODULE_PATH "${ORTBUILD_MODULES}")
+include(FetchContent)
 
 # Upstream asks about some thirty warnings, with a compile and a link for each, which is half of the time
 # that is left. Clang names all the unknown ones in one run, and a probe whose answer is in the cache is skipped.

@@ -18,6 +18,10 @@ _KILLED = re.compile(
 )
 _SOURCE_ERROR = re.compile(r"^\S+:\d+(?::\d+)?: (?:fatal )?error: (?!cannot open file)", re.MULTILINE)
 _ERROR = re.compile(r"\b(?:error|Error)(?: [A-Z]+\d+)?:|undefined reference|multiple definition")
+_MSVC_SOURCE_ERROR = re.compile(r"\(\d+(?:,\d+)?\): error C\d+")
+_SYMBOL_ERROR = re.compile(
+    r"(?i)undefined (\w+ )?(symbol|reference)|duplicate symbol|multiple definition|LNK20\d\d"
+)
 _FIRST_SIGNAL_STATUS = 128
 
 
@@ -36,7 +40,14 @@ class Failure:
     @property
     def in_source(self) -> bool:
         """Whether the compiler reported an error at a source line, which would recur on any machine."""
-        return not self.killed and bool(_SOURCE_ERROR.search(self.text))
+        return not self.killed and bool(
+            _SOURCE_ERROR.search(self.text) or _MSVC_SOURCE_ERROR.search(self.text)
+        )
+
+    @property
+    def in_symbols(self) -> bool:
+        """Likewise for a linker's error about a symbol."""
+        return not self.killed and bool(_SYMBOL_ERROR.search(self.text))
 
 
 def first_error(text: str) -> str:

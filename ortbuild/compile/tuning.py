@@ -1,10 +1,13 @@
 """How each part of the source is compiled: the rows of `tuning.toml`."""
 
+import os
 import re
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ortbuild.compile.units import Unit
 
@@ -20,14 +23,14 @@ class Tuning:
     pool_providers: bool = False
     """Whether the files that read a `USE_<EP>` macro are batched apart from the rest."""
     headers: tuple[str, ...] = ()
-    """The headers to precompile. One that is missing from the tree is skipped."""
-    unused: str | None = None
-    """A regular expression for sources that nothing is known to call. They are compiled if a link fails."""
-    roots: str | None = None
+    """The headers to precompile."""
+    unused: tuple[str, ...] = ()
+    """Regular expressions for sources that nothing is known to call. They are compiled if a link fails."""
+    roots: tuple[str, ...] = ()
     """Likewise for the sources that a reduced build starts from. The rest wait for a link to need them."""
-    slow: str | None = None
+    slow: tuple[str, ...] = ()
     """Likewise for sources that take as long as a batch. With others they would lengthen a rebuild."""
-    hot: str | None = None
+    hot: tuple[str, ...] = ()
     """Likewise for sources that get `-O3` in place of `-Os`, which leaves most loops unvectorized."""
     cold: str | None = None
     """A regular expression for targets that get clang's `-Oz`, as little of a run is spent in them."""
@@ -58,13 +61,26 @@ def is_cold(unit: Unit) -> bool:
     return bool((pattern := tuning_for(unit.target).cold) and re.fullmatch(pattern, unit.target))
 
 
-def _matches(pattern: str | None, unit: Unit) -> bool:
-    return bool(pattern and re.search(pattern, unit.source))
+def unmatched(targets: Iterable[str], sources: Path) -> list[str]:
+    """The patterns and headers, in the rows for these targets, that no file among the sources answers to."""
+    paths = "\n".join(
+        f"{folder}/{name}".replace("\\", "/") for folder, _, names in os.walk(sources) for name in names
+    ).replace(sources.as_posix(), "")
+    rows = dict.fromkeys(map(tuning_for, targets))
+    patterns = (each for row in rows for each in (*row.unused, *row.roots, *row.slow, *row.hot))
+    headers = (name for row in rows for name in row.headers if f"/{name}\n" not in f"{paths}\n")
+    return [*(pattern for pattern in patterns if not re.search(pattern, paths)), *headers]
+
+
+def _matches(patterns: Iterable[str], unit: Unit) -> bool:
+    return any(re.search(pattern, unit.source) for pattern in patterns)
 
 
 @cache
 def _rows() -> tuple[Tuning, ...]:
     table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-    return tuple(
-        Tuning(name, **row | {"headers": tuple(row.get("headers", ()))}) for name, row in table.items()
-    )
+    rows: dict[str, dict[str, Any]] = {
+        name: {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
+        for name, row in table.items()
+    }
+    return tuple(Tuning(name, **row) for name, row in rows.items())

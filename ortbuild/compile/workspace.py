@@ -32,6 +32,8 @@ class Workspace:
     log: Path
     host: str
     """The build machine's platform."""
+    online: bool = False
+    """Whether upstream's own steps download, and so get the proxy and CA settings."""
 
     @property
     def sources(self) -> Path:
@@ -41,7 +43,7 @@ class Workspace:
     def environment(self) -> Mapping[str, str]:
         emscripten = self.toolchain.emscripten
         return {
-            **process.clean_environment(),
+            **process.clean_environment(network=self.online),
             **(emscripten.environment if emscripten else {}),
             **self.toolchain.environment,
             _WORK_VARIABLE: str(self.root),
@@ -74,10 +76,12 @@ def check_location(cache_root: Path) -> None:
         )
 
 
-def open_workspace(root: Path, toolchain: Toolchain, log: Path, host: BuildHost) -> Workspace:
+def open_workspace(
+    root: Path, toolchain: Toolchain, log: Path, host: BuildHost, *, online: bool = False
+) -> Workspace:
     """The caller holds the lock on `root`, and has stopped its orphans."""
     root.mkdir(parents=True, exist_ok=True)
-    workspace = Workspace(root, toolchain, log, host.platform)
+    workspace = Workspace(root, toolchain, log, host.platform, online)
     return replace(workspace, toolchain=_link_toolchain(workspace))
 
 

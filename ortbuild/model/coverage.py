@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from ortbuild.model.graph import DEPTH_LIMIT, ONNX, Graph, Model, Node
 from ortbuild.recipe.kernels import ANY_DOMAIN, Kernel
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.rows import NO_ROWS, OwnRows
+from ortbuild.recipe.tables import ep_rows
 
 _CPU = "cpu"
 _CHANNELS_LAST = "com.ms.internal.nhwc"
@@ -65,7 +66,7 @@ class _KernelIndex:
         return f"no kernel for {' or '.join(sorted(types))}"
 
 
-def place_nodes(model: Model, kernels: Mapping[str, Sequence[Kernel]]) -> Coverage:
+def place_nodes(model: Model, kernels: Mapping[str, Sequence[Kernel]], own: OwnRows = NO_ROWS) -> Coverage:
     """`kernels` is by provider, in order of preference. `model` has been resolved."""
     by_ep = {ep: _KernelIndex(ep, ep_kernels) for ep, ep_kernels in kernels.items()}
     coverage, is_onnx = Coverage(), model.format == "onnx"
@@ -83,6 +84,8 @@ def place_nodes(model: Model, kernels: Mapping[str, Sequence[Kernel]]) -> Covera
         name = node.name or "".join(node.outputs[:1])
         return NodePlacement(name, node.title, node.opset, providers, None if providers else reasons[_CPU])
 
+    devices = {ep: _CPU if row.on_cpu else ep for ep, row in ep_rows(own).items()}
+
     def walk(graph: Graph, producers: MutableMapping[str, str]) -> None:
         """`producers` has the provider of each value. Constants have none, as they are copied once."""
         for node in graph.nodes:
@@ -93,7 +96,7 @@ def place_nodes(model: Model, kernels: Mapping[str, Sequence[Kernel]]) -> Covera
             target = placement.providers[0] if placement.providers else _CPU
             for name in node.inputs:
                 source, key = producers.get(name, "input"), (id(graph), name, target)
-                if source == "input" or _device(source) == _device(target) or key in crossed:
+                if source == "input" or devices[source] == devices[target] or key in crossed:
                     continue
                 crossed.add(key)
                 type = graph.types.get(name)
@@ -108,10 +111,6 @@ def place_nodes(model: Model, kernels: Mapping[str, Sequence[Kernel]]) -> Covera
     for graph in (model.graph, *model.functions.values()):
         walk(graph, dict.fromkeys(graph.inputs, "input"))
     return coverage
-
-
-def _device(ep: str) -> str:
-    return _CPU if tables().eps[ep].on_cpu else ep
 
 
 def _kernel_types(graph: Graph, node: Node) -> frozenset[str] | None:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ortbuild.archive.read import read_record
 from ortbuild.model.read import read_model
-from ortbuild.recipe.names import advice, provider_on
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.names import advice, canonical
+from ortbuild.recipe.tables import ep_rows
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError
 from ortbuild.util.reporter import Reporter
@@ -98,17 +98,17 @@ def _runs(files: Sequence[Path], options: BenchOptions) -> Iterator[tuple[str, P
         )
     records = [read_record(file) if is_archive(file) else None for file in files]
     for ep in options.eps:
-        is_offered = any(provider_on(record.platform, ep) in record.eps for record in records if record)
-        if not is_offered and provider_on("", ep) != "cpu":
+        is_offered = any(record.provider_named(ep) in record.eps for record in records if record)
+        if not is_offered and canonical("ep", ep) != "cpu":
             raise InputError("usage", f"No archive here has {ep}.", f"Leave out --ep {ep}.")
     for file, record in zip(files, records, strict=True):
         name = f"{record.variant}-{record.id[:6]}" if record else str(file)
-        requested = (provider_on(record.platform, ep) for ep in options.eps) if record else ()
+        requested = (record.provider_named(ep) for ep in options.eps) if record else ()
         suffixes = {"cpu": ""} | {ep: f" on {ep}" for ep in requested if record and ep in record.eps[:-1]}
         if not (is_glue(file) or (record and record.wasm)):
             for ep, suffix in suffixes.items():
                 yield name + suffix, file, replace(options.run, ep=ep)
-                if tables().eps[ep].memory:
+                if ep_rows(record.own_rows if record else {})[ep].memory:
                     yield f"{name}{suffix}, bound", file, replace(options.run, ep=ep, bound=True)
             continue
         package = None if record and not record.glue else options.run.web_package

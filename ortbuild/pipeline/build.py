@@ -7,11 +7,11 @@ from ortbuild.pipeline.checked_archive import build_archive
 from ortbuild.pipeline.options import BuildOptions, BuildResult
 from ortbuild.pipeline.shared_builds import open_shared_cache
 from ortbuild.recipe.build_host import BuildHost
-from ortbuild.recipe.load import load_recipe
 from ortbuild.recipe.plan import Plan, Selection
-from ortbuild.recipe.resolve import resolve, resolve_recipe
+from ortbuild.recipe.resolve import resolve_recipe
 from ortbuild.recipe.variants import in_sharing_order, matching
 from ortbuild.release.add import add_archives, check_request
+from ortbuild.sources.releases import pinned_plan, pinned_recipe
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError, OrtbuildError, from_os_error
 from ortbuild.util.reporter import Reporter
@@ -26,7 +26,7 @@ class VariantOutcome:
 
 def build(selection: Selection, options: BuildOptions, reporter: Reporter) -> BuildResult:
     _check_options(options, reporter)
-    return _build_plan(resolve(selection, BuildHost.current()), selection, options, reporter)
+    return _build_plan(pinned_plan(selection, reporter, options.bundle), selection, options, reporter)
 
 
 def build_variants(selection: Selection, options: BuildOptions, reporter: Reporter) -> list[VariantOutcome]:
@@ -34,7 +34,7 @@ def build_variants(selection: Selection, options: BuildOptions, reporter: Report
     _check_options(options, reporter)
     if options.against or options.inputs:
         raise _usage("--against and --inputs are for one variant.")
-    recipe = load_recipe(selection.recipe)
+    recipe = pinned_recipe(selection, reporter, options.bundle)
     plans, outcomes = {}, []
 
     def failure(name: str, error: OrtbuildError | OSError) -> OrtbuildError:

@@ -23,6 +23,7 @@ from ortbuild.pipeline.signer import Signer, prepare_signer
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import LocalFolder, Plan
 from ortbuild.sources.fetch import keep_patched_paths, lock_plan
+from ortbuild.sources.patching import without_fallback
 from ortbuild.sources.pins import pin_sources
 from ortbuild.stores.shared import SharedCache
 from ortbuild.toolchains.readiness import Tools, check_readiness
@@ -76,6 +77,7 @@ def build_archive(
         check_tools = min(tools, key=lambda each: each.toolchain.cross)
         if plan.slices:
             result = stack.enter_context(run.joined(whole, results, check_tools))
+        result = _with_skipped_patches(result, plan, reporter)
         if signer:
             result = stack.enter_context(run.signed(result, signer, check_tools))
             check_deliverable(options.out / result.archive.name)
@@ -115,6 +117,16 @@ def deliver(file: Path, out: Path, kind: OutputKind = _ARCHIVE) -> Path:
         with replacing(delivered) as scratch:
             shutil.copyfile(file, scratch)
     return delivered
+
+
+def _with_skipped_patches(result: BuildResult, plan: Plan, reporter: Reporter) -> BuildResult:
+    """An archive from a cache says as much of its fallbacks as a new one, and is refused for them alike."""
+    skipped = read_record(result.archive).skipped_patches
+    if result.cached and (names := [patch.name for patch in skipped if patch.is_fallback]):
+        if not plan.fallback:
+            raise without_fallback(names, "An earlier build of the same inputs found that.")
+        reporter.note(f"This build goes without {', '.join(names)}")
+    return replace(result, skipped_patches=tuple(patch.model_dump() for patch in skipped))
 
 
 def _run_options(tools: Tools) -> RunOptions:

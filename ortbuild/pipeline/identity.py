@@ -10,6 +10,7 @@ from ortbuild.archive.write import compressor_identity
 from ortbuild.pipeline.build_logic import build_logic_hash
 from ortbuild.recipe.plan import CUDA_TOOLKIT, RUNTIME, Plan, is_on
 from ortbuild.recipe.tables import tables
+from ortbuild.sources.pins import pin_source
 from ortbuild.toolchains.readiness import Tools
 from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util.files import hash_value
@@ -53,28 +54,38 @@ def identify(plan: Plan, pins: Sequence[SourceRecord], tools: Tools, *, unity: b
         source_set=plan.source_set,
         sources=tuple(pins),
         patches=tuple(PatchRecord(name=p.name, source=p.source, sha256=p.sha256) for p in plan.patches),
+        own_rows={
+            table: used
+            for table, chosen in (("eps", plan.eps), ("features", plan.features))
+            if (used := {name: row for name, row in plan.own_rows.get(table, {}).items() if name in chosen})
+        },
         cmake=dict(sorted(plan.cmake.items())),
         toolchain=dict(toolchain.identity),
         sdks={name: sdk.identity for name, sdk in tools.sdks.items()},
         unity=unity,
     )
-    unpacking = [[dict(s.take), s.skip, s.upstream_patches, s.licences] for s in plan.sources]
+    # Which of the spare sources are used, and how upstream patches each, follows from the runtime's pin.
+    unpacking = [
+        [dict(s.take), s.skip, s.upstream_patches, s.licences] for s in (*plan.sources, *plan.spare_sources)
+    ]
+    unpacking += [[pin_source(source).model_dump(mode="json") for source in plan.spare_sources]]
+    unpacking += [[redact_all({name: each.model_dump() for name, each in plan.overrides.items()})]]
     parts: list[object] = [plan.libraries, [dict(need.cmake) for need in plan.needs], plan.reduction]
+    parts += [[patch.kind, patch.after] for patch in plan.patches]
     parts += [
         [row.registries, row.reducible, row.operator_pattern]
-        for name, row in tables().eps.items()
+        for name, row in tables(plan.own_rows).eps.items()
         if name in plan.eps
     ]
     inputs = [record.model_dump(mode="json"), asdict(plan.flags), unpacking, parts, _build_logic()]
     # The id covers each value whole. The record is published, so its URLs lose their credentials.
-    published = redact_all(record.model_dump(mode="json", include={"cmake", "custom_ops"}))
+    published = redact_all(record.model_dump(mode="json", include={"cmake", "custom_ops", "own_rows"}))
     return Record.model_validate(dict(record) | published | {"id": hash_value(inputs)})
 
 
 def identify_joined(plan: Plan, slices: Sequence[Record]) -> Record:
     """Likewise for a universal build."""
     ids = {part.variant: part.id for part in slices}
-    sources = {source.name: source for part in slices for source in part.sources}
     return slices[0].model_copy(
         update={
             "id": hash_value([plan.variant, ids]),
@@ -83,8 +94,6 @@ def identify_joined(plan: Plan, slices: Sequence[Record]) -> Record:
             "features": plan.features,
             "model_set": plan.model_set,
             "slices": ids,
-            "sources": tuple(sources.values()),
-            "patches": tuple(dict.fromkeys(patch for part in slices for patch in part.patches)),
             "cmake": redact_all(plan.cmake),
         }
     )
@@ -101,7 +110,7 @@ def _cuda(plan: Plan, tools: Tools) -> CudaRecord | None:
     if not plan.cuda_arches:
         return None
     toolkit = tools.sdks[CUDA_TOOLKIT].version
-    driver = tables().sdks[CUDA_TOOLKIT].drivers.get(toolkit.partition(".")[0])
+    driver = tools.sdks[CUDA_TOOLKIT].row.drivers.get(toolkit.partition(".")[0])
     return CudaRecord(arches=plan.cuda_arches, toolkit=toolkit, driver=driver)
 
 
@@ -110,6 +119,7 @@ def _wasm(plan: Plan, toolchain: Toolchain) -> WasmRecord | None:
         return None
     modes = {
         "onnxruntime_DISABLE_EXCEPTIONS": "disabled",
+        "onnxruntime_ENABLE_WEBASSEMBLY_JSPI": "caught",
         "onnxruntime_ENABLE_WEBASSEMBLY_EXCEPTION_CATCHING": "caught",
         "onnxruntime_ENABLE_WEBASSEMBLY_API_EXCEPTION_CATCHING": "caught-at-api",
     }

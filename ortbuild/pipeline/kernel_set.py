@@ -8,14 +8,17 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from ortbuild.archive.read import read_member, read_record
+from ortbuild.archive.record import Record
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.kernels import KERNELS_FILE, Kernel
-from ortbuild.recipe.plan import RUNTIME, Selection
-from ortbuild.recipe.resolve import resolve
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.plan import RUNTIME, Plan, Selection
+from ortbuild.recipe.resolve import resolve_recipe
+from ortbuild.recipe.rows import OwnRows
+from ortbuild.recipe.tables import ep_rows
 from ortbuild.sources.fetch import fetch
 from ortbuild.sources.registries import read_kernels
-from ortbuild.sources.tree import prepare_tree
+from ortbuild.sources.releases import pinned_recipe
+from ortbuild.sources.tree import SourceTree
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError
 from ortbuild.util.reporter import Reporter
@@ -32,6 +35,7 @@ class KernelSet:
     features: tuple[str, ...]
     kernels: Mapping[str, Sequence[Kernel]]
     """Of the providers whose operators are known, best first."""
+    own_rows: OwnRows
     archive: Path | None = None
 
 
@@ -42,27 +46,25 @@ def of_archive(archive: Path) -> KernelSet:
         kernels = TypeAdapter(dict[str, list[Kernel]]).validate_json(listed)
     except ValidationError:
         kernels = {}
-    return replace(_kernel_set(record.variant, record.eps, record.features, kernels), archive=archive)
+    return replace(_kernel_set(record, kernels), archive=archive)
 
 
 def of_selection(selection: Selection, host: BuildHost, cache: Cache, reporter: Reporter) -> KernelSet:
     """It fetches the runtime alone, so a source set will do that lacks the providers' dependencies."""
-    plan = resolve(replace(selection, source=None), host)
+    recipe = pinned_recipe(selection, reporter)
+    plan = resolve_recipe(recipe, replace(selection, source=None), host)
     if plan.models or plan.ops_configs:
         raise InputError(
             "usage",
             "A reduced build's kernels are known only once it is built.",
             "Pass its archive to --against.",
         )
-    runtime_plan = resolve(
-        Selection(selection.recipe, source=selection.source, source_dir=selection.source_dir), host
-    )
-    runtime_only = replace(plan, sources=runtime_plan.sources[:1])
+    source_alone = Selection(source=selection.source, source_dir=selection.source_dir)
+    runtime_only = replace(plan, sources=resolve_recipe(recipe, source_alone, host).sources[:1])
     with cache.scratch(f"kernels-{os.getpid()}", reporter) as scratch:
-        tree = prepare_tree(
-            runtime_only, fetch(runtime_only.sources, cache, reporter, None), scratch, reporter
-        )
-        return _kernel_set(plan.variant, plan.eps, plan.features, read_kernels(plan, tree[RUNTIME]))
+        tree = SourceTree(runtime_only, scratch, reporter)
+        tree.prepare(fetch(runtime_only.sources, cache, reporter, None), reporter)
+        return _kernel_set(plan, read_kernels(plan, tree.folder(RUNTIME)))
 
 
 def try_loading(model: Path, archive: Path, cache: Cache, reporter: Reporter) -> tuple[bool, str | None]:
@@ -86,15 +88,13 @@ def try_loading(model: Path, archive: Path, cache: Cache, reporter: Reporter) ->
     return True, None
 
 
-def _kernel_set(
-    variant: str, eps: tuple[str, ...], features: tuple[str, ...], kernels: Mapping[str, list[Kernel]]
-) -> KernelSet:
+def _kernel_set(build: Plan | Record, kernels: Mapping[str, list[Kernel]]) -> KernelSet:
     if "cpu" not in kernels:
         raise InputError(
             "no-kernel-list",
-            f"The kernels of {variant} are not known, as ortbuild cannot read its source's list of them.",
+            f"The kernels of {build.variant} are not known, as ortbuild cannot read its source's list of them.",
             "Run the model in it: `ortbuild verify ARCHIVE --model MODEL`.",
         )
-    return KernelSet(
-        variant, eps, features, {ep: kernels[ep] for ep in eps if ep in kernels and ep in tables().eps}
-    )
+    rows = ep_rows(build.own_rows)
+    known = {ep: kernels[ep] for ep in build.eps if ep in kernels and ep in rows}
+    return KernelSet(build.variant, build.eps, build.features, known, build.own_rows)

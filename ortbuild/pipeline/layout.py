@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -15,14 +14,17 @@ from ortbuild.archive.apple import (
     write_xcframework_index,
 )
 from ortbuild.archive.package import TEMPLATES, write_package_files
-from ortbuild.archive.record import Record
+from ortbuild.archive.record import Record, SkippedPatchRecord
 from ortbuild.archive.wasm import describe_build, write_loader
 from ortbuild.binary.formats import parse_binary
 from ortbuild.compile.binaries import Binaries
+from ortbuild.recipe.conflicts import rows_of
 from ortbuild.recipe.kernels import KERNELS_FILE
-from ortbuild.recipe.plan import RUNTIME, Plan, Source
+from ortbuild.recipe.plan import PROTOC, RUNTIME, Plan
 from ortbuild.recipe.tables import platform_row, tables
+from ortbuild.recipe.target import Target
 from ortbuild.sources.registries import read_kernels
+from ortbuild.sources.tree import SourceTree
 from ortbuild.util.files import write_text
 from ortbuild.util.reporter import Reporter
 
@@ -30,9 +32,9 @@ _LICENCE = re.compile(r"licen[cs]e|copying|copyright|notice|thirdpartynotices", 
 
 
 def lay_out(
-    plan: Plan, record: Record, tree: Mapping[str, Path], binaries: Binaries, folder: Path, reporter: Reporter
+    plan: Plan, record: Record, tree: SourceTree, binaries: Binaries, folder: Path, reporter: Reporter
 ) -> Record:
-    """Returns `record` with the places of its libraries."""
+    """Returns `record` with the places of its libraries, and the sources and patches that were used."""
     home = "lib"
     if platform_row(plan.platform).framework:
         home = f"{XCFRAMEWORK}/{slice_name([plan.arch], simulator='simulator' in plan.features)}/{FRAMEWORK}"
@@ -50,6 +52,7 @@ def lay_out(
             "import_library": binaries.import_library and placed(binaries.import_library),
             "glue": binaries.glue and placed(binaries.glue),
             "link_libraries": binaries.link_libraries,
+            **_inputs_used(record, tree),
         }
     )
     if record.cuda:
@@ -63,7 +66,7 @@ def lay_out(
         write_loader(folder / "lib", [describe_build(record, folder, "")])
     else:
         write_package_files(record, folder)
-    write_text(folder / KERNELS_FILE, json.dumps(read_kernels(plan, tree[RUNTIME])) + "\n")
+    write_text(folder / KERNELS_FILE, json.dumps(read_kernels(plan, tree.folder(RUNTIME))) + "\n")
     _copy_licences(plan, tree, folder / "licenses", reporter)
     return record
 
@@ -74,6 +77,24 @@ def lay_out_symbols(binaries: Binaries, folder: Path) -> None:
         _copy(file, folder / "lib")
     if binaries.breakpad:
         _copy(binaries.breakpad, folder)
+
+
+def _inputs_used(record: Record, tree: SourceTree) -> dict[str, object]:
+    statuses = {(result.name, result.source): result.status for result in tree.results}
+    patches = [
+        (patch, "build-failed" if patch.name in tree.left_out else statuses[patch.name, patch.source])
+        for patch in record.patches
+        if patch.source in tree.folders
+    ]
+    return {
+        "sources": tuple(tree.pins[name] for name in tree.folders),
+        "patches": tuple(patch for patch, status in patches if status == "applies"),
+        "skipped_patches": tuple(
+            SkippedPatchRecord(name=patch.name, source=patch.source, reason=status)
+            for patch, status in patches
+            if status != "applies"
+        ),
+    }
 
 
 def _vendor_libraries(ep: str, binaries: Binaries) -> tuple[str, ...]:
@@ -92,28 +113,26 @@ def _vendor_libraries(ep: str, binaries: Binaries) -> tuple[str, ...]:
     )
 
 
-def _copy_licences(plan: Plan, tree: Mapping[str, Path], folder: Path, reporter: Reporter) -> None:
+def _copy_licences(plan: Plan, tree: SourceTree, folder: Path, reporter: Reporter) -> None:
     folder.mkdir()
-    for row in (platform_row(plan.platform), *(tables().features[name] for name in plan.features)):
+    for _, row in rows_of(Target.of(plan)):
         for notice in row.notices:
             _copy(TEMPLATES / notice, folder)
-    for source in plan.sources:
+    for name, top in tree.folders.items():
+        source = tree.sources[name]
         # An empty source and the host's protobuf compiler put nothing into the library.
-        if source.origin is None or source.name == "protoc":
+        if source.origin is None or name.startswith(PROTOC):
             continue
-        licences = _licences(source, tree[source.name])
-        for licence in licences:
-            _copy(licence, folder / source.name)
-        if not licences:
+        named = [top / path for path in source.licences]
+        licences = named or [path for path in top.iterdir() if _LICENCE.match(path.name)]
+        for licence in filter(Path.exists, licences):
+            _copy(licence, folder / name)
+        if missing := [path.name for path in named if not path.exists()]:
+            reporter.note(f"The archive lacks the licence file {', '.join(missing)}, as {name} has none")
+        elif not licences:
             reporter.note(
-                f"No licence file was found in {source.name}; name it under `licences` in the recipe"
+                f"No licence file was found in {name}. List its `licences` under [dependencies.{name}]"
             )
-
-
-def _licences(source: Source, folder: Path) -> list[Path]:
-    named = [folder / name for name in source.licences]
-    found = named or [path for path in folder.iterdir() if _LICENCE.match(path.name)]
-    return [path for path in found if path.is_file()]
 
 
 def _copy(file: Path, folder: Path) -> None:

@@ -1,7 +1,7 @@
 """Fetch, patch, compile and pack an archive. The build id covers this module and all that it imports."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -9,19 +9,23 @@ from ortbuild.archive.join import join
 from ortbuild.archive.record import Record
 from ortbuild.archive.write import write_archive, write_symbols
 from ortbuild.compile import native, wasm
-from ortbuild.compile.compiler import CompileOptions
+from ortbuild.compile.binaries import Binaries
+from ortbuild.compile.compiler import CompileOptions, RecurringFailure
 from ortbuild.compile.configure import configure
 from ortbuild.compile.jobs import default_jobs
-from ortbuild.compile.workspace import SOURCES, open_workspace, stop_orphans
+from ortbuild.compile.workspace import SOURCES, Workspace, open_workspace, stop_orphans
+from ortbuild.pipeline.fallback import leave_out_culprits
 from ortbuild.pipeline.identity import generated_context
 from ortbuild.pipeline.layout import lay_out, lay_out_symbols
 from ortbuild.pipeline.options import BuildOptions
 from ortbuild.recipe.build_host import BuildHost
-from ortbuild.recipe.plan import Plan
+from ortbuild.recipe.plan import PROTOC, RUNTIME, Plan
 from ortbuild.size.report import write_summary
 from ortbuild.sources.custom import copy_custom_ops
 from ortbuild.sources.fetch import fetch
-from ortbuild.sources.tree import prepare_tree
+from ortbuild.sources.fit import check_emscripten, check_options
+from ortbuild.sources.requests import Requests
+from ortbuild.sources.tree import SourceTree
 from ortbuild.sources.trim import trim
 from ortbuild.stores.shared import SharedCache
 from ortbuild.toolchains.readiness import Tools
@@ -45,22 +49,19 @@ class ArchiveMaker:
 
     def compile(self, plan: Plan, record: Record, tools: Tools) -> dict[str, int]:
         """Returns the statistics of the compile."""
-        cache, reporter, staging = self.cache, self.reporter, self._empty_staging()
+        reporter, staging = self.reporter, self._empty_staging()
         stop_orphans(self.work)
         tree = self._install_and_prepare(plan, record, tools)
-        workspace = open_workspace(self.work, tools.toolchain, self.log, self.host)
+        workspace = open_workspace(self.work, tools.toolchain, self.log, self.host, online=plan.online)
         copy_custom_ops(plan, workspace.sources)
-        trim(plan, tree)
-        jobs, context = self.options.jobs or default_jobs(), generated_context(record)
-        options = CompileOptions(record.unity, jobs, context, bool(plan.reduction), self.shared_cache)
-        with reporter.step("Configuring"):
-            configured = configure(plan, tree, workspace, tools.sdks)
-        if tools.toolchain.emscripten:
-            binaries = wasm.build_binaries(plan, configured, workspace, cache, reporter, options)
-        else:
-            binaries = native.build_binaries(
-                plan, configured, workspace, cache, reporter, options, tools.sdks
-            )
+        check_options(plan, tree.folder(RUNTIME), reporter)
+        check_emscripten(tools.toolchain.identity.get("emscripten"), tree.folder(RUNTIME), reporter)
+        while True:
+            try:
+                binaries = self._build_binaries(tree, record, workspace, tools)
+                break
+            except RecurringFailure as failure:
+                leave_out_culprits(failure, tree, reporter)
         lay_out_symbols(binaries, staging / "symbols")
         self._pack(lay_out(plan, record, tree, binaries, staging / "archive", reporter), staging)
         return asdict(binaries.statistics)
@@ -69,29 +70,50 @@ class ArchiveMaker:
         staging = self._empty_staging()
         self._pack(join(record, slices, staging), staging)
 
+    def _build_binaries(
+        self, tree: SourceTree, record: Record, workspace: Workspace, tools: Tools
+    ) -> Binaries:
+        plan, cache, reporter = tree.plan, self.cache, self.reporter
+        requests = Requests(tree, self.host, cache, reporter, self.options.bundle)
+        if PROTOC in tree.sources:
+            tree.patch(PROTOC, ())
+        with reporter.step("Configuring"):
+            configured = configure(plan, tree.folders, workspace, tools.sdks, requests.answer)
+            requests.note_unused()
+            for name in configured.unsupported:
+                reporter.note(f"CMake has turned {name} off, as this compiler or target cannot have it")
+        trim(plan, tree.folders, reporter)
+        jobs, context = self.options.jobs or default_jobs(), generated_context(record)
+        options = CompileOptions(record.unity, jobs, context, bool(plan.reduction), self.shared_cache)
+        if tools.toolchain.emscripten:
+            return wasm.build_binaries(plan, configured, workspace, cache, reporter, options)
+        return native.build_binaries(plan, configured, workspace, cache, reporter, options, tools.sdks)
+
     def _empty_staging(self) -> Path:
         remove(self.work / "staging")
         return self.work / "staging"
 
-    def _install_and_prepare(self, plan: Plan, record: Record, tools: Tools) -> Mapping[str, Path]:
+    def _install_and_prepare(self, plan: Plan, record: Record, tools: Tools) -> SourceTree:
         """A fresh machine waits about as long for its toolchain as for the sources, so both go on at once."""
         cache, reporter = self.cache, self.reporter
+        tree = SourceTree(plan, self.work / SOURCES, reporter, record.sources)
 
-        def prepare(progress: Reporter) -> Mapping[str, Path]:
-            fetched = fetch(plan.sources, cache, progress, self.options.bundle)
-            return prepare_tree(plan, fetched, self.work / SOURCES, progress, record.sources)
+        def prepare(progress: Reporter) -> None:
+            tree.prepare(fetch(plan.sources, cache, progress, self.options.bundle), progress)
 
         if all(pins.prefix(cache).exists() for pins in tools.pins):
             tools.install(cache, reporter, self.log)
-            return prepare(reporter)
-        tree = background.start(lambda: prepare(NotesOnly(reporter)))
+            prepare(reporter)
+            return tree
+        preparing = background.start(lambda: prepare(NotesOnly(reporter)))
         try:
             tools.install(cache, reporter, self.log)
         except Exception:
-            tree.exception()  # It must not outlast the lock on its folder.
+            preparing.exception()  # It must not outlast the lock on its folder.
             raise
         with reporter.step("Fetch, unpack and patch sources"):
-            return tree.result()
+            preparing.result()
+        return tree
 
     def _pack(self, record: Record, staging: Path) -> None:
         with self.reporter.step("Packing"):

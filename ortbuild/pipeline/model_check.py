@@ -49,7 +49,7 @@ class ModelReport:
 def check_model(
     model: Model, build: KernelSet, cache: Cache, reporter: Reporter
 ) -> tuple[ModelReport, list[Problem]]:
-    coverage = place_nodes(model, build.kernels)
+    coverage = place_nodes(model, build.kernels, build.own_rows)
     node_providers = [each.providers for each in coverage.placements]
     unsupported = Counter(
         (each.operator, each.opset, each.why_not) for each in coverage.placements if each.why_not

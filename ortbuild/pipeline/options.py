@@ -48,5 +48,7 @@ class BuildResult:
     log: Path
     compile: dict[str, int] | None
     """What the compile stage did, if it ran."""
+    skipped_patches: tuple[dict[str, str], ...] = ()
+    """As in the build record."""
     models: tuple[Path, ...] = ()
     """Those that were converted to .ort for it."""

@@ -21,6 +21,9 @@ _FROM_BUILDING = {
     "glue",
     "link_libraries",
     "cuda",
+    "sources",
+    "patches",
+    "skipped_patches",
     "files",
     "links",
 }
@@ -42,14 +45,16 @@ def download_build(shared: SharedCache, record: Record, archive: Path) -> bool:
             scratch.mkdir()
             for file in (archive, symbols_of(archive)):
                 packed.extract(file.name, scratch)
-        if read_record(archive).model_dump(exclude=_FROM_BUILDING) == record.model_dump(
-            exclude=_FROM_BUILDING
-        ):
+        if _known_beforehand(read_record(archive)) == _known_beforehand(record):
             return True
     except (zipfile.BadZipFile, KeyError, InputError):
         pass
     remove(archive.parent)
     return False
+
+
+def _known_beforehand(record: Record) -> object:
+    return record.model_dump(exclude=_FROM_BUILDING), record.sources[:1]
 
 
 def upload_build(shared: SharedCache, build_id: str, archive: Path) -> None:

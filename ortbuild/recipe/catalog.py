@@ -4,6 +4,7 @@ from typing import Any
 
 from ortbuild.recipe.load import Recipe, load_recipe, recipe_path, shipped_recipes
 from ortbuild.recipe.names import TABLES, spellings
+from ortbuild.recipe.releases import LATEST
 from ortbuild.recipe.tables import tables
 from ortbuild.util.errors import OrtbuildError
 
@@ -11,18 +12,22 @@ from ortbuild.util.errors import OrtbuildError
 def known_names(kind: str, recipe: str | None = None) -> list[str]:
     """For shell completion, where a broken recipe has to give no names rather than an error."""
     if kind == "recipe":
-        return list(shipped_recipes())
-    if kind != "variant":
-        return list(dict.fromkeys(spellings(kind).values()))
+        return [*shipped_recipes(), LATEST]
     try:
-        return list(load_recipe(recipe).variants)
+        chosen = load_recipe(recipe)
     except (OrtbuildError, OSError):
-        return []
+        chosen = None
+    if kind == "variant":
+        return list(chosen.variants) if chosen else []
+    return list(dict.fromkeys(spellings(kind, chosen.own_rows if chosen else {}).values()))
 
 
 def describe(chosen: Recipe) -> dict[str, list[dict[str, Any]]]:
     """Everything that can be named, as plain data. The variants are those of `chosen`."""
-    recipes = [*map(load_recipe, shipped_recipes()), *([] if chosen.is_shipped else [chosen])]
+    recipes = [
+        *map(load_recipe, shipped_recipes()),
+        *([] if chosen.path in shipped_recipes().values() else [chosen]),
+    ]
     public = {"description", "aliases", "platforms", "arches", "provider", "implies"}
     return {
         "recipes": [
@@ -39,7 +44,7 @@ def describe(chosen: Recipe) -> dict[str, list[dict[str, Any]]]:
         **{
             key: [
                 {"name": name, **row.model_dump(include=public)}
-                for name, row in getattr(tables(), key).items()
+                for name, row in getattr(tables(chosen.own_rows), key).items()
             ]
             for key in TABLES.values()
         },

@@ -14,13 +14,15 @@ _MOST_CHANGES = 3
 def with_implied(
     names: Iterable[str], rows: Mapping[str, EpRow | FeatureRow], without: Collection[str] = ()
 ) -> set[str]:
-    direct = {name for name in names if name not in without}
-    return direct.union(*(with_implied(rows[name].implies, rows, without) for name in direct))
+    found = [name for name in dict.fromkeys(names) if name not in without]
+    for name in found:
+        found += [other for other in rows[name].implies if other not in (*found, *without)]
+    return set(found)
 
 
 def rows_of(target: Target) -> list[tuple[str, Row]]:
     """The rows that make up the target, each with what a message calls it. A later one's options win."""
-    shared = tables()
+    shared = tables(target.own_rows)
     return [
         (f"platform {target.platform}", shared.platforms[target.platform]),
         (f"architecture {target.arch}", shared.arches[target.arch]),
@@ -70,7 +72,7 @@ def _nearest(target: Target) -> Target | None:
 
 def _changes(target: Target) -> Iterator[Target]:
     """The least missed come first."""
-    shared = tables()
+    shared = tables(target.own_rows)
     for name in target.features:
         yield replace(target, features=tuple(other for other in target.features if other != name))
     for arch in shared.platforms[target.platform].arches:

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from ortbuild.recipe import releases
 from ortbuild.recipe.budget import Budget, parse_budget
+from ortbuild.recipe.file import RecipeFile
 from ortbuild.recipe.model import (
     BudgetEntry,
     Case,
@@ -16,7 +18,6 @@ from ortbuild.recipe.model import (
     Lock,
     Override,
     PatchEntry,
-    RecipeFile,
     SigningEntry,
     SourceSet,
     ToolchainEntry,
@@ -24,10 +25,11 @@ from ortbuild.recipe.model import (
     When,
 )
 from ortbuild.recipe.names import advice
-from ortbuild.recipe.parse import parse_toml, read_recipe_text, recipe_problem, validate
+from ortbuild.recipe.parse import names_defined_in, parse_toml, read_recipe_text, recipe_problem, validate
 from ortbuild.recipe.patch_folders import folder_patches
 from ortbuild.recipe.plan import RUNTIME, AuditPolicy, GitCommit, Signing
 from ortbuild.recipe.project import project_recipe
+from ortbuild.recipe.rows import OwnRows
 from ortbuild.recipe.tables import platform_row, tables
 from ortbuild.recipe.target import Target
 from ortbuild.util.errors import InputError, Problem
@@ -35,6 +37,7 @@ from ortbuild.util.files import shipped
 
 DEFAULT_RECIPE = "onnxruntime-1.21"
 DEPTH_LIMIT = 8
+_PREFIX = "onnxruntime-"
 
 _T = TypeVar("_T")
 _Layers = Sequence[tuple[Path, RecipeFile]]
@@ -51,6 +54,8 @@ class Recipe:
     api_version: int
     snapshot: bool
     git: GitCommit
+    release: str | None
+    """What to look up among the repository's tags, if no commit is pinned."""
     lock: Lock | None
     """None unless it is the lock of this very commit."""
     debian: Debian | None
@@ -62,6 +67,8 @@ class Recipe:
     cases: tuple[Case, ...]
     patches: tuple[PatchEntry, ...]
     """The whole series, with absolute paths."""
+    fallback: bool
+    own_rows: OwnRows
     custom_ops: Mapping[str, CustomOpsEntry]
     toolchains: tuple[ToolchainEntry, ...]
     signing: tuple[SigningEntry, ...]
@@ -69,6 +76,16 @@ class Recipe:
     budgets: tuple[BudgetEntry, ...]
     variants: Mapping[str, Variant]
     ci: Ci
+
+    @property
+    def reference(self) -> str:
+        """What `--recipe` takes for it. A release has no file."""
+        return self.name if self.is_shipped else str(self.path)
+
+    def at_release(self, version: str, commit: str) -> "Recipe":
+        git, api_version = GitCommit(self.git.urls, commit), releases.api_version_of(version)
+        name = f"{_PREFIX}{version}" if self.is_shipped else self.name
+        return replace(self, name=name, version=version, api_version=api_version, git=git, release=None)
 
     def budgets_for(self, target: Target) -> tuple[Budget, ...]:
         texts = (text for entry in self.budgets if target.meets(entry.when) for text in entry.limits)
@@ -97,9 +114,13 @@ def recipe_path(name_or_file: str | Path | None = None) -> Path:
     )
 
 
+def is_shipped(path: Path) -> bool:
+    return path in shipped_recipes().values() or bool(_release_at(path))
+
+
 def load_recipe(name_or_file: str | Path | None = None) -> Recipe:
     path = recipe_path(name_or_file)
-    return recipe_from_text(read_recipe_text(path), path)
+    return recipe_from_text(_read(path), path)
 
 
 def recipe_from_text(text: str, path: Path) -> Recipe:
@@ -109,34 +130,66 @@ def recipe_from_text(text: str, path: Path) -> Recipe:
 
 def _find(name: str, folder: Path) -> Path:
     spellings = {
-        spelling: stem for stem in shipped_recipes() for spelling in (stem, stem.removeprefix("onnxruntime-"))
+        spelling: stem for stem in shipped_recipes() for spelling in (stem, stem.removeprefix(_PREFIX))
     }
-    if stem := spellings.get(name.strip().lower()):
+    release = releases.parse_release(name)
+    # A shipped recipe such as 1.30 is the first release of its series.
+    is_first = release and release.count(".") == 2 and release.endswith(".0")
+    if stem := spellings.get(
+        release.removesuffix(".0") if release and is_first else release or name.strip().lower()
+    ):
         return shipped_recipes()[stem]
+    if release:
+        return shipped("recipes").resolve() / f"{_PREFIX}{release}.toml"
     path = folder / name.replace("\\", "/")
     if "\0" not in name and (real := Path(os.path.realpath(path))).is_file():
         return real
     if "/" in name or "\\" in name or name.lower().endswith(".toml"):
         raise InputError("unknown-recipe", f"There is no recipe file {path}.", "Check the path.")
-    raise InputError("unknown-recipe", f"There is no recipe {name!r}.", advice(name, spellings))
+    next = f"{advice(name, spellings)} A release goes by a name such as 1.27, 1.27.1 or latest."
+    raise InputError("unknown-recipe", f"There is no recipe {name!r}.", next)
+
+
+def _release_at(path: Path) -> str | None:
+    """A release's recipe is named like a shipped one, but has no file."""
+    is_made_up = path.parent == shipped("recipes").resolve() and not path.exists()
+    return releases.parse_release(path.stem) if is_made_up else None
+
+
+def _read(path: Path) -> str:
+    if not (release := _release_at(path)):
+        return read_recipe_text(path)
+    version = releases.assumed_version(release)
+    return (
+        f'extends = "{DEFAULT_RECIPE}"\ndescription = "Microsoft\'s release {release}"\n'
+        f'version = "{version}"\napi_version = {releases.api_version_of(version)}\n'
+    )
 
 
 def _read_layers(text: str, path: Path) -> tuple[_Layers, list[Problem]]:
-    layers: list[tuple[Path, RecipeFile]] = []
-    problems: list[Problem] = []
-    seen = [path]
+    documents: dict[Path, dict[str, Any]] = {}
+    unreadable: tuple[Problem, ...] = ()
     try:
         while True:
-            file, file_problems = validate(parse_toml(text, path), path)
-            layers.insert(0, (path, file))
-            problems += file_problems
-            if file.extends is None:
-                return layers, problems
-            path = _parent(file.extends, seen)
-            seen.append(path)
-            text = read_recipe_text(path)
+            documents[path] = parse_toml(text, path)
+            if not isinstance(parent := documents[path].get("extends"), str):
+                break
+            path = _parent(parent, list(documents))
+            text = _read(path)
     except InputError as error:
-        raise InputError.of([*problems, *error.problems]) from error
+        unreadable = error.problems
+    layers: list[tuple[Path, RecipeFile]] = []
+    problems: list[Problem] = []
+    defined: dict[str, dict[str, dict[str, Any]]] = {}
+    for path, document in reversed(documents.items()):
+        for table, rows in names_defined_in(document).items():
+            defined.setdefault(table, {}).update(rows)
+        file, file_problems = validate(document, path, defined)
+        layers.append((path, file))
+        problems = [*file_problems, *problems]
+    if unreadable:
+        raise InputError.of([*problems, *unreadable])
+    return layers, problems
 
 
 def _parent(name: str, children: Sequence[Path]) -> Path:
@@ -180,7 +233,8 @@ def _merge(layers: _Layers, file_problems: Sequence[Problem]) -> Recipe:
 
     version = _last(file.version for file in files)
     api_version = _last(file.api_version for file in files)
-    commit = _last(file.git.commit for file in files)
+    # A release drops the commit that it inherits.
+    commit = _last("" if _release_at(each) else file.git.commit for each, file in layers)
     required = {
         ("version",): version,
         ("api_version",): api_version,
@@ -195,25 +249,33 @@ def _merge(layers: _Layers, file_problems: Sequence[Problem]) -> Recipe:
         for key, value in required.items()
         if value is None
     ]
+    problems += _wrong_versions(layers)
+    own_rows: dict[str, dict[str, Any]] = {}
+    for file in files:
+        for table, rows in file.define.model_dump(mode="json", exclude_defaults=True).items():
+            own_rows.setdefault(table, {}).update(rows)
+    lock = _last(file.lock for file in files if file.lock and file.lock.commit == commit)
     extras = [name for name, override in dependencies.items() if override.extra]
-    sources = {name: name for name in (RUNTIME, *tables().dependencies, *extras)}
+    listed = (name.lower() for name in (lock.files if lock else ()))
+    sources = {name: name for name in (RUNTIME, *tables().dependencies, *listed, *extras)}
     sources |= {row.entry: name for name, row in tables().dependencies.items() if row.entry}
     problems += _unknown_dependencies(layers, sources)
-    patches = _series(layers, sources, problems)
+    patches = _series(layers, own_rows, sources, problems)
     if problems:
         raise InputError.of(problems)
-    assert version and api_version and commit
+    assert version and api_version and commit is not None
 
     return Recipe(
         name=path.stem,
         path=path,
-        is_shipped=path in shipped_recipes().values(),
+        is_shipped=is_shipped(path),
         description=top.description,
         version=version,
         api_version=api_version,
         snapshot=bool(_last(file.snapshot for file in files)),
         git=GitCommit(tuple(dict.fromkeys(urls)), commit),
-        lock=_last(file.lock for file in files if file.lock and file.lock.commit == commit),
+        release=None if commit else _last(_release_at(each) for each, _ in layers),
+        lock=lock,
         debian=_last(file.debian for file in files),
         source=source,
         features=features,
@@ -224,6 +286,8 @@ def _merge(layers: _Layers, file_problems: Sequence[Problem]) -> Recipe:
             for case in (Case(when=When(), cmake=file.cmake, flags=file.flags), *file.cases)
         ),
         patches=patches,
+        fallback=_last(file.fallback for file in files) is not False,
+        own_rows=own_rows,
         custom_ops={name: entry for file in files for name, entry in file.custom_ops.items()},
         toolchains=tuple(entry for file in files for entry in file.toolchains),
         signing=tuple(entry for file in files for entry in file.signing),
@@ -239,6 +303,24 @@ def _merge(layers: _Layers, file_problems: Sequence[Problem]) -> Recipe:
     )
 
 
+def _wrong_versions(layers: _Layers) -> Iterator[Problem]:
+    """A version that changes while the commit stays. The source itself is checked once it is fetched."""
+    commit: str | None = None
+    stated: dict[str, object] = {}
+    for path, file in layers:
+        is_moved = _release_at(path) or file.git.commit not in (None, commit)
+        for key, value in file.model_dump(include={"version", "api_version"}, exclude_none=True).items():
+            if not is_moved and stated.get(key, value) != value:
+                message = f"This is {value}, but the source that the recipe inherits has {stated[key]}."
+                next = (
+                    "Remove the key. For another release, extend it by name, or run `ortbuild recipe update`."
+                )
+                yield recipe_problem(path, [key], message, next)
+        if is_moved:
+            commit = file.git.commit
+            stated = file.model_dump(include={"version", "api_version"}, exclude_none=True)
+
+
 def _unknown_dependencies(layers: _Layers, sources: Mapping[str, str]) -> Iterator[Problem]:
     for path, file in layers:
         for name in file.dependencies:
@@ -247,13 +329,16 @@ def _unknown_dependencies(layers: _Layers, sources: Mapping[str, str]) -> Iterat
                     path, ["dependencies", name], "It is no dependency.", "Name it under [git]."
                 )
             elif sources.get(name) != name:
-                next = f"{advice(name, sources)} For one that only your fork has, add `extra = true`."
+                next = f"{advice(name, sources)} For one that ortbuild has no row for, add `extra = true`."
                 yield recipe_problem(path, ["dependencies", name], "There is no such dependency.", next)
 
 
-def _series(layers: _Layers, sources: Mapping[str, str], problems: list[Problem]) -> tuple[PatchEntry, ...]:
+def _series(
+    layers: _Layers, own_rows: OwnRows, sources: Mapping[str, str], problems: list[Problem]
+) -> tuple[PatchEntry, ...]:
     series = [
-        entry.model_copy(update={"file": str(shipped("patches") / entry.file)}) for entry in tables().patches
+        entry.model_copy(update={"file": str(shipped("patches") / entry.file)})
+        for entry in tables(own_rows).patches
     ]
     for path, file in layers:
         inherited = {name: name for name in (Path(entry.file).name for entry in series)}
@@ -275,5 +360,11 @@ def _series(layers: _Layers, sources: Mapping[str, str], problems: list[Problem]
             if sources.get(entry.source) != entry.source:
                 message = f"{Path(entry.file).name} is for {entry.source!r}, and there is no such source."
                 problems.append(recipe_problem(path, key, message, advice(entry.source, sources)))
+            known = inherited | {Path(each.file).name: Path(each.file).name for each in series}
+            problems += [
+                recipe_problem(path, key, f"No earlier patch is named {name!r}.", advice(name, known))
+                for name in entry.after
+                if name not in known
+            ]
             series.append(entry)
     return tuple(series)

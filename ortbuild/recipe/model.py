@@ -1,4 +1,4 @@
-"""The recipe format. These models are its only definition: the JSON Schema is generated from them."""
+"""The parts of the recipe format. With `file.py` they are its only definition, and give the JSON Schema."""
 
 import re
 from collections.abc import Callable
@@ -24,6 +24,7 @@ from ortbuild.recipe.rows import read_tables
 from ortbuild.util.errors import InputError
 
 SourceSet = Literal["git", "debian"]
+PatchKind = Literal["optimization", "fix", "feature"]
 C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx")
 CUSTOM_FILES_LIMIT = 1000
 FLAG_VARIABLE = r"CMAKE_(C|CXX|ASM|(SHARED|MODULE|EXE)_LINKER)_FLAGS"
@@ -66,7 +67,7 @@ def _canonical_name(kind: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _beside_recipe(what: str, exists: Callable[[Path], bool]) -> AfterValidator:
+def beside_recipe(what: str, exists: Callable[[Path], bool]) -> AfterValidator:
     def check(text: str, info: ValidationInfo) -> str:
         if not info.context:
             return text
@@ -158,6 +159,25 @@ def _cmake_name(name: str) -> str:
     return name
 
 
+def _config(value: object) -> str:
+    configs = {name.lower(): name for name in ("MinSizeRel", "Release", "RelWithDebInfo", "Debug")}
+    if str(value).strip().lower() not in configs:
+        raise InvalidValue(
+            f"{value!r} is not a configuration.", f"Choose from {', '.join(configs.values())}."
+        )
+    return configs[str(value).strip().lower()]
+
+
+def _regex(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise InvalidValue(
+            f"This is not a regular expression: {error}.", "Write it as for Python."
+        ) from error
+    return text
+
+
 def _inside(path: str) -> str:
     if not path or path.startswith("/") or ".." in path.split("/") or re.search(r"[\\:\0]", path):
         raise InvalidValue(f"{path!r} is not a path inside the source.", 'Write it like "docs/images".')
@@ -180,6 +200,7 @@ Commit = Annotated[str, _lower, _matching(r"[0-9a-f]{40}", "a full commit hash",
 Digest = Annotated[
     str, _lower, _matching(r"sha256:[0-9a-f]{64}|sha1:[0-9a-f]{40}", "a digest", '"sha256:HEX" or "sha1:HEX"')
 ]
+Regex = Annotated[str, AfterValidator(_regex)]
 VersionRange = Annotated[str, AfterValidator(_version_range)]
 Url = Annotated[
     str, _matching(r"(?i)(https?|file)://[^\0-\x1f]+", "a URL", '"https://host/file.zip"', may_be_secret=True)
@@ -268,6 +289,7 @@ class DebianPin(Table):
         default={}, description="The only paths to unpack, and where to."
     )
     licences: list[InnerPath] = []
+    upstream_patches: list[InnerPath] | None = Field(default=None, description="As under `dependencies`.")
 
 
 class WheelPin(Table):
@@ -298,10 +320,14 @@ class Override(Table):
         default=[], description="More addresses of the same bytes, tried after the first."
     )
     upstream_patches: list[InnerPath] | None = Field(
-        default=None, description="Replaces the list of patches in the runtime's tree that apply to it."
+        default=None,
+        description="Patches in the runtime's tree, in place of those that its CMake files name.",
+    )
+    licences: list[InnerPath] = Field(
+        default=[], description="Its licence files, if their names are unusual."
     )
     extra: bool = Field(
-        default=False, description="A dependency that only your fork has, by its FetchContent name."
+        default=False, description="A dependency that ortbuild has no row for, by its FetchContent name."
     )
 
     @model_validator(mode="after")
@@ -312,10 +338,14 @@ class Override(Table):
 
 
 class PatchEntry(Table):
-    file: Annotated[str, _beside_recipe("file", Path.is_file)] = Field(
+    file: Annotated[str, beside_recipe("file", Path.is_file)] = Field(
         description="A unified diff, by its path from the recipe's folder."
     )
     source: Name = Field(default="onnxruntime", description="The source that it changes.")
+    kind: PatchKind = Field(
+        default="fix", description="A build goes on without an optimization that does not apply or compile."
+    )
+    after: list[str] = Field(default=[], description="File names of the patches that it builds on.")
     when: When = Field(default_factory=When)
     sdks: dict[SdkName, VersionRange] = Field(
         default={}, description='Apply it only with these versions of SDKs, such as cuda-toolkit = ">=13".'
@@ -325,7 +355,7 @@ class PatchEntry(Table):
 class CustomOpsEntry(Table):
     """Operators of your own, compiled into the runtime."""
 
-    sources: list[Annotated[str, _beside_recipe("file", Path.is_file)]] = Field(
+    sources: list[Annotated[str, beside_recipe("file", Path.is_file)]] = Field(
         max_length=CUSTOM_FILES_LIMIT,
         description="C and C++ files and their headers, by their paths from the recipe's folder.",
     )
@@ -419,6 +449,10 @@ class Variant(Table):
     cuda_arches: list[Annotated[str, BeforeValidator(_cuda_arch, json_schema_input_type=int | str)]] = Field(
         default=[], description="As for --cuda-arch."
     )
+    cmake: dict[CMakeName, CMakeValue] = Field(default={}, description="As for -D.")
+    config: Annotated[str, BeforeValidator(_config)] | None = Field(
+        default=None, description="As for --config."
+    )
 
 
 class Ci(Table):
@@ -445,41 +479,3 @@ class Ci(Table):
         default={},
         description="By kind of worker, a name for the compilers and SDKs that are installed there.",
     )
-
-
-class RecipeFile(Settings):
-    """An ortbuild recipe: one release or fork of ONNX Runtime, and how to build it."""
-
-    format: Literal[1] = Field(default=1, description="The version of this file format.")
-    extends: str | None = Field(
-        default=None, description="A shipped recipe, or a file from this one's folder."
-    )
-    description: str = ""
-    version: Version | None = Field(default=None, description="As in the commit's VERSION_NUMBER.")
-    api_version: int | None = Field(default=None, gt=0, description="The commit's ORT_API_VERSION.")
-    snapshot: bool | None = Field(default=None, description="Whether the commit is a development snapshot.")
-    source: SourceSetName | None = Field(
-        default=None, description="The source set, unless --source names one."
-    )
-    features: list[FeatureName] = Field(default=[], description="Features of every build.")
-    no_features: list[FeatureName] = Field(
-        default=[], description="Inherited or implied features to take away."
-    )
-    git: Git = Field(default_factory=Git)
-    lock: Lock | None = None
-    debian: Debian | None = None
-    dependencies: dict[Name, Override] = {}
-    cases: list[Case] = []
-    patches: list[PatchEntry] = Field(default=[], description="Applied in order, after the inherited ones.")
-    patch_folders: list[Annotated[str, _beside_recipe("folder", Path.is_dir)]] = Field(
-        default=[],
-        description="Folders of patches, applied by name. A subfolder's go to the source of its name.",
-    )
-    no_patches: list[str] = Field(default=[], description="File names of inherited patches to leave out.")
-    custom_ops: dict[Name, CustomOpsEntry] = {}
-    toolchains: list[ToolchainEntry] = Field(default=[], description="A later entry's keys win.")
-    signing: list[SigningEntry] = Field(default=[], description="The last entry that holds is used.")
-    audit: AuditEntry = Field(default_factory=AuditEntry)
-    budgets: list[BudgetEntry] = Field(default=[], description="Every entry that holds applies.")
-    variants: dict[Name, Variant] = {}
-    ci: Ci = Field(default_factory=Ci)

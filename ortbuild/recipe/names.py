@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ortbuild.recipe.plan import AUDIT_CHECKS
-from ortbuild.recipe.rows import read_tables
+from ortbuild.recipe.rows import NO_ROWS, OwnRows, read_tables
 from ortbuild.util.errors import InputError, nearest
 
 TABLES = {"platform": "platforms", "arch": "arches", "ep": "eps", "feature": "features"}
@@ -20,14 +20,15 @@ def _fold(name: str) -> str:
     return name.strip().lower().replace("_", "-")
 
 
-def spellings(kind: str) -> dict[str, str]:
+def spellings(kind: str, own: OwnRows = NO_ROWS) -> dict[str, str]:
     """Every accepted spelling, folded, with the name that it stands for."""
-    plain = {"source": ("git", "debian"), "sdk": read_tables()["sdks"], "check": AUDIT_CHECKS}
+    plain = {"source": ("git", "debian"), "check": AUDIT_CHECKS}
     if kind in plain:
         return {name: name for name in plain[kind]}
+    table = TABLES.get(kind, "sdks")
     return {
         _fold(spelling): name
-        for name, row in read_tables()[TABLES[kind]].items()
+        for name, row in (*read_tables()[table].items(), *own.get(table, {}).items())
         for spelling in (name, *row.get("aliases", ()), row.get("provider", name))
     }
 
@@ -44,20 +45,21 @@ def advice(name: str, accepted: Mapping[str, str]) -> str:
     )
 
 
-def canonical(kind: str, name: str) -> str:
-    accepted = spellings(kind)
+def canonical(kind: str, name: str, own: OwnRows = NO_ROWS) -> str:
+    accepted = spellings(kind, own)
     if _fold(name) in accepted:
         return accepted[_fold(name)]
     # The suffix that all provider names share would make any two of them look alike.
     short = {spelling.removesuffix("executionprovider"): value for spelling, value in accepted.items()}
     next = advice(_fold(name).removesuffix("executionprovider"), short)
     for other in ("ep", "feature", "platform"):
-        if kind not in ("sdk", "check") and _fold(name) in spellings(other):
+        if kind not in ("sdk", "check") and _fold(name) in spellings(other, own):
             next = f"It is among the {_NOUNS.get(other, other)}s: name it with --{other}."
     raise InputError(f"unknown-{kind}", f"There is no {_NOUNS.get(kind, kind)} {name!r}.", next)
 
 
-def provider_on(platform: str, name: str) -> str:
-    """The canonical name of a provider, as a build for that platform has it."""
-    name = canonical("ep", name)
-    return str(read_tables()["eps"][name].get("instead", {}).get(platform, name))
+def providers_on(platform: str, name: str, own: OwnRows = NO_ROWS) -> tuple[str, ...]:
+    """A provider's canonical name, then the one that stands for it on that platform in older releases."""
+    name = canonical("ep", name, own)
+    instead = read_tables()["eps"].get(name, {}).get("instead", {}).get(platform)
+    return (name, instead) if instead else (name,)

@@ -4,14 +4,17 @@ import json
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from ortbuild.recipe.model import Context, InvalidValue, RecipeFile
+from ortbuild.recipe.file import RecipeFile
+from ortbuild.recipe.model import Context, InvalidValue
 from ortbuild.recipe.names import advice, canonical
+from ortbuild.recipe.rows import OwnRows
 from ortbuild.recipe.schema import recipe_schema
 from ortbuild.util.errors import InputError, Problem
 from ortbuild.util.files import read_text
@@ -30,7 +33,7 @@ _EXPECTED = {
 # The keys whose URLs may hold credentials. Not flags: upstream compiles them into the library as text.
 _ADDRESSES = re.compile(
     r"(git|dependencies/[^/]+|lock/files/[^/]+)/(url|mirrors/\d+)|ci/(publish|released|cache|write_cache)"
-    r"|signing/\d+/command/[1-9]\d*|(cases/\d+/)?cmake/(?!CMAKE_\w+_FLAGS)[^/]+"
+    r"|signing/\d+/command/[1-9]\d*|(cases/\d+/|variants/[^/]+/)?cmake/(?!CMAKE_\w+_FLAGS)[^/]+"
 )
 
 Key = Sequence[str | int]
@@ -62,14 +65,14 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
         ) from None
 
 
-def validate(document: dict[str, Any], path: Path) -> tuple[RecipeFile, list[Problem]]:
+def validate(document: dict[str, Any], path: Path, own: OwnRows) -> tuple[RecipeFile, list[Problem]]:
     """The keys that are sound, so that later checks can run too, and the mistakes in the others."""
     if isinstance(version := document.get("format"), int) and version > 1:
         message = f"This ortbuild reads format 1, not {version}."
         raise InputError.of([recipe_problem(path, ["format"], message, "Upgrade ortbuild.")])
     if problems := list(_misplaced_secrets(document, path)):
         raise InputError.of(problems)
-    context = Context(path.parent, canonical)
+    context = Context(path.parent, partial(canonical, own=own))
     try:
         return RecipeFile.model_validate(document, context=context), []
     except ValidationError as error:
@@ -77,6 +80,22 @@ def validate(document: dict[str, Any], path: Path) -> tuple[RecipeFile, list[Pro
         sound = {key: value for key, value in document.items() if key not in faulty}
         problems = [_explain(path, detail) for detail in error.errors()]
         return RecipeFile.model_validate(sound, context=context), problems
+
+
+def names_defined_in(document: dict[str, Any]) -> OwnRows:
+    """Its own rows with only their spellings, which must be known before any name in it can be checked."""
+
+    def table(value: object) -> dict[str, Any]:
+        return value if isinstance(value, dict) else {}
+
+    def spelled(row: dict[str, Any]) -> dict[str, Any]:
+        aliases = row["aliases"] if isinstance(row.get("aliases"), list) else []
+        return {"aliases": [name for name in (*aliases, row.get("provider")) if isinstance(name, str)]}
+
+    return {
+        kind: {name.strip().lower(): spelled(table(row)) for name, row in table(rows).items()}
+        for kind, rows in table(document.get("define")).items()
+    }
 
 
 def _misplaced_secrets(document: dict[str, Any], path: Path) -> Iterator[Problem]:

@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ortbuild.recipe.budget import Budget
 from ortbuild.recipe.kernels import Reduction
 
+if TYPE_CHECKING:
+    from ortbuild.recipe.model import Override, PatchKind
+    from ortbuild.recipe.rows import OwnRows
+
 RUNTIME = "onnxruntime"
 """The name of the source that holds ONNX Runtime itself."""
+PROTOC = "protoc"
+"""Likewise for the prebuilt protobuf compiler, which only runs during a build."""
 MODEL_SET = r"^[a-z0-9][a-z0-9._+-]{0,39}$"
 CUDA_TOOLKIT = "cuda-toolkit"
 AUDIT_CHECKS = (
@@ -49,6 +55,10 @@ class Selection:
     ops_configs: tuple[Path, ...] = ()
     model_set: str | None = None
     cuda_arches: tuple[str, ...] = ()
+    defines: tuple[str, ...] = ()
+    """CMake options, as `NAME=VALUE`."""
+    config: str | None = None
+    no_fallback: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,7 @@ class GitCommit:
     urls: tuple[str, ...]
     """The repository, then its mirrors."""
     commit: str
+    """Empty for a release whose tag has not been looked up yet."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +115,7 @@ Origin = GitCommit | WebFile | DebianFile | WheelFile | LocalFolder
 @dataclass(frozen=True)
 class Source:
     name: str
-    """`RUNTIME`, `protoc` for a prebuilt host compiler, or upstream's FetchContent name in lower case."""
+    """`RUNTIME`, `PROTOC`, or upstream's FetchContent name in lower case."""
     version: str
     origin: Origin | None
     """None gives an empty folder, for a dependency that upstream declares but never uses."""
@@ -112,8 +123,8 @@ class Source:
     """If given, only these paths of the download are unpacked, each to the path that it maps to."""
     skip: tuple[str, ...] = ()
     """Paths that no build reads, left packed to save time."""
-    upstream_patches: tuple[str, ...] = ()
-    """Upstream's own patches for this dependency, as paths in the runtime's tree."""
+    upstream_patches: tuple[str, ...] | None = None
+    """Paths in the runtime's tree, if they are to replace the patches that its CMake files name."""
     licences: tuple[str, ...] = ()
     """Licence files in the unpacked folder. If none is named, the usual names are looked for."""
 
@@ -127,6 +138,9 @@ class Patch:
     sha256: str
     sdks: tuple[tuple[str, str], ...] = ()
     """SDKs with the range of versions that need it. Only the building host can tell."""
+    kind: PatchKind = "fix"
+    after: tuple[str, ...] = ()
+    """The patches that it builds on."""
 
 
 @dataclass(frozen=True)
@@ -207,13 +221,25 @@ class Plan:
     features: tuple[str, ...]
     source_set: Literal["git", "debian"]
     sources: tuple[Source, ...]
-    """The runtime first."""
+    """The runtime, then the dependencies that its CMake files are expected to ask for."""
     locked: bool
     """False if the dependencies are not in `sources` yet, and must be read from the runtime's `deps.txt`."""
     patches: tuple[Patch, ...]
     cmake: Mapping[str, str]
     flags: Flags
     needs: tuple[Need, ...]
+    release: str | None = None
+    """What to look up among the repository's tags, if the commit is not known yet."""
+    spare_sources: tuple[Source, ...] = ()
+    """The other dependencies that are pinned. A build fetches one only if CMake asks for it."""
+    overrides: Mapping[str, Override] = field(default_factory=dict)
+    own_rows: OwnRows = field(default_factory=dict)
+    own_cmake: tuple[str, ...] = ()
+    """The names in `cmake` that the user set."""
+    optional_cmake: tuple[str, ...] = ()
+    """Those that CMake may turn off again."""
+    fallback: bool = True
+    """Whether to go on without an optimization that does not apply or compile."""
     custom_ops: tuple[CustomOps, ...] = ()
     requires: Mapping[str, str] = field(default_factory=dict)
     """The floors that do not follow from the toolchain: `os`, and `glibc` if the recipe names one."""

@@ -1,7 +1,7 @@
 """From a selection to a Plan, with no network and no compiler."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,27 +26,33 @@ from ortbuild.recipe.plan import (
     Source,
     is_on,
 )
+from ortbuild.recipe.selection import as_variant
 from ortbuild.recipe.slices import joined, slices_of
 from ortbuild.recipe.tables import Row, SdkRow, platform_row, tables
 from ortbuild.recipe.target import Target
 from ortbuild.util.errors import InputError, Problem
-from ortbuild.util.files import hash_file
+from ortbuild.util.files import hash_file, shipped
 
 REDUCED = "reduced"
 _PROVIDER_BRIDGE = "onnxruntime_providers_shared"
 
 
 def resolve(selection: Selection, host: BuildHost) -> Plan:
+    return resolve_recipe(recipe_of(selection), selection, host)
+
+
+def recipe_of(selection: Selection) -> Recipe:
+    """If the recipe has mistakes, those in the selection are reported with them."""
     try:
-        recipe = load_recipe(selection.recipe)
+        return load_recipe(selection.recipe)
     except InputError as error:
-        raise InputError.of([*error.problems, *_canonical_selection(selection)[1]]) from error
-    return resolve_recipe(recipe, selection, host)
+        raise InputError.of([*error.problems, *as_variant(selection, {})[1]]) from error
 
 
 def resolve_recipe(recipe: Recipe, selection: Selection, host: BuildHost) -> Plan:
     """As `resolve`, for a recipe that is loaded already."""
-    requested, problems = _canonical_selection(selection)
+    requested, problems = as_variant(selection, recipe.own_rows)
+    recipe = replace(recipe, fallback=recipe.fallback and not selection.no_fallback)
     named = _named_variant(recipe, selection.variant, problems)
     folder = selection.source_dir
     debian_api = recipe.api_version if "debian" in recipe.source_sets else None
@@ -113,21 +119,24 @@ def _plan(
     target, custom_ops = with_custom_ops(recipe, target, named, requested, problems)
     rows = [row for _, row in rows_of(target)]
     built_in = [part for row in rows for part in _matching_settings(row, target)]
-    recipe_cases = [case for case in recipe.cases if target.meets(case.when)]
-    _refuse([*problems, *_contradictions(recipe, target, recipe_cases)])
-    settings = [tables().defaults, *built_in, *recipe_cases]
+    own = [
+        *(case for case in recipe.cases if target.meets(case.when)),
+        *map(_settings_of, (named, requested)),
+    ]
+    _refuse([*problems, *_contradictions(recipe, target, own)])
+    shared = tables(recipe.own_rows)
+    optional = [case for row in rows for case in row.where_supported if target.meets(case.when)]
+    settings = [shared.defaults, *optional, *built_in, *own]
     arches = _cuda_arches(target, named, requested)
     cmake = _cmake(settings) | ({"CMAKE_CUDA_ARCHITECTURES": cuda.for_cmake(arches)} if arches else {})
     cmake = dict(sorted(cmake.items()))
 
-    dependencies = _dependencies(recipe, target, host, folder)
-    names = (
-        deps.needed(target, recipe.dependencies) if dependencies is None else [s.name for s in dependencies]
-    )
-    eps = {name: tables().eps[name] for name in target.eps}
+    sources = _dependencies(recipe, target, host, folder)
+    dependencies, spare = sources or ((), ())
+    eps = {name: shared.eps[name] for name in target.eps}
     libraries = [each.target for row in eps.values() for each in row.libraries if target.meets(each.when)]
     toolchains = [entry for entry in recipe.toolchains if target.meets(entry.when)]
-    plan = Plan(
+    return Plan(
         recipe=recipe.name,
         version=recipe.version,
         api_version=recipe.api_version,
@@ -139,9 +148,16 @@ def _plan(
         providers=tuple(row.provider for row in eps.values()),
         features=target.features,
         source_set=target.source_set,
-        sources=(_runtime(recipe, target, folder), *(dependencies or ())),
-        locked=dependencies is not None,
-        patches=tuple(_patches(recipe, target, {RUNTIME, *names})),
+        sources=(_runtime(recipe, target, folder), *dependencies),
+        locked=sources is not None,
+        release=recipe.release,
+        spare_sources=spare,
+        overrides=recipe.dependencies,
+        own_rows=recipe.own_rows,
+        own_cmake=tuple(_cmake(own)),
+        optional_cmake=tuple(name for name in _cmake(optional) if name not in _cmake(own)),
+        fallback=recipe.fallback,
+        patches=tuple(_patches(recipe, target)),
         cmake=cmake,
         flags=Flags(
             compile=tuple(flag for part in settings for flag in part.flags.compile),
@@ -170,7 +186,10 @@ def _plan(
             recipe.audit.skip,
         ),
     )
-    return plan if plan.locked else deps.UnlockedPlan(**vars(plan), overrides=recipe.dependencies)
+
+
+def _settings_of(variant: Variant) -> Settings:
+    return Settings(cmake=variant.cmake | ({"CMAKE_BUILD_TYPE": variant.config} if variant.config else {}))
 
 
 def _cuda_arches(target: Target, named: Variant, requested: Variant) -> tuple[str, ...]:
@@ -190,7 +209,7 @@ def _matching_settings(row: Row | SdkRow, target: Target) -> list[Settings]:
 
 def _needs(rows: Iterable[Row], target: Target) -> Iterator[Need]:
     for name in dict.fromkeys(name for row in rows for name in row.needs):
-        sdk = tables().sdks[name]
+        sdk = tables(target.own_rows).sdks[name]
         if target.meets(sdk.when):
             yield Need(name, sdk.why, sdk.install, _cmake(_matching_settings(sdk, target)))
 
@@ -214,36 +233,6 @@ def _refuse(problems: Sequence[Problem]) -> None:
         raise InputError.of(dict.fromkeys(problems))
 
 
-def _canonical_selection(selection: Selection) -> tuple[Variant, list[Problem]]:
-    problems: list[Problem] = []
-
-    def canonical_names(kind: str, names: Iterable[str | None]) -> Iterator[str]:
-        for name in names:
-            try:
-                if name is not None:
-                    yield cuda.parse_arch(name) if kind == "cuda-arch" else canonical(kind, name)
-            except InputError as error:
-                problems.extend(error.problems)
-
-    requested = Variant.model_validate(
-        {
-            "platform": next(canonical_names("platform", [selection.platform]), None),
-            "arch": next(canonical_names("arch", [selection.arch]), None),
-            "eps": list(canonical_names("ep", selection.eps)),
-            "features": list(canonical_names("feature", selection.features)),
-            "no_features": list(canonical_names("feature", selection.no_features)),
-            "source": next(canonical_names("source", [selection.source]), None),
-            "cuda_arches": list(canonical_names("cuda-arch", selection.cuda_arches)),
-        }
-    )
-    problems += [
-        Problem("usage", f"The feature {name} is both added and taken away.", "Drop one of the two flags.")
-        for name in requested.features
-        if name in requested.no_features
-    ]
-    return requested, problems
-
-
 def _named_variant(recipe: Recipe, name: str | None, problems: list[Problem]) -> Variant:
     if name is None:
         return Variant()
@@ -257,26 +246,27 @@ def _at_checkout(recipe: Recipe, folder: Path) -> Recipe:
     version, api_version = checkout.read_versions(folder)
     # Nothing in a tree says whether it was released, so at another API version, promise the least.
     snapshot = recipe.snapshot if api_version == recipe.api_version else True
-    return replace(recipe, version=version, api_version=api_version, snapshot=snapshot)
+    return replace(recipe, version=version, api_version=api_version, snapshot=snapshot, release=None)
 
 
 def _target(recipe: Recipe, named: Variant, requested: Variant, host: BuildHost) -> Target:
-    shared = tables()
+    shared = tables(recipe.own_rows)
     platform = requested.platform or named.platform or canonical("platform", host.platform)
     default_arch = host.arch if platform == host.platform else shared.platforms[platform].arches[0]
     arch = requested.arch or named.arch or canonical("arch", default_arch)
-    ep_names = [shared.eps[name].instead.get(platform, name) for name in ("cpu", *named.eps, *requested.eps)]
-    eps = with_implied(ep_names, shared.eps)
+    rows = {name: row.at(recipe.version) for name, row in shared.eps.items()}
+    ep_names = [rows[name].instead.get(platform, name) for name in ("cpu", *named.eps, *requested.eps)]
+    eps = with_implied(ep_names, rows)
     chosen = dict(recipe.features)
     for layer in (named, requested):
         chosen |= dict.fromkeys(layer.features, True) | dict.fromkeys(layer.no_features, False)
     features = with_implied(chosen, shared.features, without=[name for name in chosen if not chosen[name]])
     preferred = tuple(name for name in shared.eps if name in eps)
-    return Target(recipe.version, "git", platform, arch, preferred, tuple(sorted(features)))
+    return Target(recipe.version, "git", platform, arch, preferred, tuple(sorted(features)), recipe.own_rows)
 
 
 def _variant_name(target: Target, cuda_arches: Sequence[str]) -> str:
-    rows = tables().features
+    rows = tables(target.own_rows).features
     implied = {other for name in target.features for other in rows[name].implies}
     named = [name for name in target.features if name not in implied]
     removed = [f"without-{name}" for name in sorted(implied) if name not in target.features]
@@ -292,21 +282,25 @@ def _cmake(settings: Iterable[Settings]) -> dict[str, str]:
     return {name: value for part in settings for name, value in part.cmake.items()}
 
 
-def _contradictions(recipe: Recipe, target: Target, recipe_cases: Sequence[Settings]) -> Iterator[Problem]:
-    """Options of the recipe's that would give the build other providers or features than its name says."""
-    options = _cmake(recipe_cases)
-    shared = tables()
+def _contradictions(recipe: Recipe, target: Target, own: Sequence[Settings]) -> Iterator[Problem]:
+    """The user's options that would give the build other providers or features than its name says."""
+    options, typed = _cmake(own), own[-1].cmake
+    shared = tables(target.own_rows)
     kinds = (("ep", shared.eps, target.eps), ("feature", shared.features, target.features))
     for flag, rows, chosen in kinds:
         for name, row in rows.items():
-            # A row's first option is its switch.
-            switch, value = next(iter(row.cmake.items()), ("", ""))
+            switch, value = row.switch
             if switch in options and (is_on(options[switch]) == is_on(value)) != (name in chosen):
+                who = (
+                    f"-D sets {switch}"
+                    if switch in typed
+                    else f"The recipe {recipe.name} sets cmake.{switch}"
+                )
                 yield Problem(
-                    "bad-recipe",
-                    f"The recipe {recipe.name} sets cmake.{switch} to {options[switch]}, "
+                    "usage" if switch in typed else "bad-recipe",
+                    f"{who} to {options[switch]}, "
                     f"but this build is {'with' if name in chosen else 'without'} {name}.",
-                    f"Remove that key, and choose with `--{flag} {name}` or in a variant.",
+                    f"Remove that option, and choose with `--{flag} {name}` or in a variant.",
                 )
 
 
@@ -334,7 +328,7 @@ def _runtime(recipe: Recipe, target: Target, folder: Path | None) -> Source:
 
 def _dependencies(
     recipe: Recipe, target: Target, host: BuildHost, folder: Path | None
-) -> tuple[Source, ...] | None:
+) -> tuple[tuple[Source, ...], tuple[Source, ...]] | None:
     if target.source_set == "debian" and recipe.debian:
         return deps.debian_sources(recipe.debian, target, recipe.dependencies)
     if folder:
@@ -344,8 +338,11 @@ def _dependencies(
     return deps.git_sources(recipe.lock.files, target, host, recipe.dependencies) if recipe.lock else None
 
 
-def _patches(recipe: Recipe, target: Target, sources: Collection[str]) -> Iterator[Patch]:
+def _patches(recipe: Recipe, target: Target) -> Iterator[Patch]:
+    """CMake decides what is used, so a user's patch stays even for a dependency that is not expected."""
+    expected = {RUNTIME, *deps.expected(target, recipe.dependencies)}
     for entry in recipe.patches:
-        if entry.source in sources and target.meets(entry.when):
-            path = Path(entry.file)
-            yield Patch(path.name, entry.source, path, hash_file(path), tuple(sorted(entry.sdks.items())))
+        path = Path(entry.file)
+        if target.meets(entry.when) and (entry.source in expected or path.parent != shipped("patches")):
+            sdks = tuple(sorted(entry.sdks.items()))
+            yield Patch(path.name, entry.source, path, hash_file(path), sdks, entry.kind, tuple(entry.after))

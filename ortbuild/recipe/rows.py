@@ -2,7 +2,7 @@
 
 import functools
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ortbuild.util.files import shipped
@@ -17,11 +17,27 @@ _PROVIDER_GROUPS: dict[str, Callable[[dict[str, Any]], object]] = {
 """What a condition in the tables can name in place of a list of providers."""
 
 
+OwnRows = Mapping[str, Mapping[str, dict[str, Any]]]
+"""The rows that a recipe defines, by table and name."""
+NO_ROWS: OwnRows = {}
+
+
 @functools.cache
 def read_tables() -> dict[str, Any]:
+    return read_tables_with({})
+
+
+def read_tables_with(own: OwnRows) -> dict[str, Any]:
+    """A recipe's row replaces a shipped one of its name, so that a later ortbuild cannot break it."""
     document: dict[str, Any] = {}
     for path in sorted((shipped("recipes") / "tables").glob("*.toml")):
         document |= tomllib.loads(path.read_text(encoding="utf-8"))
+    # Its providers are the most preferred.
+    document["eps"] = {name: {} for name in own.get("eps", {}) if name not in document["eps"]} | document[
+        "eps"
+    ]
+    for table, rows in own.items():
+        document[table] |= rows
     groups = {
         group: [name for name, row in document["eps"].items() if belongs(row)]
         for group, belongs in _PROVIDER_GROUPS.items()

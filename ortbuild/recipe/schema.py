@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from ortbuild.recipe.model import RecipeFile
+from ortbuild.recipe.file import RecipeFile
 from ortbuild.util.files import shipped, write_json
 
 

@@ -26,6 +26,9 @@ def joined(whole: Plan, slices: Sequence[Plan]) -> Plan:
         whole,
         slices=tuple(slices),
         sources=tuple(sources.values()),
+        spare_sources=tuple(
+            {s.name: s for part in slices for s in part.spare_sources if s.name not in sources}.values()
+        ),
         locked=all(part.locked for part in slices),
         patches=tuple(dict.fromkeys(patch for part in slices for patch in part.patches)),
         needs=tuple({need.name: need for part in slices for need in part.needs}.values()),

@@ -3,9 +3,11 @@
 # ruff: noqa: RUF012 (pydantic copies defaults, but ruff does not see that Table is a model)
 
 import functools
-from typing import Literal
+import json
+from contextlib import suppress
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from ortbuild.recipe.model import (
     ArchName,
@@ -13,15 +15,21 @@ from ortbuild.recipe.model import (
     Digest,
     EpName,
     FeatureName,
+    InnerPath,
     PatchEntry,
     Pin,
     PlatformName,
+    Regex,
+    SdkName,
     Settings,
     Table,
+    Version,
+    VersionRange,
     WheelPin,
     When,
 )
-from ortbuild.recipe.rows import read_tables
+from ortbuild.recipe.rows import NO_ROWS, OwnRows, read_tables, read_tables_with
+from ortbuild.util.units import version_numbers
 
 
 class Refusal(Table):
@@ -49,11 +57,11 @@ class SdkRow(Settings):
     """Whether it is part of a toolchain, and not a provider's."""
     worker: str | None = None
     """The kind of CI worker that comes with it."""
-    markers: list[str] = []
+    markers: list[InnerPath] = []
     """Patterns for a file that tells its folder from any other. The build id covers that file."""
-    version: str | None = None
+    version: Regex | None = None
     """A regular expression that the marker must match. Its groups are the parts of the version."""
-    versions: str = ""
+    versions: VersionRange = ""
     parts: list[str] = []
     """Files beside the marker, without which it is incomplete."""
     cards: dict[str, str] = {}
@@ -81,13 +89,20 @@ class Row(Settings):
     platforms: list[PlatformName] = []
     """The only ones that it works on, if any are named."""
     cases: list[Case] = []
-    needs: list[str] = []
+    where_supported: list[Case] = []
+    """Options that CMake may turn off again, where the compiler or the target cannot have them."""
+    needs: list[SdkName] = []
     """Names under `sdks`."""
     links: list[str] = []
     """Patterns for the libraries of the user's machine that a build may link against."""
     refuse: list[Refusal] = []
     notices: list[str] = []
     """Files in `archive/templates` with the licences of toolchain parts that end up in the library."""
+
+    @property
+    def switch(self) -> tuple[str, str]:
+        """Its first CMake option, which says whether a build has it."""
+        return next(iter(self.cmake.items()), ("", ""))
 
 
 class Slice(Table):
@@ -187,6 +202,10 @@ class EpRow(Row):
     implies: list[EpName] = []
     instead: dict[PlatformName, EpName] = {}
     """The provider that this name stands for on some platforms."""
+    until: Version | None = None
+    """The release from which `implies` and `instead` no longer hold."""
+    successor: EpName | None = None
+    """What to use where a release has dropped it."""
     libraries: list[ProviderLibrary] = []
     """The CMake targets of libraries that ship beside the main one."""
     user_needs: list[UserNeed] = []
@@ -205,26 +224,27 @@ class EpRow(Row):
     """The kind of CI worker that it runs on."""
     on_cpu: bool = False
     """Whether it works in the CPU's memory, so that nothing is copied to and from it."""
-    registries: list[str] = []
+    registries: list[InnerPath] = []
     """The files below the source's `onnxruntime` that list its kernels."""
     reducible: bool = False
     """Whether a reduced build takes kernels out of those."""
     memory: str | None = None
     """The C API's name for its device's memory, in which `bench` can keep tensors."""
-    operator_pattern: str | None = None
+    operator_pattern: Regex | None = None
     """For a provider that lists only names there, a regular expression whose group is one."""
+
+    def at(self, version: str) -> Self:
+        has_ended = self.until and version_numbers(version) >= version_numbers(self.until)
+        return self.model_copy(update={"implies": [], "instead": {}}) if has_ended else self
 
 
 class FeatureRow(Row):
     implies: list[FeatureName] = []
 
 
-class UpstreamPatches(Table):
-    files: list[str]
-    when: When = Field(default_factory=When)
-
-
 class DependencyRow(Table):
+    """What is known of a dependency before CMake runs. One with no row works too."""
+
     licence: str | None = None
     """In SPDX, for the SBOM."""
     entry: str | None = None
@@ -232,14 +252,16 @@ class DependencyRow(Table):
     entry_by_host: dict[str, str] = {}
     """For a tool that runs during the build: the name in `deps.txt` for each `platform-arch` of host."""
     when: list[When] = []
-    """Needed if any of these holds, or if there are none."""
+    """Expected if any of these holds, or if there are none."""
+    large: bool = False
+    """Whether a bundle leaves it out where it is not expected."""
     skip: list[str] = []
-    patches: list[UpstreamPatches] = []
     reissued: dict[Digest, Pin] = {}
     """Pins whose server has since changed the bytes, each with a lasting copy of the same commit."""
 
 
 class RuntimeRow(Table):
+    newest_release: str
     licence: str
     skip: list[str]
     licences: list[str]
@@ -258,9 +280,24 @@ class Tables(Table):
     sdks: dict[str, SdkRow]
 
 
+def tables(own: OwnRows = NO_ROWS) -> Tables:
+    """The shipped rows, with a recipe's or an archive's own."""
+    return _tables(json.dumps(own))
+
+
 @functools.cache
-def tables() -> Tables:
-    return Tables.model_validate(read_tables())
+def _tables(own_as_json: str) -> Tables:
+    own = json.loads(own_as_json)
+    return Tables.model_validate(read_tables_with(own) if own else read_tables())
+
+
+def ep_rows(own: OwnRows) -> dict[str, EpRow]:
+    """With the providers that an archive's recipe defined, less any key that only a later ortbuild knows."""
+    rows = tables().eps.copy()
+    for name, row in own.get("eps", {}).items():
+        with suppress(ValidationError):
+            rows[name] = EpRow.model_validate({key: row[key] for key in row.keys() & EpRow.model_fields})
+    return rows
 
 
 def platform_row(name: str | None) -> PlatformRow:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 
 if TYPE_CHECKING:
     from ortbuild.recipe.model import SourceSet, When
+    from ortbuild.recipe.plan import Plan
+    from ortbuild.recipe.rows import OwnRows
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,13 @@ class Target:
     arch: str
     eps: tuple[str, ...]
     features: tuple[str, ...]
+    own_rows: OwnRows = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of(cls, plan: Plan) -> Target:
+        return cls(
+            plan.version, plan.source_set, plan.platform, plan.arch, plan.eps, plan.features, plan.own_rows
+        )
 
     def meets(self, when: When) -> bool:
         required_and_present = (

@@ -9,14 +9,14 @@ from typing import TypedDict, Unpack
 
 from ortbuild.recipe import cuda
 from ortbuild.recipe.build_host import BuildHost
-from ortbuild.recipe.names import canonical, provider_on
+from ortbuild.recipe.names import canonical, providers_on
 from ortbuild.recipe.rows import read_tables
 from ortbuild.release.hosts import find_host, host_api
 from ortbuild.release.model import DOTTED, OPT_IN_FEATURES
 from ortbuild.release.resolve import Query
 from ortbuild.release.versions import parse_version
 from ortbuild.util import process
-from ortbuild.util.errors import InputError
+from ortbuild.util.errors import InputError, Problem
 
 # The version of a component that is not installed. It is below every minimum.
 _NOT_INSTALLED = "0"
@@ -54,14 +54,18 @@ def make_query(host: str, version: str, detect: bool = False, /, **options: Unpa
     platform = canonical("platform", options.get("platform") or build_host.platform)
     arches = read_tables()["platforms"][platform]["arches"]
     model_set = (options.get("model_set") or "").strip().lower() or None
+    unknown_names: dict[str, Problem] = {}
     query = Query(
         host=find_host(host)[0],
         version=version,
         platform=platform,
         arch=canonical("arch", options.get("arch") or (arches[0] if len(arches) == 1 else build_host.arch)),
-        eps=tuple(provider_on(platform, ep) for ep in options.get("eps", ())),
-        features=_with_implied([*options.get("features", ()), *(["reduced"] if model_set else [])]),
+        eps=tuple(name for ep in options.get("eps", ()) for name in _providers(platform, ep, unknown_names)),
+        features=_with_implied(
+            [*options.get("features", ()), *(["reduced"] if model_set else [])], unknown_names
+        ),
         model_set=model_set,
+        unknown_names=unknown_names,
         api=host_api("*", options.get("api"), options.get("commit")),
         glibc=options.get("glibc"),
         os=options.get("os"),
@@ -88,7 +92,7 @@ def _with_detected(query: Query) -> Query:
         version = system.mac_ver()[0] if query.platform == "macos" else system.version()
         query = replace(query, os=query.os or (version if re.fullmatch(DOTTED, version) else None))
     rows = read_tables()["eps"]
-    if query.driver or not any("cuda" in (ep, *rows[ep].get("implies", ())) for ep in query.eps):
+    if query.driver or not any("cuda" in (ep, *rows.get(ep, {}).get("implies", ())) for ep in query.eps):
         return query
     driver, cuda_arch = _detect_nvidia()
     return replace(query, driver=driver, cuda_arch=query.cuda_arch or cuda_arch)
@@ -105,10 +109,23 @@ def _detect_nvidia() -> tuple[str | None, int | None]:
     return (match[1], int(match[2] + match[3])) if match else (None, None)
 
 
-def _with_implied(features: Iterable[str]) -> tuple[str, ...]:
+def _providers(platform: str, typed: str, unknown_names: dict[str, Problem]) -> tuple[str, ...]:
+    name = _named("ep", typed, unknown_names)
+    return (name,) if name in unknown_names else providers_on(platform, name)
+
+
+def _with_implied(features: Iterable[str], unknown_names: dict[str, Problem]) -> tuple[str, ...]:
     """A host that asks for `firefox` has asked for `no-exceptions`."""
     rows, names = read_tables()["features"], []
     for typed in features:
-        name = typed.lower() if typed.lower() in OPT_IN_FEATURES else canonical("feature", typed)
-        names += [name, *_with_implied(rows.get(name, {}).get("implies", ()))]
+        name = typed.lower() if typed.lower() in OPT_IN_FEATURES else _named("feature", typed, unknown_names)
+        names += [name, *_with_implied(rows.get(name, {}).get("implies", ()), unknown_names)]
     return tuple(dict.fromkeys(names))
+
+
+def _named(kind: str, typed: str, unknown_names: dict[str, Problem]) -> str:
+    try:
+        return canonical(kind, typed)
+    except InputError as error:
+        unknown_names[name := typed.strip().lower()] = error.problems[0]
+        return name

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ortbuild.recipe import cuda
 from ortbuild.release.model import BINDING_FEATURES, Entry, HostApi, Signed, timestamp
 from ortbuild.release.versions import parse_range, parse_version, release_numbers
-from ortbuild.util.errors import CheckFailed, nearest
+from ortbuild.util.errors import CheckFailed, InputError, Problem, nearest
 
 _REJECTIONS_SHOWN = 10
 
@@ -32,6 +32,8 @@ class Query:
     cuda_arch: int | None = None
     libraries: tuple[str, ...] | None = None
     companions: Mapping[str, str] = field(default_factory=dict)
+    unknown_names: Mapping[str, Problem] = field(default_factory=dict)
+    """Providers and features that ortbuild has no row for. Each is a mistake, unless a build has it."""
 
 
 class Rejection(NamedTuple):
@@ -89,6 +91,9 @@ def resolve(manifest: Signed, query: Query, now: datetime, also_revoked: Collect
         hosts = ", ".join(manifest.hosts) or "none"
         advice = f"Did you mean {match!r}?" if match else f"Its hosts are: {hosts}."
         raise CheckFailed("no-match", f"The manifest has no builds for the host {query.host!r}.", advice)
+    built = {name for entry in manifest.entries for name in (*entry.eps, *entry.features)}
+    if mistakes := [problem for name, problem in query.unknown_names.items() if name not in built]:
+        raise InputError.of(mistakes)
     version = parse_version(query.version, host.scheme)
     declared = [row for row in host.api if version in parse_range(row.versions, host.scheme)]
     required_apis = [query.api] if query.api else declared

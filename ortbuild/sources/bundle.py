@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ortbuild.recipe.plan import Source
+from ortbuild.recipe.plan import RUNTIME, Source
 from ortbuild.sources.pins import Remote, entry_name, remote_pin
 from ortbuild.util.errors import DownloadError, InputError
 from ortbuild.util.files import replacing
@@ -51,16 +51,27 @@ def _header(name: str, size: int) -> tarfile.TarInfo:
 def check_bundle(bundle: Path, required: Mapping[str, Remote]) -> None:
     """Reject a bundle that is missing a source, even if this machine's cache happens to have it."""
     with _open_bundle(bundle) as (tar, listed):
-        if not listed <= {member.name for member in tar if member.isreg()}:
+        if not {row["file"] for row in listed} <= {member.name for member in tar if member.isreg()}:
             raise damaged(bundle, "it is cut short")
     missing = [
         f"{name} ({remote_pin(origin)})"
         for name, origin in required.items()
-        if entry_name(origin) not in listed
+        if all(row["file"] != entry_name(origin) for row in listed)
     ]
     if missing:
         message = f"The bundle {bundle} is missing {', '.join(missing)}."
         raise InputError("bundle-incomplete", message, _RECREATE)
+
+
+def bundled_release(bundle: Path) -> dict[str, str]:
+    """The runtime's version with its commit, if it is from git."""
+    with _open_bundle(bundle) as (_, listed):
+        pins = {row["version"]: row["pin"] for row in listed if row["name"] == RUNTIME}
+    return {
+        version: pin.removeprefix("git:")
+        for version, pin in pins.items()
+        if re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6}){2} git:[0-9a-f]{40}", f"{version} {pin}")
+    }
 
 
 def copy_from_bundle(bundle: Path, origin: Remote, destination: Path) -> None:
@@ -75,8 +86,8 @@ def damaged(bundle: Path, reason: str) -> DownloadError:
 
 
 @contextmanager
-def _open_bundle(bundle: Path) -> Iterator[tuple[tarfile.TarFile, set[str]]]:
-    """The tar file, and the files that its index lists."""
+def _open_bundle(bundle: Path) -> Iterator[tuple[tarfile.TarFile, list[dict[str, str]]]]:
+    """The tar file, and the rows of its index."""
     with bundle.open("rb") as stream:
         try:
             tar = tarfile.TarFile(fileobj=stream)
@@ -89,7 +100,9 @@ def _open_bundle(bundle: Path) -> Iterator[tuple[tarfile.TarFile, set[str]]]:
                     f"The bundle {bundle} has format {index['format']}, and this ortbuild reads {_FORMAT}.",
                     "Use the same version of ortbuild on both machines.",
                 )
-            listed = {row["file"] for row in index["sources"]}
+            listed = [
+                {key: str(row[key]) for key in ("name", "version", "pin", "file")} for row in index["sources"]
+            ]
         except (tarfile.TarError, ValueError, LookupError, TypeError, RecursionError) as error:
             raise InputError("bad-bundle", f"{bundle} is not an ortbuild bundle.", _RECREATE) from error
         try:

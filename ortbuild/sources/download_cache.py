@@ -19,7 +19,7 @@ from ortbuild.util.errors import DownloadError
 from ortbuild.util.files import remove
 from ortbuild.util.reporter import Reporter
 
-_CONNECTIONS = 6
+CONNECTIONS = 6
 # For the progress bar, where the recipe gives no size.
 _TYPICAL_FILE_BYTES, _TYPICAL_COMMIT_BYTES = 5 * 10**6, 200 * 10**6
 
@@ -44,7 +44,7 @@ class DownloadCache:
             total = sum(map(_size, origins.values()))
             self._reporter.progress(received, total, f"{len(done)} of {len(origins)} sources")
 
-        for name in run_parallel(lambda n: self._ensure(n, origins[n]), largest_first, _CONNECTIONS, report):
+        for name in run_parallel(lambda n: self._ensure(n, origins[n]), largest_first, CONNECTIONS, report):
             done.add(origins[name])
             report()
         return {name: self._entry(origin) for name, origin in origins.items()}

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.checkout import DEPS_FILE, read_deps
-from ortbuild.recipe.deps import sources_from_deps
+from ortbuild.recipe.deps import git_sources, parse_deps
 from ortbuild.recipe.plan import LocalFolder, Plan, Source
 from ortbuild.recipe.slices import joined
+from ortbuild.recipe.target import Target
 from ortbuild.sources.contents import extracted_paths
 from ortbuild.sources.diff import parse_patch, read_patch
 from ortbuild.util.cache import Cache
@@ -38,10 +39,9 @@ def lock_plan(plan: Plan, cache: Cache, reporter: Reporter, bundle: Path | None 
     runtime = plan.sources[0]
     fetched = fetch([runtime], cache, reporter, bundle)[runtime.name]
     with extracted_paths(runtime, fetched, [DEPS_FILE]) as folder:
-        listed = sources_from_deps(read_deps(folder), plan, BuildHost.current())
-    planned = {source.name for source in plan.sources}
-    added = (source for source in listed if source.name not in planned)
-    return replace(plan, sources=(*plan.sources, *added), locked=True)
+        pins = parse_deps(read_deps(folder))
+    expected, spare = git_sources(pins, Target.of(plan), BuildHost.current(), plan.overrides)
+    return replace(plan, sources=(runtime, *expected), spare_sources=spare, locked=True)
 
 
 def keep_patched_paths(plan: Plan) -> Plan:
@@ -53,4 +53,6 @@ def keep_patched_paths(plan: Plan) -> Plan:
         paths = {path for change in changes for path in change.paths}
         return replace(source, skip=tuple(s for s in source.skip if not any(is_below(p, [s]) for p in paths)))
 
-    return replace(plan, sources=tuple(map(kept, plan.sources)))
+    return replace(
+        plan, sources=tuple(map(kept, plan.sources)), spare_sources=tuple(map(kept, plan.spare_sources))
+    )

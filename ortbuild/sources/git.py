@@ -92,25 +92,33 @@ def _write_snapshot(repository: Path, commit: str, snapshot: Path) -> None:
         zstandard.ZstdCompressor().copy_stream(objects, output)
 
 
-def resolve_ref(urls: Sequence[str], ref: str) -> str:
-    """The commit that a tag or branch names, at the first repository that answers."""
-    if _COMMIT.fullmatch(ref):
-        return ref.lower()
+def list_refs(urls: Sequence[str], wanted: str, *options: str) -> dict[str, str]:
+    """The commit of each ref, at the first repository that answers. The options are for `git ls-remote`."""
     failures = []
     for url in urls:
         try:
-            listing = git("ls-remote", "--", url)
+            listing = git("ls-remote", *options, "--", url)
         except GitFailed as error:
             failures.append(f"\n  {redact(url)}: {error}")
             continue
-        refs = {name: commit for commit, name in re.findall(r"^([0-9a-f]{40})\t(.+)$", listing, re.MULTILINE)}
-        for name in (ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}"):
-            if name in refs:
-                return str(refs.get(f"{name}^{{}}", refs[name]))
-        match = nearest(ref, re.findall(r"\trefs/(?:tags|heads)/([^^\n]+)$", listing, re.MULTILINE))
-        raise InputError(
-            "unknown-ref",
-            f"{redact(url)} has no tag or branch {ref!r}.",
-            f"Did you mean {match!r}?" if match else "Name a tag, a branch, or all 40 digits of a commit.",
-        )
-    raise DownloadError("download-failed", f"Cannot look up {ref!r}:{''.join(failures)}", _CHECK_ACCESS)
+        # An annotated tag is followed by its commit.
+        rows = re.findall(r"^([0-9a-f]{40})\t([^^\n]+)(?:\^\{\})?$", listing, re.MULTILINE)
+        return {name: commit for commit, name in rows}
+    raise DownloadError("download-failed", f"Cannot look up {wanted}:{''.join(failures)}", _CHECK_ACCESS)
+
+
+def resolve_ref(urls: Sequence[str], ref: str) -> str:
+    if _COMMIT.fullmatch(ref):
+        return ref.lower()
+    refs = list_refs(urls, repr(ref))
+    for name in (ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}"):
+        if name in refs:
+            return refs[name]
+    match = nearest(
+        ref, (name.split("/", 2)[-1] for name in refs if name.startswith(("refs/tags/", "refs/heads/")))
+    )
+    raise InputError(
+        "unknown-ref",
+        f"{redact(urls[0])} has no tag or branch {ref!r}.",
+        f"Did you mean {match!r}?" if match else "Name a tag, a branch, or all 40 digits of a commit.",
+    )

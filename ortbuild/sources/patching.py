@@ -9,9 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from ortbuild.recipe.model import PatchKind
+from ortbuild.recipe.plan import Plan
 from ortbuild.sources.diff import FileChange, parse_patch, split_lines
 from ortbuild.sources.hunks import HunkMismatch, MatchRules, apply_hunks, holds
-from ortbuild.util.errors import InputError, Problem
+from ortbuild.util.errors import BuildError, InputError, Problem
 from ortbuild.util.unpack import is_below
 
 # That of GNU patch, unless it is told otherwise.
@@ -30,8 +32,24 @@ class PatchResult:
     detail: str = ""
     fuzz: bool = False
     """Whether it applies only with some of its outer context lines ignored."""
+    kind: PatchKind = "fix"
+
+    def stops(self, plan: Plan) -> bool:
+        return self.status == "drifted" and not (self.kind == "optimization" and plan.fallback)
+
+    def note(self) -> str | None:
+        if self.status == "drifted":
+            return f"Going on without the optimization {self.name}: {self.detail}"
+        if self.status == "already-upstream":
+            return f"Skipping the patch {self.name}: {self.detail or f'{self.source} has it already'}"
+        is_news = self.fuzz and not self.upstream
+        return (
+            f"The patch {self.name} applies only with fuzz: some of its context differs" if is_news else None
+        )
 
     def problem(self) -> Problem:
+        if self.kind == "optimization":
+            return without_fallback([self.name], f"It does not apply: {self.detail}.").problems[0]
         return Problem(
             "patch-drifted",
             f"The patch {self.name} does not apply to {self.source}: {self.detail}.",
@@ -40,6 +58,14 @@ class PatchResult:
             else f"Make the patch again against this version of {self.source}, or limit its versions in the "
             "recipe. `ortbuild patch check` tries every patch.",
         )
+
+
+def without_fallback(names: Sequence[str], cause: str) -> BuildError:
+    return BuildError(
+        "optimization-left-out",
+        f"This build would have to go without {', '.join(names)}, and fallback is off. {cause}",
+        "Rework the patch, name it under `no_patches` in the recipe, or allow fallback.",
+    )
 
 
 @dataclass(frozen=True)
@@ -126,6 +152,7 @@ def apply_patch(
     *,
     name: str,
     source: str,
+    kind: PatchKind = "fix",
     upstream: bool = False,
     ignore_white_space: bool = False,
     strip: int = 1,
@@ -140,9 +167,10 @@ def apply_patch(
                 f"The patch {name} names {path!r}, which leads outside the folder of {source}.",
                 "Take that file out of the patch.",
             )
-    result = partial(PatchResult, name, source, upstream)
+    result = partial(PatchResult, name, source, upstream, kind=kind)
     needed = [change for change in changes if _is_needed(change, folder)]
-    if changes and not needed:
+    # A new file is only there for the other changes.
+    if len(needed) < len(changes) and not any(change.old for change in needed):
         return result("already-upstream", detail="the code that it is for is gone")
     for fuzz in (0, _FUZZ):
         tolerance = MatchRules(fuzz, ignore_white_space)

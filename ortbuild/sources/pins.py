@@ -13,9 +13,12 @@ _EMPTY_FOLDER = f"tree:{hash_value([])}"
 
 
 def pin_sources(plan: Plan) -> tuple[SourceRecord, ...]:
-    return tuple(
-        SourceRecord(name=source.name, version=source.version, pin=pin_of(source), origin=_redacted(source))
-        for source in plan.sources
+    return tuple(map(pin_source, plan.sources))
+
+
+def pin_source(source: Source) -> SourceRecord:
+    return SourceRecord(
+        name=source.name, version=source.version, pin=pin_of(source), origin=_redacted(source)
     )
 
 

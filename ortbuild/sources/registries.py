@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ortbuild.recipe.kernels import ANY_DOMAIN, Kernel, element_type
 from ortbuild.recipe.plan import Plan, is_on
-from ortbuild.recipe.tables import arch_row, platform_row, tables
+from ortbuild.recipe.tables import EpRow, arch_row, platform_row, tables
 
 ROW = re.compile(r"BuildKernelCreateInfo<\s*\w+\([^()]*\)\s*>\s*,?")
 """One row of a registry's table."""
@@ -30,10 +30,10 @@ def read_kernels(plan: Plan, runtime: Path) -> dict[str, list[Kernel]]:
     """A provider is left out if its operators cannot be read from the source."""
     by_provider = {}
     for ep in plan.eps:
-        row = tables().eps[ep]
+        row = tables(plan.own_rows).eps[ep]
         texts = [
             _preprocess(path.read_text(encoding="utf-8", errors="replace"), _defined_macros(plan))
-            for path in registry_files(ep, runtime)
+            for path in registry_files(row, runtime)
             if not (is_on(plan.cmake.get("onnxruntime_DISABLE_CONTRIB_OPS", "")) and "contrib" in path.name)
         ]
         kernels = [kernel for text in texts for kernel in _kernels(text, row.operator_pattern)]
@@ -43,10 +43,8 @@ def read_kernels(plan: Plan, runtime: Path) -> dict[str, list[Kernel]]:
     return by_provider
 
 
-def registry_files(ep: str, runtime: Path) -> list[Path]:
-    return [
-        path for name in tables().eps[ep].registries if (path := runtime / "onnxruntime" / name).is_file()
-    ]
+def registry_files(row: EpRow, runtime: Path) -> list[Path]:
+    return [path for name in row.registries if (path := runtime / "onnxruntime" / name).is_file()]
 
 
 def _parse_entry(entry: re.Match[str]) -> Kernel | None:

@@ -1,78 +1,200 @@
 """From fetched sources to the patched folders that a build compiles."""
 
+import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from ortbuild.archive.record import SourceRecord
+from ortbuild.recipe.deps import worth_bundling
 from ortbuild.recipe.plan import RUNTIME, Plan, Source
 from ortbuild.sources.contents import extract
-from ortbuild.sources.diff import read_patch
+from ortbuild.sources.declarations import Command
 from ortbuild.sources.fetch import fetch, keep_patched_paths
+from ortbuild.sources.fit import check_version
 from ortbuild.sources.parallel import run_parallel
-from ortbuild.sources.patching import PatchResult, apply_patch
-from ortbuild.sources.pins import pin_sources
+from ortbuild.sources.patching import PatchResult
+from ortbuild.sources.pins import pin_source
+from ortbuild.sources.series import apply_likely_upstream, apply_series, apply_upstream
 from ortbuild.util.cache import Cache
-from ortbuild.util.errors import BuildError, InputError, source_changed
-from ortbuild.util.files import hash_file, hash_value, remove, replacing, write_text
+from ortbuild.util.errors import BuildError, InputError
+from ortbuild.util.files import hash_value, remove, replacing, write_json
 from ortbuild.util.reporter import Reporter
 
 # More do not help: parsing tar headers holds the interpreter's lock.
 _THREADS = 3
 
 
-def prepare_tree(
-    plan: Plan,
-    fetched: Mapping[str, Path],
-    into: Path,
-    reporter: Reporter,
-    pins: Sequence[SourceRecord] | None = None,
-) -> Mapping[str, Path]:
-    """Unpack and patch each source at `into/<name>`. The caller holds the lock on `into`.
+class SourceTree:
+    """Each source at `root/<name>`. A dependency is patched only when CMake has said how.
 
-    `pins` are the ones that went into the build id: a local folder that no longer matches is refused.
+    The caller holds the lock on `root`. A stamp beside each folder vouches for its state, and is gone while
+    that changes.
     """
-    plan = keep_patched_paths(plan)
-    pin = {record.name: record.pin for record in pins or pin_sources(plan)}
-    into.mkdir(parents=True, exist_ok=True)
-    for leftover in into.glob(".*.tmp"):
-        remove(leftover)
-    keys = {source.name: _key(plan, source, pin) for source in plan.sources}
-    stale = [source for source in plan.sources if not _is_up_to_date(into, source.name, keys[source.name])]
-    if stale:
-        with reporter.step("Unpack and patch sources"):
-            for source in stale:
-                remove(_stamp(into, source.name))
-            for source in _unpack_all(stale, fetched, pin, into, reporter):
-                scratch = _scratch(into, source.name)
-                for result in _patch(plan, source, scratch, into / RUNTIME):
-                    if result.status == "drifted":
-                        raise BuildError.of([result.problem()])
-                    if result.status == "already-upstream":
-                        reporter.note(f"Skipping the patch {result.name}: {source.name} has it already")
-                remove(into / source.name)
-                scratch.rename(into / source.name)
-                write_text(_stamp(into, source.name), _fingerprint(into / source.name, keys[source.name]))
-    return {source.name: into / source.name for source in plan.sources}
+
+    def __init__(self, plan: Plan, root: Path, reporter: Reporter, pins: Sequence[SourceRecord] = ()) -> None:
+        """`pins` are those in the build id: a local folder that no longer matches is refused."""
+        self.plan, self._root, self._reporter = keep_patched_paths(plan), root, reporter
+        self.sources = {source.name: source for source in self.plan.sources}
+        self.pins = {pin.name: pin for pin in pins or map(pin_source, plan.sources)}
+        self.left_out: list[str] = []
+        """The optimizations that the build fails with."""
+        self._fetched: dict[str, Path | None] = {}
+        self._commands: dict[str, Sequence[Command]] = {}
+        self._results: dict[str, list[PatchResult]] = {}
+        self._noted: set[PatchResult] = set()
+
+    @property
+    def folders(self) -> dict[str, Path]:
+        """Those that are patched, and so in use."""
+        return {name: self.folder(name) for name in self.sources if name in self._results}
+
+    @property
+    def results(self) -> list[PatchResult]:
+        """For the recipe's series."""
+        return [result for name in self.folders for result in self._results[name] if not result.upstream]
+
+    @property
+    def applied_optimizations(self) -> list[str]:
+        return [each.name for each in self.results if (each.kind, each.status) == ("optimization", "applies")]
+
+    def folder(self, name: str) -> Path:
+        return self._root / name
+
+    def prepare(self, fetched: Mapping[str, Path], progress: Reporter) -> None:
+        """Unpack the sources that are expected, and patch the runtime."""
+        self._fetched |= fetched
+        self._root.mkdir(parents=True, exist_ok=True)
+        for leftover in self._root.glob(".*.tmp"):
+            remove(leftover)
+        with progress.step("Unpack and patch sources"):
+            self.unpack([name for name in self.sources if not self._read_stamp(name)], progress)
+            self.patch(RUNTIME, ())
+
+    def add(self, source: Source, fetched: Path | None) -> None:
+        self.sources[source.name], self._fetched[source.name] = source, fetched
+        self.pins[source.name] = pin_source(source)
+
+    def patch(self, name: str, commands: Sequence[Command]) -> Path:
+        commands = self._commands.setdefault(name, commands)
+        series = [[p.name, p.sha256, p.kind, p.after] for p in self.plan.patches if p.source == name]
+        upstream = (
+            [] if name == RUNTIME else [commands, self.sources[name].upstream_patches, self._key(RUNTIME)]
+        )
+        key = hash_value(
+            [upstream, series, self.left_out if series else [], name != RUNTIME and self._runtime_series]
+        )
+        stamp = self._read_stamp(name)
+        if stamp.get("patches") == key:
+            results = [PatchResult(**result) for result in stamp["results"]]
+        else:
+            if not stamp or stamp["results"] or stamp["ran_commands"]:
+                self.unpack([name], Reporter())
+            remove(self._stamp(name))
+            results = self._apply(name, commands)
+            self._write_stamp(name, key, results, ran_commands=bool(commands))
+        if problems := [result.problem() for result in results if result.stops(self.plan)]:
+            raise BuildError.of(problems)
+        for result in results:
+            if result not in self._noted and (note := result.note()):
+                self._reporter.note(note)
+        self._noted.update(results)
+        self._results[name] = results
+        return self.folder(name)
+
+    def patch_again(self, without: Sequence[str]) -> None:
+        self.left_out = list(without)
+        for name in self.folders:
+            self.patch(name, ())
+
+    def unpack(self, names: Sequence[str], progress: Reporter) -> None:
+        def size(name: str) -> int:
+            return file.stat().st_size if (file := self._fetched.get(name)) else 0
+
+        done, total = 0, sum(map(size, names))
+        ordered = sorted(names, key=lambda name: (name != RUNTIME, -size(name)))
+        for name in run_parallel(self._unpack, ordered, _THREADS):
+            done += size(name)
+            progress.progress(done, total, name)
+
+    @property
+    def _runtime_series(self) -> list[str]:
+        """It may change upstream's patches for the others."""
+        return [patch.sha256 for patch in self.plan.patches if patch.source == RUNTIME]
+
+    def _apply(self, name: str, commands: Sequence[Command]) -> list[PatchResult]:
+        folder = self.folder(name)
+        if name == RUNTIME:
+            check_version(self.plan, folder)
+        upstream = list(apply_upstream(self.sources[name], folder, self.folder(RUNTIME), commands))
+        return [*upstream, *apply_series(self.plan, name, folder, self.left_out)]
+
+    def _unpack(self, name: str) -> None:
+        scratch = self._root / f".{name}.tmp"
+        remove(self._stamp(name))
+        try:
+            extract(self.sources[name], self._fetched.get(name), scratch, self.pins[name].pin)
+        except OSError as error:
+            error.filename = error.filename or str(self.folder(name))  # A failed write() names no file.
+            raise
+        remove(self.folder(name))
+        scratch.rename(self.folder(name))
+        self._write_stamp(name, None, [], ran_commands=False)
+
+    def _key(self, name: str) -> str:
+        """A hash of everything that determines a source's folder before it is patched."""
+        source = self.sources[name]
+        return hash_value([self.pins[name].pin, dict(source.take), source.skip])
+
+    def _stamp(self, name: str) -> Path:
+        return self._root / f".{name}.done"
+
+    def _write_stamp(
+        self, name: str, patches: str | None, results: Sequence[PatchResult], *, ran_commands: bool
+    ) -> None:
+        files = _fingerprint(self.folder(name), self._key(name))
+        stamp = {
+            "files": files,
+            "patches": patches,
+            "results": list(map(asdict, results)),
+            "ran_commands": ran_commands,
+        }
+        write_json(self._stamp(name), stamp)
+
+    def _read_stamp(self, name: str) -> dict[str, Any]:
+        """Empty unless the folder is still as it says."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            stamp = dict(json.loads(self._stamp(name).read_bytes()))
+            if stamp["files"] == _fingerprint(self.folder(name), self._key(name)):
+                return stamp
+        return {}
 
 
 def check_patches(plan: Plan, fetched: Mapping[str, Path], reporter: Reporter) -> tuple[PatchResult, ...]:
     """Try every patch in order on a scratch copy, continuing past the ones that have drifted."""
-    sources = patched_sources(keep_patched_paths(plan))
-    with reporter.step("Try patches"), tempfile.TemporaryDirectory() as name:
-        into = Path(name)
-        results = {
-            source.name: list(_patch(plan, source, _scratch(into, source.name), _scratch(into, RUNTIME)))
-            for source in list(_unpack_all(sources, fetched, {}, into, reporter))
-        }
-    return tuple(result for source in sources for result in results[source.name])
+    plan = keep_patched_paths(plan)
+    results: list[PatchResult] = []
+    with reporter.step("Try patches"), tempfile.TemporaryDirectory() as scratch:
+        runtime = Path(scratch, RUNTIME)
+        for source in patched_sources(plan):
+            extract(source, fetched.get(source.name), folder := Path(scratch, source.name))
+            if source.name == RUNTIME:
+                check_version(plan, runtime)
+            else:
+                results += apply_likely_upstream(source, folder, runtime)
+            results += apply_series(plan, source.name, folder)
+    return tuple(results)
 
 
 def patched_sources(plan: Plan) -> list[Source]:
     """What `check_patches` needs to have fetched."""
     names = {RUNTIME, *(patch.source for patch in plan.patches)}
-    return [source for source in plan.sources if source.name in names or source.upstream_patches]
+    spare = worth_bundling(plan.spare_sources)
+    return [source for source in (*plan.sources, *spare) if source.name in names]
 
 
 def open_source(
@@ -92,78 +214,6 @@ def open_source(
     return into
 
 
-def _unpack_all(
-    sources: Sequence[Source],
-    fetched: Mapping[str, Path],
-    pins: Mapping[str, str],
-    into: Path,
-    reporter: Reporter,
-) -> Iterator[Source]:
-    """Yield each source once it is unpacked. One that upstream patches waits for the runtime."""
-
-    def unpack(source: Source) -> None:
-        scratch = _scratch(into, source.name)
-        try:
-            extract(source, fetched[source.name] if source.origin else None, scratch, pins.get(source.name))
-        except OSError as error:
-            error.filename = error.filename or str(into / source.name)  # A failed write() names no file.
-            raise
-
-    def size(source: Source) -> int:
-        return fetched[source.name].stat().st_size if source.origin else 0
-
-    ordered = sorted(sources, key=lambda source: (source.name != RUNTIME, -size(source)))
-    has_runtime = all(source.name != RUNTIME for source in sources)
-    deferred: list[Source] = []
-    done, total = 0, sum(map(size, sources))
-    for source in run_parallel(unpack, ordered, _THREADS):
-        done += size(source)
-        reporter.progress(done, total, source.name)
-        has_runtime |= source.name == RUNTIME
-        if source.upstream_patches and not has_runtime:
-            deferred.append(source)
-        else:
-            yield source
-    yield from deferred
-
-
-def _patch(plan: Plan, source: Source, folder: Path, runtime: Path) -> Iterator[PatchResult]:
-    for name in source.upstream_patches:
-        # Upstream adds and drops its patches from one commit to the next.
-        if (runtime / name).is_file():
-            data = read_patch(runtime / name)
-            yield apply_patch(
-                data,
-                folder,
-                name=name,
-                source=source.name,
-                upstream=True,
-                ignore_white_space=True,
-                skip=source.skip,
-            )
-    for patch in plan.patches:
-        if patch.source == source.name:
-            if hash_file(patch.path) != patch.sha256:
-                raise source_changed(patch.path)
-            data = read_patch(patch.path)
-            yield apply_patch(data, folder, name=patch.name, source=source.name)
-
-
-def _scratch(into: Path, name: str) -> Path:
-    return into / f".{name}.tmp"
-
-
-def _stamp(into: Path, name: str) -> Path:
-    return into / f".{name}.done"
-
-
-def _key(plan: Plan, source: Source, pins: Mapping[str, str]) -> str:
-    """A hash of everything that determines a source's patched folder."""
-    patches = [patch.sha256 for patch in plan.patches if patch.source == source.name]
-    upstream = [source.upstream_patches, _key(plan, plan.sources[0], pins)] if source.upstream_patches else []
-    return hash_value([pins[source.name], dict(source.take), source.skip, upstream, patches])
-
-
 def _fingerprint(folder: Path, key: str) -> str:
     """A hash that changes when a file is edited, added or deleted. It ignores Python's bytecode."""
     files, pending = [], [str(folder)]
@@ -176,10 +226,3 @@ def _fingerprint(folder: Path, key: str) -> str:
                 elif entry.name != "__pycache__":
                     pending.append(entry.path)
     return hash_value([key, sorted(files)])
-
-
-def _is_up_to_date(into: Path, name: str, key: str) -> bool:
-    try:
-        return _stamp(into, name).read_bytes() == _fingerprint(into / name, key).encode()
-    except OSError:
-        return False

@@ -14,6 +14,7 @@ from ortbuild.recipe.tables import tables
 from ortbuild.sources.registries import ROW, registry_files, row_reader
 from ortbuild.util.errors import BuildError
 from ortbuild.util.files import write_text
+from ortbuild.util.reporter import Reporter
 
 _SCHEMA = re.compile(
     r"\bfn\(\s*GetOpSchema<\s*ONNX_OPERATOR_SET_SCHEMA_CLASS_NAME\(\s*(?P<set>\w+),\s*(?P<since>\d+),\s*(?P<name>\w+)\)>\(\)\);"
@@ -30,36 +31,47 @@ _CHANNELS_LAST = "com.ms.internal.nhwc"
 _MLAS_DISPATCH = "onnxruntime/core/mlas/lib/platform.cpp"
 # MLAS has these for each kind of processor. It treats an unset one as unsupported on that processor.
 _MATRIX_KERNELS = {"QNBitGemm": "MatMulNBits", "FpQ4Gemm": "MatMulFpQ4", "Q8Q4Gemm": "MatMulFpQ4"}
-_MATRIX_KERNEL = re.compile(rf"this->({'|'.join(_MATRIX_KERNELS)})Dispatch = &\w+(?=;)")
+_MATRIX_KERNEL = re.compile(rf"this->({'|'.join(_MATRIX_KERNELS)})Dispatch = &\w+(?:\([^;]*\))?(?=;)")
 _TYPE_LIMITS = "onnxruntime/core/providers/op_kernel_type_control_overrides.inc"
 _TYPE_LIMITS_MARKER = re.compile(r"// @@insertion_point_begin\(allowed_types\)@@\n")
 _PLAIN_TYPES = {name for name, cxx in CXX_TYPES.items() if cxx.islower()}
 
 
-def trim(plan: Plan, tree: Mapping[str, Path]) -> None:
+def trim(plan: Plan, tree: Mapping[str, Path], reporter: Reporter) -> None:
     if not plan.reduction:
         return
     required: dict[str, list[RequiredOperator]] = defaultdict(list)
     for each in plan.reduction.kernels:
         required[each.operator].append(each)
 
-    for ep in plan.eps:
-        files = registry_files(ep, tree[RUNTIME])
-        if tables().eps[ep].reducible and not sum(_trim_kernels(file, required, ep) for file in files):
+    matches: dict[str, int] = {}
+    for ep in (ep for ep in plan.eps if tables(plan.own_rows).eps[ep].reducible):
+        files = registry_files(tables(plan.own_rows).eps[ep], tree[RUNTIME])
+        rows = {file.name: _trim_kernels(file, required, ep) for file in files}
+        if not any(rows.values()):
             raise BuildError(
                 "cannot-reduce",
                 f"This source has no table of {ep.upper()} kernels in a place and form that ortbuild knows.",
                 "Build it without --model and --ops-config.",
             )
-    _keep(tree[RUNTIME] / _MLAS_DISPATCH, _MATRIX_KERNEL, lambda row: _MATRIX_KERNELS[row[1]] in required)
+        matches |= rows
+    dispatch = tree[RUNTIME] / _MLAS_DISPATCH
+    matches[_MLAS_DISPATCH] = _keep(dispatch, _MATRIX_KERNEL, lambda row: _MATRIX_KERNELS[row[1]] in required)
     if plan.reduction.schemas is not None:
         for source, name in _SCHEMA_LISTS:
-            if source in tree:
-                _trim_schemas(tree[source] / name, dict(plan.reduction.schemas))
+            matches[name] = (
+                _trim_schemas(tree[source] / name, dict(plan.reduction.schemas)) if source in tree else 0
+            )
     # Most kernels read this file. A minimal build shares no objects with the full one anyway.
     if "minimal" in plan.features:
         limits = "".join(_type_limits(required))
-        _edit(tree[RUNTIME] / _TYPE_LIMITS, _TYPE_LIMITS_MARKER, lambda mark: mark[0] + limits)
+        matches[_TYPE_LIMITS] = _edit(
+            tree[RUNTIME] / _TYPE_LIMITS, _TYPE_LIMITS_MARKER, lambda mark: mark[0] + limits
+        )
+    if untrimmed := [name for name, count in matches.items() if not count]:
+        reporter.note(
+            f"Found nothing to trim in {', '.join(untrimmed)}, so the build may be larger than it need be"
+        )
 
 
 def _trim_kernels(file: Path, required: Mapping[str, Iterable[RequiredOperator]], ep: str) -> int:
@@ -93,14 +105,16 @@ def _read(file: Path) -> str:
     return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
 
 
-def _trim_schemas(file: Path, oldest: Mapping[str, int]) -> None:
+def _trim_schemas(file: Path, oldest: Mapping[str, int]) -> int:
     """Later versions stay. Without them, a newer model would silently get an older operator's meaning."""
     first: dict[str, int] = defaultdict(int)
     for schema in _SCHEMA.finditer(_read(file)):
         if schema["set"] == "Onnx" and int(schema["since"]) <= oldest.get(schema["name"], 0):
             first[schema["name"]] = max(first[schema["name"]], int(schema["since"]))
-    _keep(file, _SCHEMA, lambda row: row["name"] in oldest and int(row["since"]) >= first[row["name"]])
-    _keep(file, _CHANNELS_LAST_SCHEMA, lambda row: row["name"] in oldest)
+    count = _keep(
+        file, _SCHEMA, lambda row: row["name"] in oldest and int(row["since"]) >= first[row["name"]]
+    )
+    return count + _keep(file, _CHANNELS_LAST_SCHEMA, lambda row: row["name"] in oldest)
 
 
 def _type_limits(required: Mapping[str, Iterable[RequiredOperator]]) -> Iterable[str]:

@@ -13,12 +13,14 @@ from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.deps import parse_deps
 from ortbuild.recipe.load import Recipe, load_recipe, recipe_from_text
 from ortbuild.recipe.model import Pin
-from ortbuild.recipe.plan import RUNTIME, GitCommit, Plan, Selection, Source
+from ortbuild.recipe.plan import RUNTIME, GitCommit, Selection, Source
+from ortbuild.recipe.releases import parse_release
 from ortbuild.recipe.resolve import resolve_recipe
 from ortbuild.sources.contents import extracted_paths
 from ortbuild.sources.fetch import fetch
 from ortbuild.sources.git import resolve_ref
 from ortbuild.sources.patching import PatchResult
+from ortbuild.sources.releases import find_release
 from ortbuild.sources.tree import check_patches, patched_sources
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import DownloadError, InputError
@@ -76,10 +78,12 @@ def update_recipe(
     path = old.path if dry_run and not out else edit.destination(old, out)
     resolve_recipe(old, selection, host)  # Report errors in the recipe before any download.
 
-    commit = resolve_ref(old.git.urls, ref)
+    commit = _commit_of(ref, old)
     after = _read_commit(GitCommit(old.git.urls, commit), cache, reporter)
     try:
-        before = after if commit == old.git.commit else _read_commit(old.git, cache, reporter)
+        # A release that was never pinned has nothing to compare with.
+        is_unmoved = old.git.commit in (commit, "")
+        before = after if is_unmoved else _read_commit(old.git, cache, reporter)
     except DownloadError as error:
         reporter.note(f"Cannot fetch the old commit to compare with. {error}")
         before = None
@@ -94,7 +98,7 @@ def update_recipe(
         "deps_text": after.deps_text,
     }
     new = recipe_from_text(edit.moved_text(old, path, **move), path)
-    plan = _with_recipe_patches_only(resolve_recipe(new, selection, host))
+    plan = resolve_recipe(new, selection, host)
     results = (
         check_patches(plan, fetch(patched_sources(plan), cache, reporter), reporter) if plan.patches else ()
     )
@@ -128,6 +132,16 @@ def cmake_options(text: str) -> dict[str, str]:
     return {name: default or "OFF" for name, default in _OPTION.findall(text)}
 
 
+def _commit_of(ref: str, recipe: Recipe) -> str:
+    """A tag or branch comes before a release of the same name."""
+    try:
+        return resolve_ref(recipe.git.urls, ref)
+    except InputError:
+        if not (release := parse_release(ref)):
+            raise
+        return find_release(release, recipe.git.urls)[1]
+
+
 def _read_commit(origin: GitCommit, cache: Cache, reporter: Reporter) -> _CommitInfo:
     source = Source(RUNTIME, origin.commit[:12], origin)
     paths = (checkout.VERSION_FILE, checkout.API_HEADER, checkout.DEPS_FILE, _OPTIONS_FILE)
@@ -142,12 +156,6 @@ def _is_release(recipe: Recipe, commit: str, version: str) -> bool:
         return resolve_ref(recipe.git.urls, f"refs/tags/v{version}") == commit
     except (InputError, DownloadError):
         return False
-
-
-def _with_recipe_patches_only(plan: Plan) -> Plan:
-    """Drop the dependencies that only upstream patches, since its patches apply to its own pins."""
-    patched = {patch.source for patch in plan.patches}
-    return replace(plan, sources=tuple(s for s in plan.sources if s.name == RUNTIME or s.name in patched))
 
 
 def _describe_pins(pins: Mapping[str, Pin]) -> dict[str, str]:

@@ -97,7 +97,7 @@ def check_readiness(
     An `offline` build has its sources in a bundle.
     """
     optional = [_SYSROOT] if platform_row(plan.platform).glibc else []
-    roots = sdks.parse_sdk_arguments(folders, [*_sdk_names(plan), *optional])
+    roots = sdks.parse_sdk_arguments(folders, [*_sdk_names(plan), *optional], plan.own_rows)
     findings: list[Finding] = []
     tools = [
         _find_tools(part, host, cache, requested, roots, findings, offline) for part in plan.slices or [plan]
@@ -120,7 +120,7 @@ def _find_tools(
     findings: list[Finding],
     offline: bool,
 ) -> Tools | None:
-    rows, in_recipe = tables().sdks, plan.toolchain
+    rows, in_recipe = tables(plan.own_rows).sdks, plan.toolchain
     names = _sdk_names(plan)
     if platform_row(plan.platform).glibc and _SYSROOT in {*roots, *in_recipe.sdks}:
         names.append(_SYSROOT)
@@ -133,7 +133,14 @@ def _find_tools(
                 Path(sdks.expand(in_recipe.sdks[name])) if name in in_recipe.sdks else None
             )
             found[name] = sdk = sdks.find(
-                name, folder, host, cache, pinned=is_native, offline=offline, only_pinned=only_pinned
+                name,
+                rows[name],
+                folder,
+                host,
+                cache,
+                pinned=is_native,
+                offline=offline,
+                only_pinned=only_pinned,
             )
             findings.append(Finding(name, "found", f"{sdk.version} ({sdk.root})".strip()))
         except MissingTool as error:
@@ -157,7 +164,7 @@ def _find_tools(
 
 def _unsupported_gpu_arches(plan: Plan, toolkit: Sdk) -> Iterator[Finding]:
     for arch in plan.cuda_arches:
-        versions = tables().sdks[CUDA_TOOLKIT].cards.get(str(cuda.number(arch)))
+        versions = toolkit.row.cards.get(str(cuda.number(arch)))
         if versions and toolkit.version not in SpecifierSet(versions):
             message = (
                 f"CUDA {toolkit.version} cannot compile for the architecture {arch}, which needs {versions}."
@@ -168,7 +175,7 @@ def _unsupported_gpu_arches(plan: Plan, toolkit: Sdk) -> Iterator[Finding]:
 
 def _sdk_names(plan: Plan) -> list[str]:
     """The SDKs to search for. Emscripten has no marker file, because it is found like a compiler."""
-    return [need.name for need in plan.needs if tables().sdks[need.name].markers]
+    return [need.name for need in plan.needs if tables(plan.own_rows).sdks[need.name].markers]
 
 
 def _findings_from(name: str, error: MissingTool) -> list[Finding]:

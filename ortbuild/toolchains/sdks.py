@@ -13,6 +13,7 @@ from packaging.specifiers import SpecifierSet
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.names import canonical
 from ortbuild.recipe.plan import WheelFile
+from ortbuild.recipe.rows import NO_ROWS, OwnRows
 from ortbuild.recipe.tables import SdkRow, tables
 from ortbuild.toolchains import conda
 from ortbuild.toolchains.toolchain import Installable
@@ -30,6 +31,7 @@ _MARKER_BYTES = 200_000
 @dataclass(frozen=True)
 class Sdk:
     name: str
+    row: SdkRow
     root: Path
     marker: Path
     version: str
@@ -43,17 +45,20 @@ class Sdk:
 
     @property
     def missing_parts(self) -> list[str]:
-        parts = [] if self.pins else tables().sdks[self.name].parts
+        parts = [] if self.pins else self.row.parts
         return [part for part in parts if not self.marker.with_name(part).is_file()]
 
     @property
     def library_folders(self) -> list[Path]:
-        folders = (self.root / name for name in tables().sdks[self.name].libraries)
+        folders = (self.root / name for name in self.row.libraries)
         return [folder for folder in folders if folder.is_dir()]
 
 
-def parse_sdk_arguments(arguments: Sequence[str], required: Sequence[str]) -> dict[str, Path]:
+def parse_sdk_arguments(
+    arguments: Sequence[str], required: Sequence[str], own: OwnRows = NO_ROWS
+) -> dict[str, Path]:
     """Parse `--sdk` values. A folder without a name is assigned to each required SDK that it matches."""
+    rows = tables(own).sdks
     folders: dict[str, Path] = {}
     for argument in arguments:
         name, equals, rest = argument.partition("=")
@@ -61,10 +66,14 @@ def parse_sdk_arguments(arguments: Sequence[str], required: Sequence[str]) -> di
         folder = Path(os.path.expanduser(rest if has_name else argument)).absolute()  # noqa: PTH111
         if not folder.is_dir():
             raise InputError("usage", f"There is no folder {folder}, which --sdk names.", "Check the path.")
-        names = [canonical("sdk", name)] if has_name else [sdk for sdk in required if recognize(sdk, folder)]
+        names = (
+            [canonical("sdk", name, own)]
+            if has_name
+            else [sdk for sdk in required if recognize(sdk, rows[sdk], folder)]
+        )
         if not names or names[0] not in required:
             unused = f"the SDK {names[0]}" if names else str(folder)
-            markers = "; ".join(f"{sdk} has {tables().sdks[sdk].markers[0]}" for sdk in required)
+            markers = "; ".join(f"{sdk} has {rows[sdk].markers[0]}" for sdk in required)
             raise InputError(
                 "wrong-sdk",
                 f"This selection has no use for {unused}.",
@@ -88,6 +97,7 @@ def expand(text: str) -> str:
 
 def find(
     name: str,
+    row: SdkRow,
     folder: Path | None,
     host: BuildHost,
     cache: Cache,
@@ -97,10 +107,9 @@ def find(
     only_pinned: bool = False,
 ) -> Sdk:
     """Find an SDK. `pinned` allows ortbuild's pinned copy for this host, after those that the user set up."""
-    row = tables().sdks[name]
     found: Sdk | None
     if folder:
-        found = recognize(name, folder)
+        found = recognize(name, row, folder)
         if not found:
             message = f"{folder} is not the SDK {name}: it has no such {' or '.join(row.markers)}."
             raise MissingTool("missing-sdk", message, f"Name its top folder. {row.install}")
@@ -125,8 +134,7 @@ def find(
     return found
 
 
-def recognize(name: str, folder: Path) -> Sdk | None:
-    row = tables().sdks[name]
+def recognize(name: str, row: SdkRow, folder: Path) -> Sdk | None:
     for marker in (path for pattern in row.markers for path in sorted(folder.glob(pattern))):
         if not marker.is_file():
             continue
@@ -134,7 +142,7 @@ def recognize(name: str, folder: Path) -> Sdk | None:
             match = re.search(row.version or "", stream.read(_MARKER_BYTES).decode(errors="replace"))
         if match:
             version = ".".join(map(str, version_numbers(".".join(match.groups()))))
-            return Sdk(name, folder, marker, version, hash_file(marker))
+            return Sdk(name, row, folder, marker, version, hash_file(marker))
     return None
 
 
@@ -145,24 +153,27 @@ def cmake_options(options: Mapping[str, str], sdk: Sdk, root: Path) -> dict[str,
         "{beside}": (root / sdk.marker.parent.relative_to(sdk.root)).as_posix(),
         "{exe}": EXE,
     }
-    return {name: re.sub(r"\{\w+\}", lambda word: values[word[0]], value) for name, value in options.items()}
+    return {
+        name: re.sub(r"\{\w+\}", lambda word: values.get(word[0], word[0]), value)
+        for name, value in options.items()
+    }
 
 
 def _search(
     name: str, row: SdkRow, host: BuildHost, cache: Cache, pinned: bool, offline: bool
 ) -> Iterator[Sdk | None]:
     for folder in _configured_folders(row, host):
-        yield recognize(name, Path(folder).absolute())
+        yield recognize(name, row, Path(folder).absolute())
     if row.pinned and pinned:
         pins = conda.pins_for(host).get(name)
         if pins and (conda.is_installed(pins, cache) or (not offline and conda.find_client())):
             root = pins.prefix(cache)
-            yield Sdk(name, root, root / row.markers[0], pins.packages[name].version, pins.digest, pins)
+            yield Sdk(name, row, root, root / row.markers[0], pins.packages[name].version, pins.digest, pins)
     for pattern in row.folders:
         # The newest of several versions comes first.
         matches = glob.glob(os.path.expandvars(pattern))  # noqa: PTH207
         for folder in sorted(matches, key=lambda path: [*map(int, re.findall(r"\d+", path))], reverse=True):
-            yield recognize(name, Path(folder).absolute())
+            yield recognize(name, row, Path(folder).absolute())
 
 
 def _from_wheels(name: str, row: SdkRow, host: BuildHost, cache: Cache, offline: bool) -> Sdk | None:
@@ -173,7 +184,7 @@ def _from_wheels(name: str, row: SdkRow, host: BuildHost, cache: Cache, offline:
     root = pins.prefix(cache)
     if offline and not (root / conda.STAMP).is_file():
         return None
-    return Sdk(name, root, root / row.markers[0], wheels.version, pins.digest, pins)
+    return Sdk(name, row, root, root / row.markers[0], wheels.version, pins.digest, pins)
 
 
 def _configured_folders(row: SdkRow, host: BuildHost) -> Iterator[str]:

@@ -74,8 +74,12 @@ def run(
     log: Path | None = None,
     on_line: Callable[[str], None] | None = None,
     timeout: float | None = None,
+    prompts: Mapping[str, Callable[[], None]] = {},
 ) -> Completed:
-    """Run a program and wait for it. A failure is returned, except that a full disk raises an error."""
+    """Run a program and wait for it. A failure is returned, except that a full disk raises an error.
+
+    When a line ends in one of `prompts`, its function is called, and the program then gets an empty line.
+    """
     command = [str(argument) for argument in arguments]
     lines: list[str] = []
     expired = threading.Event()
@@ -83,7 +87,12 @@ def run(
         log_file = stack.enter_context(log.open("a", encoding="utf-8", buffering=1)) if log else None
         if log_file:
             log_file.write(f"$ {shlex.join(map(scrub, command))}\n")
-        child = _start(command, cwd, clean_environment() if env is None else env)
+        child = _start(
+            command,
+            cwd,
+            clean_environment() if env is None else env,
+            subprocess.PIPE if prompts else subprocess.DEVNULL,
+        )
         stack.callback(_stop, child)
         if timeout is not None:
             timer = threading.Timer(timeout, _expire, (child, expired))
@@ -96,6 +105,10 @@ def run(
                 log_file.write(scrub(line))
             if on_line:
                 on_line(line.rstrip("\n"))
+            for prompt in filter(line.rstrip().endswith, prompts):
+                prompts[prompt]()
+                with suppress(OSError):  # It has died, which its status will say.
+                    os.write(child.stdin.fileno() if child.stdin else -1, b"\n")
         finished = Completed(child.wait(), "".join(lines), expired.is_set())
     if not finished.ok and says_disk_full(finished.output):
         raise disk_full(f"the output of {Path(command[0]).name}" + (f" in {cwd}" if cwd else ""))
@@ -125,13 +138,13 @@ def says_disk_full(output: str) -> bool:
     return any(message in output for message in _DISK_FULL)
 
 
-def _start(command: list[str], cwd: Path | None, env: Mapping[str, str]) -> subprocess.Popen[str]:
+def _start(command: list[str], cwd: Path | None, env: Mapping[str, str], stdin: int) -> subprocess.Popen[str]:
     try:
         return subprocess.Popen(
             command,
             cwd=cwd,
             env=env,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",

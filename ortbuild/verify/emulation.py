@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ortbuild.archive.record import Record
 from ortbuild.recipe.build_host import BuildHost
-from ortbuild.recipe.tables import arch_row, platform_row
+from ortbuild.recipe.tables import arch_row, platform_row, tables
 from ortbuild.toolchains import sdks
 from ortbuild.toolchains.select import choose_toolchain
 from ortbuild.toolchains.toolchain import Toolchain
@@ -85,7 +85,10 @@ def emulate(
 def _toolchain(record: Record, host: BuildHost, cache: Cache, reporter: Reporter) -> Toolchain:
     """Any C compiler for the target will do, as only the C API is called."""
     names = ("mingw",) if platform_row(record.platform).is_windows else ()
-    found = {name: sdks.find(name, None, host, cache, pinned=False, offline=True) for name in names}
+    found = {
+        name: sdks.find(name, tables().sdks[name], None, host, cache, pinned=False, offline=True)
+        for name in names
+    }
     target = _EmulatedTarget(record.platform, record.arch, names, record.requires)
     toolchain = choose_toolchain(target, host, cache, None, found, offline=False)
     with cache.locked("logs", "ortbuild-toolchain.log", reporter) as log:

@@ -1,6 +1,7 @@
 """Create a runner for an archive or a bare library."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ortbuild.archive.read import ZSTD_MAGIC, unpack_archive
@@ -61,6 +62,7 @@ def open_runner(file: Path, scratch: Path, options: RunOptions, cache: Cache) ->
     else:
         compiler = options.compiler or find_compiler()
         library = (why_not_native(record) or shared_library(record, top, compiler)) if record else file
+        options = replace(options, own_rows=record.own_rows) if record else options
         runner = Runner(library, options) if isinstance(library, Path) else library
     if not isinstance(runner, Check | str):
         try:

@@ -50,7 +50,7 @@ def _check_library(record: Record, top: Path, options: RunOptions) -> tuple[list
     library = shared_library(record, top, options.compiler)
     if isinstance(library, Check):
         return [library], "the library was not loaded"
-    with Runner(library, replace(options, ep="cpu"), record.api_version) as runner:
+    with Runner(library, replace(options, ep="cpu", own_rows=record.own_rows), record.api_version) as runner:
         load = check_load(record, runner)
         if load.status == "failed":
             return [load], "the library was not loaded"

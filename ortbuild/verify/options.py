@@ -1,9 +1,10 @@
 """The options for running a build."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from ortbuild.recipe.rows import OwnRows
 from ortbuild.toolchains.toolchain import Emscripten, Toolchain
 
 DEFAULT_SECONDS = 60.0
@@ -38,6 +39,8 @@ class RunOptions:
     """The npm package onnxruntime-web, whose JavaScript then runs a module."""
     ep: str = "cpu"
     """The provider for the user's models."""
+    own_rows: OwnRows = field(default_factory=dict)
+    """Those of the archive's record."""
     bound: bool = False
     """Whether timed runs keep their tensors in that provider's memory."""
     threads: int = 2

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ortbuild.archive.record import Record
 from ortbuild.checks.result import Check, ep_check, unverified, why_no_builtin_models
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.tables import ep_rows
 from ortbuild.util.errors import summarize
 from ortbuild.verify.cases import Sample
 from ortbuild.verify.convolution import convolutional_case, transposing_case
@@ -64,9 +64,10 @@ def check_provider(record: Record, runner: Runner, ep: str) -> Check:
     name, needs = ep_check(ep), record.user_needs.get(ep)
     if ep not in record.eps:
         return Check(name, "unverified", f"the build has no {ep} provider")
-    if ep not in tables().eps:
+    row = ep_rows(record.own_rows).get(ep)
+    if not row or (ep != "cpu" and not row.append):
         return Check(name, "unverified", "this ortbuild does not know how to ask for it")
-    if (skip := why_no_builtin_models(record.features)) and not tables().eps[ep].reducible:
+    if (skip := why_no_builtin_models(record.features)) and not row.reducible:
         return unverified([name], *skip)[0]
     model, sample = _case_for(record)
     with runner.using(ep):
@@ -88,7 +89,8 @@ def check_fallback(record: Record, top: Path, runner: Runner, requested: str) ->
     absent = next(name for name in (requested, "qnn", "coreml", "xnnpack") if name not in record.eps)
     case = _case_for(record)
     results = [_falls_back(runner, case, absent)]
-    for ep, row in ((ep, tables().eps[ep]) for ep in record.eps if ep in tables().eps):
+    rows = ep_rows(record.own_rows)
+    for ep, row in ((ep, rows[ep]) for ep in record.eps if ep in rows and rows[ep].append):
         files = [top / name for name in record.libraries if any(lib.target in name for lib in row.libraries)]
         if files:
             # A new process, as this one may have loaded the library already.

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO, Any, Self, cast
 
 from ortbuild.recipe.kernels import COPIES
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.tables import ep_rows
 from ortbuild.util.process import clean_environment, kill_tree
 from ortbuild.verify.capi import OLDEST_API
 from ortbuild.verify.options import RunOptions
@@ -113,7 +113,12 @@ class Runner(ProviderSwitch):
         """A session. External weights need a path. `optimized` receives the graph that the optimizer made."""
         loaded = self.load()
         source = model.absolute() if isinstance(model, Path) else model
-        append = None if self.provider == "cpu" else tables().eps[self.provider].append
+        append = None if self.provider == "cpu" else ep_rows(self.options.own_rows)[self.provider].append
+        if not append and self.provider != "cpu":
+            message = f"The row of the provider {self.provider} has no `append`, so nothing can ask for it."
+            raise InputError(
+                "usage", message, "Add that key under [define.eps] in the recipe, and build again."
+            )
         folder = Path(tempfile.mkdtemp(dir=self._scratch)) if profile else None
         saved, prefix = optimized and optimized.absolute(), folder and folder / "profile"
         session: Session = self._request("open", source, saved, append, prefix, LEVELS[level], settings)
@@ -151,7 +156,7 @@ class Runner(ProviderSwitch):
     def time(self, session: Session, feeds: Mapping[str, Value], *, cpu: bool = False) -> float:
         """The seconds of one run, by the wall clock or the CPU's, without the copying of values."""
         if self.options.bound:
-            memory = tables().eps[self.provider].memory
+            memory = ep_rows(self.options.own_rows)[self.provider].memory
             return cast("float", self._request("time_bound", session, dict(feeds), memory))
         return cast("float", self._request("time", session, dict(feeds), cpu))
 

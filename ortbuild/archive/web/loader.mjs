@@ -38,8 +38,8 @@ function lack(build, engine) {
 /** Every way to run, best first. A build that cannot use its threads or its GPU is a last resort. */
 function attempts(builds, engine) {
   const ranked = [...builds].sort((one, other) => rank(other) - rank(one));
-  const gpu = ranked.filter((build) => has(build, "jsep"));
-  const cpu = ranked.filter((build) => !has(build, "jsep"));
+  const gpu = ranked.filter((build) => has(build, "webgpu") || has(build, "jsep"));
+  const cpu = ranked.filter((build) => !gpu.includes(build));
   const idle = (build) => has(build, "threads") && !engine.threads && !lack(build, engine);
   return [
     ...gpu.map((build) => ({ build, webgpu: true })),

@@ -197,7 +197,7 @@ export async function webBuilds(manifest, url, { keys, allowUnsigned, name, feat
   if (name && manifest.signed?.name !== name) throw new ManifestError("other-manifest", `The manifest is not named ${name}`);
   // The loader weighs the engine's features itself, and says why it passes over a build.
   const engine = { platform: "wasm", arch: "wasm32", features: [...features, ...(asked.modelSet ? ["reduced"] : []), "simd", "relaxed-simd", "threads"] };
-  const { artifacts, rejected } = resolve(manifest, { ...asked, ...engine, eps: ["jsep", ...(xnnpack ? ["xnnpack"] : [])] });
+  const { artifacts, rejected } = resolve(manifest, { ...asked, ...engine, eps: ["webgpu", "jsep", ...(xnnpack ? ["xnnpack"] : [])] });
   if (keys?.length) remember(url, manifest.signed);
   const modules = artifacts.filter((entry) => entry.web);
   if (!modules.length) {

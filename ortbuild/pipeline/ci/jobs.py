@@ -9,6 +9,7 @@ from ortbuild.pipeline.build_logic import PACKAGE
 from ortbuild.pipeline.reduce.reference import reference_plan
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.load import Recipe
+from ortbuild.recipe.model import Table
 from ortbuild.recipe.plan import Plan, Selection
 from ortbuild.recipe.resolve import resolve_recipe
 from ortbuild.recipe.tables import arch_row, platform_row, tables
@@ -60,20 +61,25 @@ def jobs_of(recipe: Recipe, patterns: Sequence[str] = ()) -> list[Job]:
 
 def job_of(recipe: Recipe, name: str) -> Job:
     """The same on every host."""
-    name = name.strip().lower()
+    if recipe.release:
+        message = f"The recipe {recipe.name} pins no commit, so its jobs might build different ones."
+        raise InputError(
+            "bad-recipe", message, f"Run `ortbuild recipe update --to {recipe.release}`, or `ortbuild init`."
+        )
+    name, shared = name.strip().lower(), tables(recipe.own_rows)
     named = recipe.variants[name].source if name in recipe.variants else None
-    selection = Selection(str(recipe.path), variant=name, source=named or recipe.source or "git")
+    selection = Selection(recipe.reference, variant=name, source=named or recipe.source or "git")
     worker = _builder(resolve_recipe(recipe, selection, _host(LINUX)))
     plans = [plan := resolve_recipe(recipe, selection, _host(worker))]
     if plan.models:
         plans.append(reference_plan(plan, selection, _host(worker)))
-    sdks = {need.name: tables().sdks[need.name] for need in plan.needs}
+    sdks = {need.name: shared.sdks[need.name] for need in plan.needs}
     uses_conda = worker == LINUX and not plan.toolchain.compiler and not sdks.keys() & {"android-ndk", "msvc"}
     is_native = f"{plan.platform}-{plan.arch}" == worker
     is_all_pinned = uses_conda and not plan.toolchain.sdks
     is_all_pinned &= all(not row.markers or (is_native and worker in row.wheels) for row in sdks.values())
     installed = None if is_all_pinned else recipe.ci.toolchains.get(worker)
-    rows = [row.model_dump(mode="json") for row in (*sdks.values(), *(tables().eps[ep] for ep in plan.eps))]
+    rows = [row.model_dump(mode="json") for row in (*sdks.values(), *(shared.eps[ep] for ep in plan.eps))]
     inputs = [
         _portable(list(map(asdict, plans)), recipe.path.parent),
         rows,
@@ -82,7 +88,14 @@ def job_of(recipe: Recipe, name: str) -> Job:
         _ortbuild_hash(),
     ]
     # Until it is locked, only the selection tells which of a commit's dependencies are fetched.
-    pins = [[sorted(map(pin_of, each.sources)), each.locked or each.variant] for each in plans]
+    pins = [
+        [
+            sorted(map(pin_of, (*each.sources, *each.spare_sources))),
+            [s.name for s in each.sources],
+            each.locked or each.variant,
+        ]
+        for each in plans
+    ]
     return Job(
         name=name,
         plan=plan,
@@ -104,7 +117,7 @@ def runner_of(recipe: Recipe, worker: str) -> list[str]:
 
 def gpu_providers(plan: Plan, worker: str) -> list[str]:
     kind = worker.partition("-")[2].rpartition("-")[0]
-    return [ep for ep in plan.eps if tables().eps[ep].worker == kind]
+    return [ep for ep in plan.eps if tables(plan.own_rows).eps[ep].worker == kind]
 
 
 def _host(worker: str) -> BuildHost:
@@ -114,7 +127,9 @@ def _host(worker: str) -> BuildHost:
 
 def _builder(plan: Plan) -> str:
     """Linux, unless it takes an SDK that comes with another system, and the recipe names none."""
-    sdks = (tables().sdks[need.name] for need in plan.needs if need.name not in plan.toolchain.sdks)
+    sdks = (
+        tables(plan.own_rows).sdks[need.name] for need in plan.needs if need.name not in plan.toolchain.sdks
+    )
     return next((sdk.worker for sdk in sdks if sdk.worker), LINUX)
 
 
@@ -122,7 +137,7 @@ def _verify_workers(plan: Plan, builder: str) -> tuple[str, ...]:
     if not platform_row(plan.platform).runners:
         return (builder,)
     arches = arch_row(plan.arch).runs_on or [plan.arch]
-    kinds = dict.fromkeys(f"-{kind}" for ep in plan.eps if (kind := tables().eps[ep].worker))
+    kinds = dict.fromkeys(f"-{kind}" for ep in plan.eps if (kind := tables(plan.own_rows).eps[ep].worker))
     return tuple(f"{plan.platform}{kind}-{arch}" for arch in arches for kind in ("", *kinds))
 
 
@@ -136,6 +151,8 @@ def _portable(value: object, folder: Path) -> object:
         return hash_file(value)
     if isinstance(value, str):
         return value.replace(str(folder), ".").replace(folder.as_posix(), ".").replace("\\", "/")
+    if isinstance(value, Table):
+        value = value.model_dump()
     if isinstance(value, Mapping):
         return {key: _portable(each, folder) for key, each in value.items()}
     return [_portable(each, folder) for each in value] if isinstance(value, list | tuple) else value

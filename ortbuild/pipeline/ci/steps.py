@@ -81,7 +81,7 @@ def build_step(
         sign=trusted,
     )
     result = build(
-        Selection(str(recipe.path), variant=job.name, source=job.plan.source_set), options, reporter
+        Selection(recipe.reference, variant=job.name, source=job.plan.source_set), options, reporter
     )
     if zipped:
         write_zip(folder, _present(delivered_files(result.archive).items()), zipped)

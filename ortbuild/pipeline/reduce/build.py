@@ -19,7 +19,7 @@ from ortbuild.pipeline.reduce.required_kernels import disable_options, reduction
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.kernels import Reduction
 from ortbuild.recipe.plan import Plan, Selection
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.tables import browser_api, ep_rows
 from ortbuild.toolchains.readiness import check_readiness
 from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
@@ -125,7 +125,9 @@ def _check_models(
         eps = [
             ep
             for ep in record.eps
-            if not tables().eps[ep].browser and (ep not in record.user_needs or ep in started)
+            if not (record.wasm and browser_api(ep))
+            and (ep == "cpu" or ep_rows(record.own_rows)[ep].append)
+            and (ep not in record.user_needs or ep in started)
         ]
         checks = []
         with runner:

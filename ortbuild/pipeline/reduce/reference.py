@@ -1,16 +1,16 @@
 """The reference of a reduced build: a full runtime for this host, which optimizes and runs the models."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from ortbuild.model.describe import describe
 from ortbuild.model.graph import Model
 from ortbuild.model.read import read_model
 from ortbuild.recipe.build_host import BuildHost
-from ortbuild.recipe.plan import Plan, Selection
-from ortbuild.recipe.resolve import REDUCED, resolve
-from ortbuild.recipe.tables import arch_row
+from ortbuild.recipe.load import load_recipe
+from ortbuild.recipe.plan import GitCommit, Plan, Selection
+from ortbuild.recipe.resolve import REDUCED, resolve_recipe
+from ortbuild.recipe.tables import arch_row, tables
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import remove
 from ortbuild.verify.runner import Runner
@@ -37,8 +37,21 @@ def reference_plan(plan: Plan, selection: Selection, host: BuildHost) -> Plan:
     shares_objects = targets_host(plan, host) and "minimal" not in plan.features
     features = [name for name in plan.features if name not in _EXCLUDED] if shares_objects else []
     left_out = selection.no_features if shares_objects else ()
-    base = Selection(selection.recipe, source_dir=selection.source_dir, source=plan.source_set)
-    return resolve(replace(base, features=tuple(features), no_features=(*_EXCLUDED, *left_out)), host)
+    recipe = load_recipe(selection.recipe)
+    if recipe.release and isinstance(runtime := plan.sources[0].origin, GitCommit):
+        recipe = recipe.at_release(plan.version, runtime.commit)
+    # Options such as onnxruntime_DISABLE_CONTRIB_OPS change what the optimizer may make of a model.
+    rows = tables(plan.own_rows)
+    switches = {row.switch[0] for row in (*rows.eps.values(), *rows.features.values())}
+    names = [name for name in plan.own_cmake if shares_objects or name.startswith("onnxruntime_DISABLE_")]
+    full = Selection(
+        source_dir=selection.source_dir,
+        source=plan.source_set,
+        features=tuple(features),
+        no_features=(*_EXCLUDED, *left_out),
+        defines=tuple(f"{name}={plan.cmake[name]}" for name in names if name not in switches),
+    )
+    return resolve_recipe(recipe, full, host)
 
 
 def level_for_conversion(plan: Plan) -> Level:

@@ -90,7 +90,7 @@ def _stage_glue(glue: Path, folder: Path) -> Path:
     folder.mkdir(parents=True)
     for file in (glue, module):
         shutil.copyfile(file, folder / file.name)
-    eps = ["jsep", "cpu"] if b"jsepInit" in glue.read_bytes() else ["cpu"]
+    eps = [*(ep for ep in ("jsep", "webgpu") if f"{ep}Init".encode() in glue.read_bytes()), "cpu"]
     features = ["threads"] if threads else []
     _write_loader_for(folder / glue.name, {"variant": glue.stem, "eps": eps, "features": features})
     return folder

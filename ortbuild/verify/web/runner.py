@@ -28,6 +28,14 @@ from ortbuild.verify.web.engines import HARNESS, Engine
 from ortbuild.verify.web.serialize import from_message, onnx_model_info, ort_model_info, to_message
 from ortbuild.verify.web.server import HarnessServer, pack, unpack
 
+# The script of onnxruntime-web that drives a module with this provider or feature. The first that holds wins.
+_SCRIPTS = {
+    "jspi": "ort.jspi.min.mjs",
+    "jsep": "ort.all.min.mjs",
+    "webgpu": "ort.webgpu.min.mjs",
+    "webnn": "ort.webgpu.min.mjs",
+}
+
 
 @dataclass(frozen=True)
 class WebOptions:
@@ -120,8 +128,10 @@ class WebRunner(ProviderSwitch):
     def _harness_config(self) -> dict[str, object]:
         options = self._options
         builds = json.loads((self._folder / INDEX).read_bytes())["builds"]
-        has_gpu = any("jsep" in build["eps"] for build in builds)
-        browser_script = "ort.webgpu.min.mjs" if has_gpu else "ort.wasm.min.mjs"
+        names = {name for build in builds for name in (*build["eps"], *build["features"])}
+        browser_script = next(
+            (script for name, script in _SCRIPTS.items() if name in names), "ort.wasm.min.mjs"
+        )
         script = "ort.node.min.mjs" if options.engine.name == "node" else browser_script
         return {
             "loader": self._url("build", "loader.mjs"),
