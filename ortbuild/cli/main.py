@@ -5,7 +5,7 @@ import importlib
 import json
 import signal
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import NoReturn
 
 import click
@@ -14,7 +14,7 @@ from click.shell_completion import CompletionItem
 from ortbuild import __version__
 from ortbuild.cli.secrets import refuse_misplaced_secrets, usage_message
 from ortbuild.cli.tables import printable
-from ortbuild.util.errors import InputError, OrtbuildError, from_os_error, nearest
+from ortbuild.util.errors import InputError, OrtbuildError, Problem, from_os_error, nearest
 
 # Each is a module of this package with a `command`. It loads on use, so the list of commands stands here.
 _COMMANDS = {
@@ -78,6 +78,37 @@ def cli() -> None:
     """Build, check, shrink and ship ONNX Runtime."""
 
 
+def _upstream_flags(error: click.UsageError, arguments: list[str]) -> list[Problem]:
+    """If the unknown option is one of build.py's, the translation of each that is among the arguments."""
+    from ortbuild.recipe.build_py_flags import flags, translation, upstream_flag
+
+    if not (isinstance(error, click.NoSuchOption) and error.ctx and upstream_flag(error.option_name)):
+        return []
+    own = {
+        name
+        for parameter in error.ctx.command.params
+        for name in (*parameter.opts, *parameter.secondary_opts)
+    }
+    if "--from-build-py" in own:
+        advice = "Give the whole line in single quotes: --from-build-py './build.sh --config Release'."
+        return [Problem("usage", f"{error.option_name} is a flag of upstream's build.py.", advice)]
+    # Elsewhere, a word such as --test or --target is more likely a slip than a flag of build.py's.
+    if "--feature" not in own and error.ctx.parent and "_" not in error.option_name:
+        return []
+    problems = []
+    for word, following in zip(arguments, [*arguments[1:], ""], strict=True):
+        typed, equals, value = word.partition("=")
+        if typed.startswith("--") and typed not in own and (flag := upstream_flag(typed)):
+            if not equals and flag in flags().nargs and not following.startswith("-"):
+                value = following
+            message = f"{typed} is a flag of upstream's build.py, and not of `{error.ctx.command_path}`."
+            problems.append(Problem("usage", message, translation(flag, value) or ""))
+    if len(problems) > 1:
+        whole = "`ortbuild init --from-build-py 'LINE'` turns a whole line into a recipe."
+        problems[-1] = replace(problems[-1], next=f"{problems[-1].next} {whole}")
+    return problems
+
+
 def main(arguments: list[str] | None = None) -> NoReturn:
     arguments = sys.argv[1:] if arguments is None else arguments
     # Imports and large files make many objects and few cycles, and looking for those is slow.
@@ -92,9 +123,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         sys.exit(InputError.exit_code)
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "ortbuild"
-        failure: OrtbuildError = InputError(
-            "usage", usage_message(error, arguments), f"See `{command} --help`."
-        )
+        usage = Problem("usage", usage_message(error, arguments), f"See `{command} --help`.")
+        failure: OrtbuildError = InputError.of(_upstream_flags(error, arguments) or [usage])
     except click.Abort:
         click.echo("Stopped. The same command carries on from here.", err=True)
         sys.exit(_INTERRUPTED)
