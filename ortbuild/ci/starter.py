@@ -4,12 +4,15 @@ import importlib.metadata
 import json
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
 import tomlkit
 
 from ortbuild import __version__
+from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.build_py import Conversion, convert
 from ortbuild.recipe.load import load_recipe, recipe_from_text
 from ortbuild.recipe.project import PROJECT_RECIPE
 from ortbuild.release.hosts import normalize_name
@@ -20,6 +23,19 @@ from ortbuild.util.urls import redact
 _OWN_RECIPE = ".ci/recipe.toml"
 _OWN_REQUIREMENT = '"./checkout[s3,taskcluster]"'
 _EXTRAS = {"github": "s3", "taskcluster": "s3,taskcluster"}
+_USUAL_BUILDS = """\
+[variants]
+linux = { platform = "linux", arch = "x86_64" }
+macos = { platform = "macos", arch = "aarch64" }
+windows = { platform = "windows", arch = "x86_64" }
+web = { platform = "wasm", features = ["simd", "threads"] }
+"""
+
+
+@dataclass(frozen=True)
+class Started:
+    written: list[str]
+    conversion: Conversion | None
 
 
 def init_project(
@@ -32,8 +48,9 @@ def init_project(
     requirement: str | None,
     *,
     force: bool,
-) -> list[str]:
-    """Takes the flags of `ortbuild init`, and returns the names of the files that it wrote."""
+    from_build_py: str | None,
+) -> Started:
+    """Takes the flags of `ortbuild init`."""
     host = normalize_name(host or re.sub(r"[^a-z0-9]+", "-", folder.name.lower()).strip("-") or "app", "host")
     domain = trust_domain or re.sub(r"\W", "-", host)[:30]
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,30}", domain):
@@ -46,6 +63,15 @@ def init_project(
         )
     if not (parent := load_recipe(extends)).is_shipped:
         raise InputError("usage", f"{extends} is not a shipped recipe.", "`ortbuild list` names them.")
+    recipe, conversion = folder / PROJECT_RECIPE, None
+    if from_build_py is not None:
+        if os.path.lexists(recipe):
+            raise InputError(
+                "file-exists",
+                f"{recipe} exists already, and a recipe is never replaced. Nothing was written.",
+                "Name an empty folder, and copy what you need from the recipe there.",
+            )
+        conversion = convert(from_build_py, parent, recipe, BuildHost.current())
     files = _ci_files(system, requirement, domain) if system else {}
     present = {name for name in files if os.path.lexists(folder / name)}
     files = {name: text for name, text in files.items() if not _has_text(folder / name, text)}
@@ -54,9 +80,8 @@ def init_project(
         raise InputError(
             "file-exists", message, "Pass --force to replace, or name an empty folder and compare."
         )
-    recipe = folder / PROJECT_RECIPE
     if not os.path.lexists(recipe):
-        text = _recipe_text(parent.name, fork, host)
+        text = _recipe_text(parent.name, fork, host, conversion)
         (folder / "patches").mkdir(parents=True, exist_ok=True)
         recipe_from_text(text, recipe)
         if not os.path.lexists(folder / "patches/.gitkeep"):
@@ -64,21 +89,33 @@ def init_project(
         files[PROJECT_RECIPE] = text
     for name, text in files.items():
         write_text(folder / name, text)
-    return list(files)
+    return Started(list(files), conversion)
 
 
 def _has_text(file: Path, text: str) -> bool:
     return file.exists() and file.read_bytes().replace(b"\r\n", b"\n") == text.encode()
 
 
-def _recipe_text(extends: str, fork: str | None, host: str) -> str:
+def _recipe_text(extends: str, fork: str | None, host: str, conversion: Conversion | None) -> str:
     text = Path(__file__).with_name("recipe.txt").read_text(encoding="utf-8")
     git = (
         f"[git]\nurl = {_quoted(fork)}"
         if fork
         else '# [git]\n# url = "https://example.com/you/onnxruntime.git"'
     )
-    return Template(text).substitute(extends=_quoted(extends), git=git, host=_quoted(host))
+    builds = _converted_builds(conversion) if conversion else _USUAL_BUILDS
+    variants = json.dumps(list(tomlkit.parse(builds).unwrap()["variants"]))
+    return Template(text).substitute(
+        extends=_quoted(extends), git=git, builds=builds.strip(), variants=variants, host=_quoted(host)
+    )
+
+
+def _converted_builds(conversion: Conversion) -> str:
+    left = [entry.flag for entry in conversion.entries if entry.status == "not-honoured"]
+    comments = (
+        f"# Not carried over from build.py: {''.join(filter(str.isprintable, flag))}\n" for flag in left
+    )
+    return "".join(comments) + "\n" * bool(left) + tomlkit.dumps(conversion.tables)
 
 
 def _ci_files(system: str, requirement: str | None, trust_domain: str) -> dict[str, str]:

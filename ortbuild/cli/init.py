@@ -1,5 +1,7 @@
 """`ortbuild init`."""
 
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +9,16 @@ import click
 
 from ortbuild.ci.starter import init_project
 from ortbuild.cli.options import json_option, print_json
+from ortbuild.cli.tables import printable
+from ortbuild.recipe.build_py import Entry
 from ortbuild.recipe.load import DEFAULT_RECIPE
 from ortbuild.recipe.project import PROJECT_RECIPE
+
+_HEADINGS = {
+    "translated": "Translated",
+    "default": "ortbuild's default, or without effect",
+    "not-honoured": "Not honoured",
+}
 
 
 @click.command("init")
@@ -22,6 +32,11 @@ from ortbuild.recipe.project import PROJECT_RECIPE
 @click.option(
     "--recipe", "extends", metavar="NAME", default=DEFAULT_RECIPE, help="The shipped recipe to start from."
 )
+@click.option(
+    "--from-build-py",
+    metavar="'LINE'",
+    help="Write the recipe for this call of upstream's build.sh, build.bat or build.py.",
+)
 @click.option("--fork", metavar="URL", help="Your repository of ONNX Runtime.")
 @click.option(
     "--host", metavar="NAME", help="The application that loads the builds. Default: the folder's name."
@@ -34,14 +49,31 @@ from ortbuild.recipe.project import PROJECT_RECIPE
 @json_option
 def command(folder: Path, fork: str | None, as_json: bool, **flags: Any) -> None:
     """Write a starting recipe, and a CI set-up, into a repository."""
-    files = init_project(folder, fork=fork, **flags)
+    started = init_project(folder, fork=fork, **flags)
+    files, conversion = started.written, started.conversion
     recipe, is_new = folder / PROJECT_RECIPE, PROJECT_RECIPE in files
     if as_json:
-        print_json({"folder": folder, "recipe": recipe, "written": files})
+        document = {"folder": folder, "recipe": recipe, "written": files}
+        if conversion:
+            document |= {"variant": conversion.variant, "flags": list(map(asdict, conversion.entries))}
+        print_json(document)
         return
+    if conversion:
+        _print_entries(conversion.entries)
     for name in files:
         click.echo(f"wrote {name}")
     if not is_new:
         click.echo(f"kept {PROJECT_RECIPE}")
-    step = "recipe update --to REF" if fork and is_new else "ci matrix"
-    click.echo(f"Next, in {folder}: ortbuild {step}")
+    step = f"build --variant {conversion.variant}" if conversion else "ci matrix"
+    click.echo(f"Next, in {folder}: ortbuild {'recipe update --to REF' if fork and is_new else step}")
+
+
+def _print_entries(entries: Sequence[Entry]) -> None:
+    for status, heading in _HEADINGS.items():
+        if chosen := [entry for entry in entries if entry.status == status]:
+            click.secho(f"{heading}:", bold=True)
+            for entry in chosen:
+                click.echo(printable(f"  {entry.flag}: {entry.detail}"))
+                if entry.next:
+                    click.echo(printable(f"    next: {entry.next}"))
+            click.echo()
