@@ -1,13 +1,18 @@
 """Each planned CMake option, against what ONNX Runtime 1.21's own build.py passes for the same choice."""
 
 import json
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from ortbuild.cli.init import command as init
 from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.build_py_flags import flags
 from ortbuild.recipe.load import load_recipe
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
@@ -16,6 +21,7 @@ from ortbuild.sources.pins import pin_sources
 from ortbuild.sources.tree import open_source
 from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
+from tests.build_py_lines import LINES
 from tests.recipe_support import possible_plans
 
 pytestmark = pytest.mark.runtime
@@ -108,20 +114,28 @@ def arguments_for(plan):
 
 
 @pytest.fixture(scope="module")
-def compared(tmp_path_factory):
-    """Each distinct Plan with its options and build.py's, and what build.py passes when asked for nothing."""
+def tree(tmp_path_factory):
     runtime = pin_sources(resolve(Selection(), BuildHost.current()))[0]
-    take = {path: path for path in ("tools/ci_build", "tools/python", "VERSION_NUMBER")}
-    tree = open_source(runtime, Cache.default(), Reporter(), tmp_path_factory.mktemp("source") / "tree", take)
+    paths = ("tools/ci_build", "tools/python", "VERSION_NUMBER", "cmake/CMakeLists.txt")
+    folder = tmp_path_factory.mktemp("source") / "tree"
+    return open_source(runtime, Cache.default(), Reporter(), folder, {path: path for path in paths})
+
+
+def upstream(tree, *arguments, choices=()):
+    command = [sys.executable, Path(__file__).with_name("upstream_command.py"), tree, *arguments]
+    return json.loads(subprocess.check_output(command, input=json.dumps(choices), text=True))
+
+
+@pytest.fixture(scope="module")
+def compared(tree):
+    """Each distinct Plan with its options and build.py's, and what build.py passes when asked for nothing."""
     plans = {}
     for plan in possible_plans(load_recipe()):
         if not plan.slices and "mingw" not in plan.features:
             host = {"ios": "macos", "android": "linux", "wasm": "linux"}.get(plan.platform, plan.platform)
             plans[host, tuple(arguments_for(plan)), json.dumps(plan.cmake)] = plan
-    choices = [("linux", ()), *(key[:2] for key in plans)]
-    script = Path(__file__).with_name("upstream_command.py")
-    printed = subprocess.check_output([sys.executable, script, tree], input=json.dumps(choices), text=True)
-    usual, *theirs = json.loads(printed)
+    choices = [(host, [*words, "--config", "MinSizeRel"]) for host, words, *_ in [("linux", ()), *plans]]
+    usual, *theirs = upstream(tree, choices=choices)
     rows = [
         (
             plan,
@@ -167,3 +181,77 @@ def test_each_option_that_a_choice_changes_in_build_py_is_planned(compared):
         if value not in (usual.get(name, "OFF"), "") and name not in {*ours, *THEIRS_ALONE}
     }
     assert lacking == {}
+
+
+def test_each_flag_of_build_py_is_known_with_its_number_of_values(tree):
+    ours = {name: flags().nargs.get(name, "0") for name in flags().rows if name.startswith("--")}
+    theirs = upstream(tree, "--flags")
+    assert theirs.pop("--help")
+    # The name of --apple_sysroot in older scripts, and a value that later releases allow.
+    theirs |= {"--ios_sysroot": "1", "--use_webgpu": "?"}
+    assert {name: nargs for name, nargs in ours.items() if name not in flags().later} == theirs
+
+
+# Where the Plan for a real line may differ from build.py, beyond the two lists above, with the reason.
+OUR_WAY = {
+    "Python_EXECUTABLE": "part of the toolchain",
+    "onnxruntime_GENERATE_TEST_REPORTS": "for the tests",
+    "onnxruntime_REDUCED_OPS_BUILD": "a Plan names the config, and the build applies it",
+    "onnxruntime_ENABLE_CPU_FP16_OPS": "only the training sources read it",
+    "onnxruntime_BUILD_APPLE_FRAMEWORK": "ortbuild makes the framework itself",
+    "onnxruntime_CUDA_VERSION": "the toolkit's folder says so",
+}
+# And where it may differ only under a condition.
+WITHOUT_EFFECT = {
+    "onnxruntime_BUILD_SHARED_LIB": lambda plan: "static" in plan.features and plan.platform != "wasm",
+    "onnxruntime_USE_TENSORRT_BUILTIN_PARSER": lambda plan: "tensorrt" not in plan.eps,
+    "onnxruntime_USE_CUDA_NHWC_OPS": lambda plan: "cuda" not in plan.eps,
+    "onnxruntime_ENABLE_WEBASSEMBLY_EXCEPTION_CATCHING": lambda plan: plan.platform != "wasm",
+}
+
+
+@pytest.fixture(scope="module")
+def real_options(tree):
+    def arguments(line):
+        text = re.sub(r"[\\^]\n", " ", line.expanded)
+        words = shlex.split(text.replace("\\", "/"))
+        return words[next(index for index, word in enumerate(words) if word.startswith("--")) :]
+
+    choices = [(line.host, arguments(line)) for line in LINES]
+    return dict(zip(LINES, upstream(tree, choices=choices), strict=True))
+
+
+@pytest.mark.parametrize("line", LINES, ids=lambda line: line.project)
+def test_a_real_line_becomes_a_recipe_with_the_options_of_build_py(
+    line, tree, real_options, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(BuildHost, "current", lambda: BuildHost(line.host, "x86_64"))
+    arguments = [str(tmp_path), "--recipe", "1.21", "--from-build-py", line.expanded, "--json"]
+    report = json.loads(CliRunner().invoke(init, arguments, catch_exceptions=False).stdout)
+    plan = resolve(Selection(report["recipe"], variant=report["variant"]), BuildHost.current())
+    assert plan.variant == line.variant
+    assert [each["flag"] for each in report["flags"] if each["status"] == "not-honoured"] == [
+        *line.not_honoured
+    ]
+
+    ours = {
+        name: value.replace("{root}", plan.toolchain.sdks[need.name]).replace("{exe}", "")
+        for need in plan.needs
+        for name, value in need.cmake.items()
+    } | plan.cmake
+    theirs = real_options[line]
+    text = (tree / "cmake/CMakeLists.txt").read_text(encoding="utf-8")
+    # An option that is on by default may be so only together with another.
+    on_by_default = dict(re.findall(r'option\((\w+)\s+"[^"]*"\s+ON\b(?: "(\w+))?', text))
+
+    def value(options, name):
+        condition = on_by_default.get(name)
+        unset = "OFF" if condition is None else value(options, condition) if condition else "ON"
+        # /MP is a job count.
+        return re.sub(r"^(false|/MP)$", "OFF", options.get(name, unset))
+
+    listed = {*THEIRS_ALONE, *OUR_WAY} - ours.keys() | OURS_ALONE - theirs.keys()
+    listed |= {name for name, holds in WITHOUT_EFFECT.items() if holds(plan)}
+    different = {name for name in {*ours, *theirs} - listed if value(ours, name) != value(theirs, name)}
+    assert different == set(line.not_honoured.values())
+    assert bool(plan.ops_configs) == (theirs["onnxruntime_REDUCED_OPS_BUILD"] == "ON")
