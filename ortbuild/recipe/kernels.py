@@ -14,8 +14,12 @@ CXX_TYPES = {
     "float16": "MLFloat16",
     "bfloat16": "BFloat16",
     **{f"float8{kind.lower()}": f"Float8{kind}" for kind in ("E4M3FN", "E4M3FNUZ", "E5M2", "E5M2FNUZ")},
+    "float8e8m0": "Float8E8M0",
     "int4": "Int4x2",
     "uint4": "UInt4x2",
+    "int2": "Int2x4",
+    "uint2": "UInt2x4",
+    "float4e2m1": "Float4E2M1x2",
 }
 """Upstream's name for each element type."""
 _ELEMENT_TYPES = {name.removeprefix("std::").removesuffix("_t"): own for own, name in CXX_TYPES.items()}

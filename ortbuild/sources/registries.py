@@ -1,17 +1,20 @@
 """Read from upstream's source which kernels each provider of a Plan registers."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
 from ortbuild.recipe.kernels import ANY_DOMAIN, Kernel, element_type
 from ortbuild.recipe.plan import Plan, is_on
 from ortbuild.recipe.tables import arch_row, platform_row, tables
+from ortbuild.sources.preprocessor import ConditionError, active_text
 
-ROW = re.compile(r"BuildKernelCreateInfo<\s*\w+\([^()]*\)\s*>\s*,?")
+ROW = re.compile(r"BuildKernelCreateInfo<\s*(?:class\s+)?\w+\([^()]*\)\s*>\s*,?")
 """One row of a registry's table."""
-_ENTRY = re.compile(r"BuildKernelCreateInfo<\s*ONNX_OPERATOR_(\w*)KERNEL_CLASS_NAME\(([^()]*)\)\s*>")
+_ENTRY = re.compile(
+    r"BuildKernelCreateInfo<\s*(?:class\s+)?ONNX_OPERATOR_(\w*)KERNEL_CLASS_NAME\(([^()]*)\)\s*>"
+)
 _DOMAINS = {
     "kOnnxDomain": "ai.onnx",
     "kMLDomain": "ai.onnx.ml",
@@ -20,25 +23,31 @@ _DOMAINS = {
     "kMSInternalNHWCDomain": "com.ms.internal.nhwc",
     "kPytorchAtenDomain": "org.pytorch.aten",
 }
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _MACRO = re.compile(r"^#define (\w+)\(([^)]*)\)(.*KERNEL_CLASS_NAME.*)$", re.MULTILINE)
-_DIRECTIVE = re.compile(r"\s*#\s*(ifdef|ifndef|if|elif|else|endif)\b(.*)")
-_DEFINED_TEST = re.compile(r"\s*(!?)\s*defined\s*\(?\s*(\w+)\s*\)?\s*")
+_OPTION_MACROS = {"USE_CUDA_NHWC_OPS": "ENABLE_CUDA_NHWC_OPS", "CUDA_MINIMAL": "USE_CUDA_MINIMAL"}
+# WebGPU registers by a call each kernel whose types depend on its options: one at a time, or in a helper.
+_CALL = re.compile(r"Register\(\s*Create(\w+?)(?:Versioned)?KernelInfo[<(](?:(\d+)(?:, (\d+))?)?")
+_HELPER = re.compile(r"^ *Register(\w+)(?<!Int64)Kernels\(\*kernel_registry\b", re.MULTILINE)
+_HELPER_ROW = re.compile(r'\(\s*kernel_registry,\s*"(\w+)"([^;]*);')
+_OPSETS = re.compile(r"\{(\d+), (?:(\d+)|std::nullopt)\}")
 
 
 def read_kernels(plan: Plan, runtime: Path) -> dict[str, list[Kernel]]:
     """A provider is left out if its operators cannot be read from the source."""
-    by_provider = {}
+    by_provider, macros = {}, _defined_macros(plan)
     for ep in plan.eps:
         row = tables().eps[ep]
-        texts = [
-            _preprocess(path.read_text(encoding="utf-8", errors="replace"), _defined_macros(plan))
+        files = [
+            path
             for path in registry_files(ep, runtime)
             if not (is_on(plan.cmake.get("onnxruntime_DISABLE_CONTRIB_OPS", "")) and "contrib" in path.name)
         ]
-        kernels = [kernel for text in texts for kernel in _kernels(text, row.operator_pattern)]
+        try:
+            kernels = [kernel for path in files for kernel in _kernels(path, macros, row.operator_pattern)]
+        except ConditionError:
+            continue
         # A reduced build's table may be empty, and a fork's may have a form that cannot be read here.
-        if kernels or (texts and ep == "cpu" and plan.reduction):
+        if kernels or (files and ep == "cpu" and plan.reduction):
             by_provider[ep] = list(dict.fromkeys(kernels))
     return by_provider
 
@@ -75,10 +84,35 @@ def row_reader(text: str) -> Callable[[str], Kernel | None]:
     return read
 
 
-def _kernels(text: str, operator_pattern: str | None) -> Iterator[Kernel]:
+def _kernels(file: Path, macros: Mapping[str, str], operator_pattern: str | None) -> Iterator[Kernel]:
+    text = active_text(_read(file), macros)
     if operator_pattern:
-        return (Kernel(ANY_DOMAIN, name) for name in re.findall(operator_pattern, text))
-    return filter(None, map(_parse_entry, _ENTRY.finditer(_expander(text)(_MACRO.sub("", text)))))
+        yield from (Kernel(ANY_DOMAIN, name) for name in re.findall(operator_pattern, text))
+        return
+    yield from filter(None, map(_parse_entry, _ENTRY.finditer(_expander(text)(_MACRO.sub("", text)))))
+    domain = _DOMAINS["kMSDomain" if "contrib" in file.name else "kOnnxDomain"]
+    yield from (_untyped(domain, *call) for call in _CALL.findall(text))
+    for name in _HELPER.findall(text):
+        yield from _helper_kernels(name, domain, file.parent, macros)
+
+
+def _helper_kernels(name: str, domain: str, folder: Path, macros: Mapping[str, str]) -> Iterator[Kernel]:
+    """A helper that lists no operators is named after its only one."""
+    start = f"void Register{name}Kernels("
+    text = next((text for text in map(_read, sorted(folder.rglob("*.cc"))) if start in text), "")
+    rows = _HELPER_ROW.findall(active_text(text, macros).partition(start)[2].partition("\n}")[0])
+    for operator, arguments in rows or [(name, "")]:
+        yield from (_untyped(domain, operator, *each) for each in _OPSETS.findall(arguments) or [("", "")])
+
+
+def _untyped(domain: str, operator: str, since: str, until: str) -> Kernel:
+    if not since:
+        return Kernel(ANY_DOMAIN, operator)
+    return Kernel(domain, operator, int(since), int(until) if until else None)
+
+
+def _read(file: Path) -> str:
+    return file.read_text(encoding="utf-8", errors="replace")
 
 
 def _expander(text: str) -> Callable[[str], str]:
@@ -98,38 +132,10 @@ def _expand(parameters: str, body: str, call: re.Match[str]) -> str:
     return re.sub(r"\w+", lambda word: arguments.get(word[0], word[0]), body)
 
 
-def _defined_macros(plan: Plan) -> set[str]:
+def _defined_macros(plan: Plan) -> dict[str, str]:
     """Upstream names most of its macros after the options that set them."""
     macros = {name.removeprefix("onnxruntime_") for name, value in plan.cmake.items() if is_on(value)}
-    macros |= {f"ORT_{name}" for name in macros}
-    has_half_kernels = arch_row(plan.arch).half_kernels and not platform_row(plan.platform).is_apple
-    return macros | ({"MLAS_F16VEC_INTRINSICS_SUPPORTED"} if has_half_kernels else set())
-
-
-def _preprocess(text: str, macros: set[str]) -> str:
-    """Remove comments, and the lines that preprocessor conditions exclude."""
-    kept = []
-    # For each open condition: whether this branch is active, and whether any branch has been.
-    conditions: list[tuple[bool, bool]] = []
-    for line in _COMMENT.sub("", text.replace("\\\n", " ")).splitlines():
-        if not (directive := _DIRECTIVE.match(line)):
-            if all(active for active, _ in conditions):
-                kept.append(line)
-            continue
-        word, test = directive.groups()
-        taken = conditions.pop()[1] if word in ("elif", "else", "endif") and conditions else False
-        test = {"ifdef": f"defined {test}", "ifndef": f"!defined {test}", "else": ""}.get(word, test)
-        if word != "endif":
-            active = not taken and _evaluate(test, macros)
-            conditions.append((active, active or taken))
-    return "\n".join(kept)
-
-
-def _evaluate(condition: str, macros: set[str]) -> bool:
-    """Any test other than `defined` counts as true."""
-
-    def is_true(text: str) -> bool:
-        test = _DEFINED_TEST.fullmatch(text)
-        return not test or (test[2] in macros) != bool(test[1])
-
-    return any(all(map(is_true, choice.split("&&"))) for choice in condition.split("||"))
+    macros |= {_OPTION_MACROS.get(name, f"ORT_{name}") for name in macros}
+    if arch_row(plan.arch).half_kernels and not platform_row(plan.platform).is_apple:
+        macros.add("MLAS_F16VEC_INTRINSICS_SUPPORTED")
+    return dict.fromkeys(macros, "1")
