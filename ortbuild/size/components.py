@@ -9,6 +9,7 @@ from ortbuild.size.names import GENERIC_NAMESPACES, Scope, scope_of
 
 CPU, OPTIMIZER, CORE = "cpu provider", "optimizer", "core"
 CONTRIB, CXX_RUNTIME = "contrib operators", "C++ runtime"
+TELEMETRY, MODEL_PACKAGE = "telemetry", "model_package"
 
 _PROVIDER_NAMESPACES = {
     namespace: ep for ep, row in read_tables()["eps"].items() for namespace in row.get("namespaces", ())
@@ -25,25 +26,37 @@ _NAMESPACES = {
     "flexbuffers": "flatbuffers",
     "nlohmann": "json",
     "date": "date",
+    "ArmKleidiAI": "kleidiai",
+    "bond_lite": TELEMETRY,
+    "CsProtocol": TELEMETRY,
+    "model_package": MODEL_PACKAGE,
     "gsl": CORE,
     "emscripten": CXX_RUNTIME,
     "__cxxabiv1": CXX_RUNTIME,
     "__gnu_internal": CXX_RUNTIME,
 } | {namespace: ep for namespace, ep in _PROVIDER_NAMESPACES.items() if "::" not in namespace}
-_INNER_NAMESPACES = {"contrib": CONTRIB, "ml": CPU, "rnn": CPU, "functors": CPU} | {
-    namespace.partition("::")[2]: ep for namespace, ep in _PROVIDER_NAMESPACES.items() if "::" in namespace
-}
+_INNER_NAMESPACES = {
+    **{"contrib": CONTRIB, "ml": CPU, "rnn": CPU, "functors": CPU},
+    **{"mlas": "mlas", "telemetry_detail": TELEMETRY},
+} | {namespace.partition("::")[2]: ep for namespace, ep in _PROVIDER_NAMESPACES.items() if "::" in namespace}
 _PROVIDER_CLASSES = {
     row["provider"].removesuffix("ExecutionProvider"): ep for ep, row in read_tables()["eps"].items()
 } | {"CPU": CPU}
 _PROVIDER_CLASS = re.compile(rf"({'|'.join(_PROVIDER_CLASSES)})(?:Execution)?Provider")
 _PREFIXES = {
-    "mlas": r"(?i:_*mlas)|[HQ]?[GS]emm|[SH]?Q\d+(Bit|Blk)|Blockwise|Sconv|Spool|Conv(Sym|Depthwise)",
     "xnnpack": r"xnn_|pthreadpool_",
-    "kleidiai": r"kai_",
+    "kleidiai": r"kai_|\w*KleidiAI",
+    TELEMETRY: r"sysinfo_sources",
+    MODEL_PACKAGE: r"ModelPackage_",
+    "curl": r"[Cc]urlx?_",
+    "mbedtls": r"mbedtls_|psa_",
+    "sqlite": r"sqlite3",
     "cpuinfo": r"cpuinfo_",
     "abseil": r"Absl",
     "protobuf": r"utf8_range",
+    # After the other libraries, which also name functions after a processor.
+    "mlas": r"(?i:_*mlas)|[HQ]?[GS]emm|[SH]?Q\d+(Bit|Blk)|Blockwise|Sconv|Spool|Conv(Sym|Depthwise)"
+    r"|(?i:\w+_(neon|sve|avx\d*)$)",
     CXX_RUNTIME: r"_+(cxa|cxx(?!_global)|gxx|gcc|Unwind)_|__dynamic_cast|(cplus_demangle|d|uw)_"
     r"|execute_(cfa|stack)|_*(emscripten|pthread|wasi)_|dl(malloc|free)|operator$",
     CORE: r"_?Ort",
@@ -99,8 +112,14 @@ def _component(name: str, scope: Scope, classes: dict[str, str]) -> str | None:
         return CXX_RUNTIME if re.match(r"_Z(n[wa]|d[la]|T[IS]P?K?[a-z]$)", name) else None
     if scope[0] in GENERIC_NAMESPACES:
         return CXX_RUNTIME
+    if scope[:2] == ("Microsoft", "Applications"):
+        return TELEMETRY
     if scope[0] == "onnxruntime" and len(scope) > 1:
         inner = scope[1]
+        if inner.endswith("Telemetry") and inner != "Telemetry":
+            return TELEMETRY
+        if inner.startswith("ModelPackage"):
+            return MODEL_PACKAGE
         if inner == "contrib" and len(scope) > 2:
             return _INNER_NAMESPACES.get(scope[2], CONTRIB).replace(CPU, CONTRIB)
         if component := _INNER_NAMESPACES.get(inner) or classes.get(inner):
