@@ -1,8 +1,9 @@
 """Which provider would run each node of a model, by operator, version and type."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from ortbuild.model.graph import DEPTH_LIMIT, ONNX, Graph, Model, Node
 from ortbuild.recipe.kernels import ANY_DOMAIN, Kernel
@@ -39,6 +40,8 @@ class Crossing:
 class Coverage:
     placements: list[NodePlacement] = field(default_factory=list)
     crossings: list[Crossing] = field(default_factory=list)
+    has_functions: bool = False
+    """Whether a node has no kernel, and relies on ONNX's definition of it as a function."""
 
 
 class _KernelIndex:
@@ -55,7 +58,8 @@ class _KernelIndex:
         # The runtime transposes a node's layout for a provider that needs channels last.
         domains = (domain,) if self._is_cpu else (domain, ANY_DOMAIN, _CHANNELS_LAST)
         candidates = [kernel for kernel in self._kernels.get(operator, ()) if kernel.domain in domains]
-        in_opset = [kernel for kernel in candidates if kernel.has_version(opset)]
+        since = _since(domain, operator, opset)
+        in_opset = [kernel for kernel in candidates if _serves(kernel, opset, since)]
         if not in_opset:
             return f"no kernel for opset {opset}" if candidates else "no kernel"
         if types and self._is_cpu and "float16" in types:
@@ -79,7 +83,7 @@ def place_nodes(model: Model, kernels: Mapping[str, Sequence[Kernel]]) -> Covera
         }
         providers = tuple(ep for ep, reason in reasons.items() if not reason)
         if not providers and is_onnx and _expands(node.domain, node.operator, node.opset, by_ep[_CPU]):
-            providers = (_CPU,)
+            providers, coverage.has_functions = (_CPU,), True
         name = node.name or "".join(node.outputs[:1])
         return NodePlacement(name, node.title, node.opset, providers, None if providers else reasons[_CPU])
 
@@ -110,6 +114,24 @@ def place_nodes(model: Model, kernels: Mapping[str, Sequence[Kernel]]) -> Covera
     return coverage
 
 
+def _serves(kernel: Kernel, opset: int, since: int | None) -> bool:
+    """A kernel with no last opset serves only until ONNX changes its operator."""
+    if since is None or kernel.domain == ANY_DOMAIN:
+        return kernel.has_version(opset)
+    return kernel.has_version(since) and (kernel.until is not None or kernel.since == since)
+
+
+@cache
+def _since(domain: str, operator: str, opset: int) -> int | None:
+    """The opset in which ONNX last changed an operator, if the installed `onnx` knows."""
+    import onnx
+
+    name = "" if domain == ONNX else domain
+    if not (0 < opset < 2**31 and operator.isidentifier() and onnx.defs.has(operator, opset, name)):
+        return None
+    return onnx.defs.get_schema(operator, opset, name).since_version
+
+
 def _device(ep: str) -> str:
     return _CPU if tables().eps[ep].on_cpu else ep
 
@@ -125,23 +147,27 @@ def _kernel_types(graph: Graph, node: Node) -> frozenset[str] | None:
 
 def _expands(domain: str, operator: str, opset: int, index: _KernelIndex, depth: int = 0) -> bool:
     """Whether ONNX defines it as a function of operators that can run, which the runtime then uses."""
-    body = list(_function_operators(domain, operator, opset))
-    return bool(body and depth < DEPTH_LIMIT) and all(
-        name == "Constant"
-        or not index.why_not(ONNX, name, opset, None)
-        or _expands(ONNX, name, opset, index, depth + 1)
-        for name in body
+    body = _function_operators(domain, operator, opset)
+    return (
+        body is not None
+        and depth < DEPTH_LIMIT
+        and all(
+            name == "Constant"
+            or not index.why_not(ONNX, name, opset, None)
+            or _expands(ONNX, name, opset, index, depth + 1)
+            for name in body
+        )
     )
 
 
-def _function_operators(domain: str, operator: str, opset: int) -> Iterator[str]:
+def _function_operators(domain: str, operator: str, opset: int) -> list[str] | None:
+    """None if it is no function. Empty if its body cannot be had without a real node's attributes."""
     import onnx
 
     newest = onnx.defs.onnx_opset_version()
     if not (domain == ONNX and 0 < opset <= newest and onnx.defs.has(operator, opset)):
-        return
+        return None
     schema = onnx.defs.get_schema(operator, opset)
-    data = b""
     if schema.has_function:  # type: ignore[attr-defined]
         data = schema.get_function_with_opset_version(min(schema.function_opset_versions))  # type: ignore[attr-defined]
     elif schema.has_context_dependent_function:  # type: ignore[attr-defined]
@@ -153,5 +179,7 @@ def _function_operators(domain: str, operator: str, opset: int) -> Iterator[str]
         try:
             data = schema.get_context_dependent_function(node.SerializeToString(), types)  # type: ignore[attr-defined]
         except (RuntimeError, ValueError):
-            return
-    yield from (node.op_type for node in onnx.FunctionProto.FromString(data).node)
+            return []
+    else:
+        return None
+    return [node.op_type for node in onnx.FunctionProto.FromString(data).node]

@@ -20,7 +20,7 @@ ELEMENT_BITS = {
     **{"int64": 64, "string": 0, "bool": 8, "float16": 16, "double": 64, "uint32": 32, "uint64": 64},
     **{"complex64": 64, "complex128": 128, "bfloat16": 16, "float8e4m3fn": 8, "float8e4m3fnuz": 8},
     **{"float8e5m2": 8, "float8e5m2fnuz": 8, "uint4": 4, "int4": 4, "float4e2m1": 4, "float8e8m0": 8},
-    **{"uint2": 2, "int2": 2},
+    **{"uint2": 2, "int2": 2, "float6e2m3": 6, "float6e3m2": 6},
 }
 _ELEMENTS = dict(enumerate(ELEMENT_BITS))
 
@@ -109,6 +109,8 @@ class Model:
     graph: Graph
     functions: Mapping[tuple[str, str], Graph] = field(default_factory=dict)
     """By domain and name."""
+    ir_version: int = 0
+    """Of an .onnx file."""
 
     def graphs(self) -> Iterator[Graph]:
         for graph in (self.graph, *self.functions.values()):

@@ -46,7 +46,7 @@ def from_proto(proto: onnx.ModelProto, path: Path) -> Model:
             graph.nodes, _texts(function.input), _texts(function.output), graph.types, graph.weights
         )
     producer = f"{_text(proto.producer_name)} {_text(proto.producer_version)}".strip()
-    return Model(path, "onnx", producer, opsets, _graph(proto.graph, opsets, {}), functions)
+    return Model(path, "onnx", producer, opsets, _graph(proto.graph, opsets, {}), functions, proto.ir_version)
 
 
 def inline_and_infer(proto: onnx.ModelProto) -> onnx.ModelProto:

@@ -2,13 +2,22 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
-from ortbuild.model.coverage import Crossing, NodePlacement, place_nodes
+from ortbuild.archive.read import read_record
+from ortbuild.model.coverage import Coverage, Crossing, NodePlacement, place_nodes
 from ortbuild.model.graph import Model
+from ortbuild.model.limits import Limits, limits_of
 from ortbuild.pipeline.kernel_set import KernelSet, try_loading
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import Problem
 from ortbuild.util.reporter import Reporter
+from ortbuild.verify.launch import open_runner
+from ortbuild.verify.options import RunOptions
+from ortbuild.verify.values import LibraryError
+
+# A kernel that is registered for no type in particular often lacks any other.
+_COMMON_TYPES = {"float", "float16", "int8", "uint8", "int32", "int64", "bool", "string"}
 
 
 @dataclass(frozen=True)
@@ -55,13 +64,19 @@ def check_model(
         (each.operator, each.opset, each.why_not) for each in coverage.placements if each.why_not
     )
     problems, loaded, load_error = [], False, None
-    if build.archive and "minimal" in build.features and model.format != "ort":
+    limits = limits_of(_onnx_version(build))
+    is_onnx = model.format == "onnx"
+    if build.archive and "minimal" in build.features and is_onnx:
         message = f"{build.variant} reads only .ort models."
         problems.append(
             Problem("needs-ort-format", message, f"To convert it, add `--model {model.path}` to that build.")
         )
-    # The list of kernels has none of the recipe's own operators, and says nothing of what the optimizer adds.
-    elif build.archive and ("custom-ops" if unsupported else "reduced") in build.features:
+    elif is_onnx and limits and (why := limits.why_too_new(model.ir_version, model.opsets)):
+        advice = "Build a newer release with --recipe, or save the model for an older opset and IR version."
+        problems.append(
+            Problem("model-too-new", f"{model.path} is too new for {build.variant}: {why}.", advice)
+        )
+    elif build.archive and _needs_trial(model, build, coverage, limits):
         tried, load_error = try_loading(model.path, build.archive, cache, reporter)
         loaded = tried and not load_error
     missing = [] if loaded else [Missing(*key, count) for key, count in unsupported.items()]
@@ -91,6 +106,41 @@ def check_model(
         crossings=coverage.crossings,
     )
     return report, problems
+
+
+def check_in_library(model: Model, library: Path, cache: Cache) -> tuple[ModelReport, list[Problem]]:
+    """Anyone's shared library has no list of kernels, so the model is loaded into it."""
+    problems = []
+    with open_runner(library, library.parent, RunOptions(), cache) as runner:
+        try:
+            with runner.open(model.path):
+                pass
+        except LibraryError as error:
+            advice = (
+                "Use a newer or fuller runtime, or export the model with older opsets or other operators."
+            )
+            problems.append(
+                Problem("model-cannot-run", f"{model.path} cannot run in {library}: {error}", advice)
+            )
+    runs, share = not problems, ProviderShare("cpu", None, None)
+    return ModelReport(str(model.path), str(library), runs, runs, [share], [], [], [], []), problems
+
+
+def _needs_trial(model: Model, build: KernelSet, coverage: Coverage, limits: Limits | None) -> bool:
+    """Whether the list of kernels leaves the answer open."""
+    if any(each.why_not for each in coverage.placements):
+        return "custom-ops" in build.features  # It has none of the recipe's own operators.
+    if "reduced" in build.features:
+        return True  # It says nothing of what the optimizer adds.
+    types = {type.name for graph in model.graphs() for type in graph.types.values() if type.is_tensor}
+    is_unsure = not limits or coverage.has_functions or not types <= _COMMON_TYPES
+    # The trial runs on the CPU provider, which may lack what another has.
+    return is_unsure and model.format == "onnx" and build.eps == ("cpu",)
+
+
+def _onnx_version(build: KernelSet) -> str:
+    sources = read_record(build.archive).sources if build.archive else ()
+    return next((source.version for source in sources if source.name == "onnx"), "")
 
 
 def _cannot_run(model: Model, build: KernelSet, why: str | None) -> Problem:

@@ -163,7 +163,7 @@ def test_names_stay_text_in_markdown(ortbuild, odd_model):
 
 
 def kernels(*names, **more):
-    return [Kernel("ai.onnx", name, **more) for name in names]
+    return [Kernel("ai.onnx", name, **{"until": 17} | more) for name in names]
 
 
 def test_a_round_trip_to_the_cpu_is_two_crossings(tmp_path):
@@ -187,6 +187,9 @@ def test_a_round_trip_to_the_cpu_is_two_crossings(tmp_path):
     ("type", "body", "table", "why_not"),
     [
         ("float", "y = Relu (x)", kernels("Relu", since=6, until=13), "no kernel for opset 17"),
+        ("float", "y = Neg (x)", kernels("Neg", since=6, until=None), "no kernel for opset 17"),
+        ("float", "y = Neg (x)", kernels("Neg", since=13, until=None), None),
+        ("float", "y = Neg (x)", kernels("Neg", since=13, until=13), None),
         ("double", "y = Relu (x)", kernels("Relu", type="float"), "no kernel for double"),
         ("float16", "y = Relu (x)", kernels("Relu", type="float"), None),
         ("float", "y = ReduceSum (x, axes)", kernels("ReduceSum", type="int64"), "no kernel for float"),
