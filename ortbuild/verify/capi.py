@@ -103,6 +103,9 @@ _ELEMENT_BITS = {
     }.items()
     for element_type in element_types
 }
+_TO_ONNX = {24: 25, 25: 26, 26: 24}
+"""The C API has uint2, int2 and float8e8m0 in another order than ONNX. Its other numbers are ONNX's."""
+_FROM_ONNX = {number: own for own, number in _TO_ONNX.items()}
 _KINDS: tuple[Kind, ...] = get_args(Kind)
 _LOG_ERRORS = 3
 _APPEND = "OrtSessionOptionsAppendExecutionProvider_"
@@ -320,7 +323,8 @@ class Library:
         with self._copy(bytes(8 * rank)) as out:
             self._call("GetDimensions", info, out, rank)
             sizes = struct.unpack(f"<{rank}q", self._ffi.read(out, 8 * rank))
-        return self._get("GetTensorElementType", info), sizes
+        element_type = self._get("GetTensorElementType", info)
+        return _TO_ONNX.get(element_type, element_type), sizes
 
     @contextmanager
     def _prepare_run(
@@ -358,7 +362,8 @@ class Library:
             sequence = (items, len(value), _KINDS.index("sequence"))
             return stack.enter_context(self._handle("Value", "CreateValue", *sequence))
         rank = len(value.shape)
-        layout = (struct.pack(f"<{rank}q", *value.shape), rank, value.element_type)
+        element_type = _FROM_ONNX.get(value.element_type, value.element_type)
+        layout = (struct.pack(f"<{rank}q", *value.shape), rank, element_type)
         handle = stack.enter_context(
             self._handle("Value", "CreateTensorAsOrtValue", self._allocator, *layout)
         )

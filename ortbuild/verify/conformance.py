@@ -7,20 +7,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+import onnx
+
 from ortbuild.archive.record import Record
 from ortbuild.checks.result import Check
+from ortbuild.model.limits import Limits, limits_of, onnx_release
+from ortbuild.model.read import read_model
 from ortbuild.recipe.plan import RUNTIME
 from ortbuild.sources.tree import open_source
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import summarize
 from ortbuild.util.reporter import Reporter
+from ortbuild.util.units import version_numbers
 from ortbuild.verify.cases import data_sets, read_sample
 from ortbuild.verify.deviations import FILES, Deviations, read_deviations
+from ortbuild.verify.node_cases import installed_cases
 from ortbuild.verify.tensors import first_difference
-from ortbuild.verify.values import Crashed, LibraryError, ModelRunner, Tolerance, UnsupportedValue
+from ortbuild.verify.values import Crashed, LibraryError, Loaded, ModelRunner, Tolerance, UnsupportedValue
 
 NAME = "conformance"
-_CASES = "onnx/backend/test/data/node"
+_TESTS = "onnx/backend/test"
 _LOCALE = "en_US.UTF-8"
 """The locale that StringNormalizer needs."""
 
@@ -42,27 +48,47 @@ class Conformance(Check):
 
 
 def check_conformance(
-    record: Record,
+    record: Record | None,
     runner: ModelRunner,
     reference: ModelRunner | None,
     cache: Cache,
     reporter: Reporter,
     scratch: Path,
 ) -> Check:
-    sources = {source.name: source for source in record.sources if source.origin}
-    if "onnx" not in sources:
+    """With no record, the cases are those of the installed `onnx`."""
+    sources = {source.name: source for source in (record.sources if record else ()) if source.origin}
+    if record and "onnx" not in sources:
         return Check(NAME, "unverified", "the record names no onnx source to take the cases from")
     if RUNTIME not in sources and reference is None:
         return Check(NAME, "unverified", "upstream's known deviations cannot be fetched; pass --reference")
-    data = open_source(sources["onnx"], cache, reporter, scratch / "onnx", take={_CASES: "node"})
     deviations = Deviations()
     if RUNTIME in sources:
         lists = open_source(sources[RUNTIME], cache, reporter, scratch / "lists", take=FILES)
         deviations = read_deviations(lists)
-    with reporter.step("Run the ONNX node cases"):
-        return run_cases(
-            sorted(data.glob("node/*/model.onnx")), runner, reference, deviations, reporter.progress
-        )
+
+    def run(folder: Path, limits: Limits | None = None) -> Conformance:
+        with reporter.step("Run the ONNX node cases"):
+            models = sorted(folder.glob("*/model.onnx"))
+            return run_cases(models, runner, reference, deviations, reporter.progress, limits)
+
+    if record:
+        data = open_source(sources["onnx"], cache, reporter, scratch / "onnx", take={_TESTS: "test"})
+        if (data / "test/data/node").is_dir():
+            return run(data / "test/data/node")
+    built_with = sources["onnx"].version if record else onnx.__version__
+    with installed_cases(cache, reporter) as folder:
+        check = run(folder, limits_of(built_with))
+    detail = f"{check.detail}; the cases are those of onnx {onnx.__version__}"
+    if (
+        check.status == "failed"
+        and not reference
+        and onnx_release(built_with) != onnx_release(onnx.__version__)
+    ):
+        advice = f"and upstream's list is for {built_with}: install that, or pass --reference"
+        # The list may not know a case, but no case may crash the library.
+        has_crash = any(case.outcome == "crashed" and not case.excused for case in check.cases)
+        return replace(check, status="failed" if has_crash else "unverified", detail=f"{detail}, {advice}")
+    return replace(check, detail=detail)
 
 
 def run_cases(
@@ -71,19 +97,39 @@ def run_cases(
     reference: ModelRunner | None,
     deviations: Deviations,
     progress: Callable[[int, int, str], None],
+    limits: Limits | None = None,
 ) -> Conformance:
-    cases = []
+    cases, other_release = [], reference and _other_release(runner, reference)
     for done, model in enumerate(models):
         progress(done, len(models), model.parent.name)
+        if limits and (why := _why_too_new(model, limits)):
+            cases.append(CaseResult(model.parent.name, "skipped", why))
+            continue
         tolerance = deviations.tolerance(model.parent.name)
         case = run_case(model, runner, tolerance)
         if case.outcome not in ("passed", "skipped"):
-            if reference:
-                case = replace(case, excused=run_case(model, reference, tolerance).outcome != "passed")
-            else:
-                case = replace(case, excused=deviations.covers(case.name))
+            theirs = run_case(model, reference, tolerance).outcome if reference else None
+            # That another release cannot run a case does not excuse a wrong answer or a crash.
+            is_unknown = not theirs or (other_release and theirs == "refused" != case.outcome)
+            case = replace(case, excused=deviations.covers(case.name) if is_unknown else theirs != "passed")
         cases.append(case)
-    return summarize_cases(cases, "the reference" if reference else "upstream's list of deviations")
+    baseline = "the reference" if reference else "upstream's list of deviations"
+    return summarize_cases(cases, baseline + (f", which is {other_release}" if other_release else ""))
+
+
+def _other_release(runner: ModelRunner, reference: ModelRunner) -> str | None:
+    """The reference's version, if it is known to be of another release."""
+    ours, theirs = runner.load(), reference.load()
+    if not (isinstance(ours, Loaded) and isinstance(theirs, Loaded)):
+        return None
+    return (
+        theirs.version if version_numbers(ours.version)[:2] != version_numbers(theirs.version)[:2] else None
+    )
+
+
+def _why_too_new(path: Path, limits: Limits) -> str | None:
+    model = read_model(path)
+    return limits.why_too_new(model.ir_version, model.opsets)
 
 
 def run_case(model: Path, runner: ModelRunner, tolerance: Tolerance) -> CaseResult:

@@ -13,7 +13,7 @@ from ortbuild.util.errors import MissingTool
 from ortbuild.util.process import Completed, clean_environment, command_line, run
 from ortbuild.util.programs import CMAKE, NINJA
 from ortbuild.util.units import version_numbers
-from ortbuild.verify.options import RunOptions
+from ortbuild.verify.options import LIBRARY_VARIABLES, RunOptions
 from ortbuild.verify.runner import describe_exit
 
 NO_COMPILER = "it needs a C compiler, and none of cc, clang and gcc is on PATH"
@@ -94,7 +94,7 @@ def check_consumer(record: Record, top: Path, options: RunOptions, cannot_run: s
     if record.import_library:
         # Windows looks beside the program first, and has another ONNX Runtime in System32.
         shutil.copy(top / record.library, build)
-    environment = clean_environment() | dict(emulator.environment if emulator else {})
+    environment = clean_environment() | LIBRARY_VARIABLES | dict(emulator.environment if emulator else {})
     command = [*(emulator.command if emulator else ()), str(program)]
     result = run(command, cwd=build, env=environment, timeout=options.seconds)
     if not result.ok:

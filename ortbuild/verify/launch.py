@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ortbuild.archive.read import ZSTD_MAGIC, unpack_archive
 from ortbuild.archive.record import Record
+from ortbuild.binary.formats import MAGIC_BYTES, is_binary
 from ortbuild.checks.result import Check
 from ortbuild.recipe.tables import platform_row
 from ortbuild.util.cache import Cache
@@ -44,6 +45,11 @@ def check_options(record: Record, options: RunOptions, file: Path) -> None:
 def is_archive(file: Path) -> bool:
     with file.open("rb") as stream:
         return stream.read(len(ZSTD_MAGIC)) == ZSTD_MAGIC
+
+
+def is_library(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return is_binary(stream.read(MAGIC_BYTES))
 
 
 def is_glue(file: Path) -> bool:

@@ -62,6 +62,8 @@ def generate_inputs(
             values = random.standard_normal(shape, np.float32)
         else:
             values = random.integers(1 if "mask" in port.name.lower() else 0, 2, shape, np.uint8)
+        if port.element_type == onnx.TensorProto.FLOAT8E8M0:
+            values = np.abs(values)  # It has no sign.
         if port.element_type == STRING:
             values = values.astype(str)
         feeds[port.name] = from_array(values.astype(onnx.helper.tensor_dtype_to_np_dtype(port.element_type)))

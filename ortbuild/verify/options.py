@@ -7,6 +7,8 @@ from pathlib import Path
 from ortbuild.toolchains.toolchain import Emscripten, Toolchain
 
 DEFAULT_SECONDS = 60.0
+LIBRARY_VARIABLES = {"ORT_DISABLE_TELEMETRY": "1"}
+"""For each process that loads a library. Microsoft's newer builds would report every session to Microsoft."""
 BROWSERS = ("chromium", "firefox")
 
 

@@ -21,7 +21,7 @@ from ortbuild.recipe.kernels import COPIES
 from ortbuild.recipe.tables import tables
 from ortbuild.util.process import clean_environment, kill_tree
 from ortbuild.verify.capi import OLDEST_API
-from ortbuild.verify.options import RunOptions
+from ortbuild.verify.options import LIBRARY_VARIABLES, RunOptions
 from ortbuild.verify.values import LEVELS, Crashed, Level, Loaded, Placement, Refused, Session, Value
 
 _LIBRARY_PATH = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")
@@ -180,9 +180,8 @@ class Runner(ProviderSwitch):
         self._scratch = self._resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         emulator, seconds = self.options.emulator, self.options.seconds
         probe = [*emulator.command, str(emulator.probe)] if emulator else []
-        environment = clean_environment(prefixes=_DEVICE_VARIABLES) | {
-            "PYTHONPATH": str(Path(__file__).parents[2])
-        }
+        environment = clean_environment(prefixes=_DEVICE_VARIABLES) | LIBRARY_VARIABLES
+        environment["PYTHONPATH"] = str(Path(__file__).parents[2])
         if self._hides_devices:
             environment |= dict.fromkeys(_DEVICE_VARIABLES, "-1")
         if emulator:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, Protocol, Self, TypeAlias, runtime_checkable
 
 STRING = 8
-"""ONNX's number for string elements. The C API numbers element types as ONNX does."""
+"""ONNX's number for string elements. Every element type here has ONNX's number."""
 
 
 @dataclass(frozen=True)

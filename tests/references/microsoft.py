@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import subprocess
+import sys
 from pathlib import Path
 
 import click
@@ -11,6 +12,25 @@ import click
 from ortbuild.util.cache import Cache
 from ortbuild.util.files import replacing
 from ortbuild.util.reporter import Reporter
+
+NEWEST = "1.32.0"
+
+
+def newest_package(platform: str | None = None) -> Path:
+    """A folder with the `onnxruntime` wheel of that release in it, for this Python or for a platform tag."""
+    name = f"onnxruntime-{NEWEST}-{platform or sys.implementation.cache_tag}"
+    with Cache.default().locked("work", name, Reporter()) as folder:
+        if not folder.is_dir():
+            with replacing(folder) as scratch:
+                options = ["--quiet", "--no-deps", "--no-compile", "--only-binary=:all:", "--target", scratch]
+                options += [f"--platform={platform}"] if platform else []
+                command = [sys.executable, "-m", "pip", "install", *options, f"onnxruntime=={NEWEST}"]
+                subprocess.run(command, check=True)
+    return folder
+
+
+def newest_library(platform: str | None = None) -> Path:
+    return next(newest_package(platform).glob("onnxruntime/capi/*onnxruntime.*"))
 
 
 def npm_package(name: str, version: str) -> Path:

@@ -1,0 +1,55 @@
+"""The checks of anyone's shared library, which has no build record."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from ortbuild.checks.result import Check, model_check, unverified
+from ortbuild.model.read import read_model
+from ortbuild.util.cache import Cache
+from ortbuild.util.errors import InputError
+from ortbuild.util.reporter import Reporter
+from ortbuild.verify.known_answers import check_known_answers
+from ortbuild.verify.launch import open_runner
+from ortbuild.verify.loading import check_load, check_unload
+from ortbuild.verify.options import RunOptions
+from ortbuild.verify.runner import Runner
+from ortbuild.verify.values import Tolerance
+
+
+def verify_library(
+    library: Path,
+    cache: Cache,
+    reporter: Reporter,
+    options: RunOptions,
+    *,
+    models: Sequence[Path] = (),
+    conformance: bool = False,
+    reference: Path | None = None,
+    tolerance: Tolerance | None = None,
+) -> tuple[Check, ...]:
+    # These import onnx.
+    from ortbuild.verify.conformance import check_conformance
+    from ortbuild.verify.models import check_model
+
+    if options.ep != "cpu" or options.browser or options.web_package:
+        message = f"{library} is not an archive, so it runs only on the CPU provider of this host."
+        raise InputError("usage", message, "Leave out --ep, --browser and --web-package.")
+    for model in models:
+        read_model(model)
+    with cache.scratch(f"verify-{library.absolute()}", reporter) as scratch, ExitStack() as stack:
+        baseline = None
+        if reference:
+            baseline = stack.enter_context(open_runner(reference, scratch / "reference", options, cache))
+        runner = stack.enter_context(Runner(library, options))
+        if (load := check_load(None, runner)).status == "failed":
+            rest = ["known-answers", "unload", *map(model_check, models), *(["conformance"] * conformance)]
+            return (load, *unverified(dict.fromkeys(rest), "the library was not loaded"))
+        # One that was built without exceptions aborts on a broken model, and that is no fault.
+        checks = [load, check_known_answers(runner, has_exceptions=False), check_unload(runner)]
+        checks += [
+            check_model(model, runner, baseline, tolerance or Tolerance()) for model in dict.fromkeys(models)
+        ]
+        if conformance:
+            checks.append(check_conformance(None, runner, baseline, cache, reporter, scratch))
+    return tuple(checks)
