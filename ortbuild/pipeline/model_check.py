@@ -66,21 +66,22 @@ def check_model(
     problems, loaded, load_error = [], False, None
     limits = limits_of(_onnx_version(build))
     is_onnx = model.format == "onnx"
+    too_new = limits.why_too_new(model.ir_version, model.opsets) if is_onnx and limits else None
     if build.archive and "minimal" in build.features and is_onnx:
         message = f"{build.variant} reads only .ort models."
         problems.append(
             Problem("needs-ort-format", message, f"To convert it, add `--model {model.path}` to that build.")
         )
-    elif is_onnx and limits and (why := limits.why_too_new(model.ir_version, model.opsets)):
+    elif too_new:
         advice = "Build a newer release with --recipe, or save the model for an older opset and IR version."
         problems.append(
-            Problem("model-too-new", f"{model.path} is too new for {build.variant}: {why}.", advice)
+            Problem("model-too-new", f"{model.path} is too new for {build.variant}: {too_new}.", advice)
         )
     elif build.archive and _needs_trial(model, build, coverage, limits):
         tried, load_error = try_loading(model.path, build.archive, cache, reporter)
         loaded = tried and not load_error
     missing = [] if loaded else [Missing(*key, count) for key, count in unsupported.items()]
-    if missing or load_error:
+    if (missing or load_error) and not too_new:
         problems.append(
             _cannot_run(model, build, ", ".join(f"{m.operator} ({m.why})" for m in missing) or load_error)
         )

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from ortbuild.binary.formats import parse_binary
 from ortbuild.checks.result import Check, model_check, unverified
 from ortbuild.model.read import read_model
+from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.tables import arch_name, platform_row
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError
 from ortbuild.util.reporter import Reporter
@@ -37,14 +40,19 @@ def verify_library(
         raise InputError("usage", message, "Leave out --ep, --browser and --web-package.")
     for model in models:
         read_model(model)
+    names = ["load", "known-answers", "unload", *dict.fromkeys(map(model_check, models))]
+    names += ["conformance"] * conformance
+    if not _is_for_host(library):
+        return tuple(
+            unverified(names, "it is not a shared library for this host's platform and architecture")
+        )
     with cache.scratch(f"verify-{library.absolute()}", reporter) as scratch, ExitStack() as stack:
         baseline = None
         if reference:
             baseline = stack.enter_context(open_runner(reference, scratch / "reference", options, cache))
         runner = stack.enter_context(Runner(library, options))
         if (load := check_load(None, runner)).status == "failed":
-            rest = ["known-answers", "unload", *map(model_check, models), *(["conformance"] * conformance)]
-            return (load, *unverified(dict.fromkeys(rest), "the library was not loaded"))
+            return (load, *unverified(names[1:], "the library was not loaded"))
         # One that was built without exceptions aborts on a broken model, and that is no fault.
         checks = [load, check_known_answers(runner, has_exceptions=False), check_unload(runner)]
         checks += [
@@ -53,3 +61,10 @@ def verify_library(
         if conformance:
             checks.append(check_conformance(None, runner, baseline, cache, reporter, scratch))
     return tuple(checks)
+
+
+def _is_for_host(library: Path) -> bool:
+    host = BuildHost.current()
+    formats, machine = platform_row(host.platform).formats, arch_name(host.arch, "binary")
+    parts = parse_binary(library.read_bytes(), str(library))
+    return any(part.kind != "object" and part.format in formats and part.machine == machine for part in parts)

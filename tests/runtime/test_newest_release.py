@@ -121,6 +121,8 @@ def test_a_library_that_does_not_load_fails(tmp_path, cache):
     library = newest_package() / "onnxruntime/capi/libonnxruntime_providers_shared.so"
     checks = verify_library(library, cache, Reporter(), RunOptions(), models=[negate(tmp_path)])
     assert [check.status for check in checks] == ["failed", *["unverified"] * 3]
+    foreign = verify_library(newest_library("win_amd64"), cache, Reporter(), RunOptions())
+    assert [check.status for check in foreign] == ["unverified"] * 3
 
 
 def test_the_limits_are_those_of_the_libraries(tmp_path, cache):
@@ -142,6 +144,7 @@ def test_the_limits_are_those_of_the_libraries(tmp_path, cache):
     [
         ("(float[4] x) => (float[4] y) { y = Neg(x) }", OPSET, None),
         ("(float[4] x) => (float[4] y) { y = Neg(x) }", OPSET + 1, "model-too-new"),
+        ("(float[4] x) => (float[4] y) { y = Unheard(x) }", OPSET + 1, "model-too-new"),
         ("(int2[4] x) => (float[4] y) { y = Cast <to = 1> (x) }", OPSET, None),
         ("(float4e2m1[4] x) => (float[4] y) { y = Cast <to = 1> (x) }", OPSET, "model-cannot-run"),
         ("(float6e2m3[4] x) => (float[4] y) { y = Cast <to = 1> (x) }", OPSET, "model-cannot-run"),
@@ -154,7 +157,7 @@ def test_the_limits_are_those_of_the_libraries(tmp_path, cache):
             None,
         ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_model_check_agrees_with_the_library(archive, tmp_path, cache, graph, opset, code):
     model = read_model(case(tmp_path, graph, opset=opset), resolve=True)
