@@ -13,11 +13,16 @@ import tomlkit
 from ortbuild import __version__
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.build_py import Conversion, convert
-from ortbuild.recipe.load import load_recipe, recipe_from_text
+from ortbuild.recipe.load import DEFAULT_RECIPE, Recipe, load_recipe, recipe_from_text, shipped_recipes
+from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.project import PROJECT_RECIPE
+from ortbuild.recipe.releases import LATEST
 from ortbuild.release.hosts import normalize_name
-from ortbuild.util.errors import InputError
+from ortbuild.sources.releases import pinned_recipe
+from ortbuild.util.errors import DownloadError, InputError, MissingTool
 from ortbuild.util.files import shipped, write_text
+from ortbuild.util.reporter import Reporter
+from ortbuild.util.units import version_numbers
 from ortbuild.util.urls import redact
 
 _OWN_RECIPE = ".ci/recipe.toml"
@@ -41,7 +46,7 @@ class Started:
 def init_project(
     folder: Path,
     system: str | None,
-    extends: str,
+    extends: str | None,
     fork: str | None,
     host: str | None,
     trust_domain: str | None,
@@ -49,6 +54,7 @@ def init_project(
     *,
     force: bool,
     from_build_py: str | None,
+    reporter: Reporter,
 ) -> Started:
     """Takes the flags of `ortbuild init`."""
     host = normalize_name(host or re.sub(r"[^a-z0-9]+", "-", folder.name.lower()).strip("-") or "app", "host")
@@ -61,9 +67,13 @@ def init_project(
         raise InputError(
             "usage", "--fork has a password in it, which would be committed.", "Leave that to git."
         )
-    if not (parent := load_recipe(extends)).is_shipped:
-        raise InputError("usage", f"{extends} is not a shipped recipe.", "`ortbuild list` names them.")
+    if not (parent := load_recipe(extends or (DEFAULT_RECIPE if fork else LATEST))).is_shipped:
+        raise InputError(
+            "usage", f"{extends} is neither a release nor a shipped recipe.", "`ortbuild list` names those."
+        )
     recipe, conversion = folder / PROJECT_RECIPE, None
+    if parent.release and not (fork or os.path.lexists(recipe)):
+        parent = _pinned(parent, reporter, is_default=not extends)
     if from_build_py is not None:
         if os.path.lexists(recipe):
             raise InputError(
@@ -81,7 +91,7 @@ def init_project(
             "file-exists", message, "Pass --force to replace, or name an empty folder and compare."
         )
     if not os.path.lexists(recipe):
-        text = _recipe_text(parent.name, fork, host, conversion)
+        text = _recipe_text(parent, fork, host, conversion)
         (folder / "patches").mkdir(parents=True, exist_ok=True)
         recipe_from_text(text, recipe)
         if not os.path.lexists(folder / "patches/.gitkeep"):
@@ -96,17 +106,35 @@ def _has_text(file: Path, text: str) -> bool:
     return file.exists() and file.read_bytes().replace(b"\r\n", b"\n") == text.encode()
 
 
-def _recipe_text(extends: str, fork: str | None, host: str, conversion: Conversion | None) -> str:
+def _pinned(parent: Recipe, reporter: Reporter, *, is_default: bool) -> Recipe:
+    try:
+        return pinned_recipe(Selection(parent.reference), reporter)
+    except (DownloadError, MissingTool) as error:
+        if not is_default:
+            raise
+        newest = max(map(load_recipe, shipped_recipes()), key=lambda each: version_numbers(each.version))
+        reporter.note(f"Pinning {newest.version}, the newest release whose commit ortbuild knows. {error}")
+        return newest
+
+
+def _recipe_text(parent: Recipe, fork: str | None, host: str, conversion: Conversion | None) -> str:
     text = Path(__file__).with_name("recipe.txt").read_text(encoding="utf-8")
-    git = (
-        f"[git]\nurl = {_quoted(fork)}"
+    git = "[git]\n" + (
+        f"url = {_quoted(fork)}"
         if fork
-        else '# [git]\n# url = "https://example.com/you/onnxruntime.git"'
+        else f'# url = "https://example.com/you/onnxruntime.git"\ncommit = "{parent.git.commit}"'
     )
+    # Where there is a choice, it is the building host's.
+    source = 'source = "git"\n' if fork or parent.source_sets == ("git",) else ""
     builds = _converted_builds(conversion) if conversion else _USUAL_BUILDS
     variants = json.dumps(list(tomlkit.parse(builds).unwrap()["variants"]))
     return Template(text).substitute(
-        extends=_quoted(extends), git=git, builds=builds.strip(), variants=variants, host=_quoted(host)
+        extends=_quoted(parent.name),
+        source=source,
+        git=git,
+        builds=builds.strip(),
+        variants=variants,
+        host=_quoted(host),
     )
 
 

@@ -9,9 +9,9 @@ import click
 
 from ortbuild.ci.starter import init_project
 from ortbuild.cli.options import json_option, print_json
+from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.tables import printable
 from ortbuild.recipe.build_py import Entry
-from ortbuild.recipe.load import DEFAULT_RECIPE
 from ortbuild.recipe.project import PROJECT_RECIPE
 
 _HEADINGS = {
@@ -30,7 +30,10 @@ _HEADINGS = {
     help="Set it up too.",
 )
 @click.option(
-    "--recipe", "extends", metavar="NAME", default=DEFAULT_RECIPE, help="The shipped recipe to start from."
+    "--recipe",
+    "extends",
+    metavar="NAME",
+    help="The release or shipped recipe to start from. Default: latest.",
 )
 @click.option(
     "--from-build-py",
@@ -49,7 +52,7 @@ _HEADINGS = {
 @json_option
 def command(folder: Path, fork: str | None, as_json: bool, **flags: Any) -> None:
     """Write a starting recipe, and a CI set-up, into a repository."""
-    started = init_project(folder, fork=fork, **flags)
+    started = init_project(folder, fork=fork, reporter=make_reporter(), **flags)
     files, conversion = started.written, started.conversion
     recipe, is_new = folder / PROJECT_RECIPE, PROJECT_RECIPE in files
     if as_json:

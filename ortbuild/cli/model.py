@@ -14,12 +14,13 @@ from ortbuild.model.dot import VIEWS, to_dot
 from ortbuild.model.graph import Type, operator_title
 from ortbuild.model.read import read_model
 from ortbuild.pipeline.kernel_set import of_archive, of_selection
-from ortbuild.pipeline.model_check import ModelReport, check_model
+from ortbuild.pipeline.model_check import ModelReport, check_in_library, check_model
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Selection
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import CheckFailed
 from ortbuild.util.units import format_size
+from ortbuild.verify.launch import is_library
 
 _CROSSINGS_SHOWN = 15
 _model_argument = click.argument("model", type=FILE)
@@ -83,7 +84,9 @@ def graph(model: Path, view: str, as_json: bool) -> None:
 
 @command.command()
 @click.argument("file", metavar="MODEL", type=FILE)
-@click.option("--against", type=FILE, metavar="ARCHIVE", help="A finished build, in place of a selection.")
+@click.option(
+    "--against", type=FILE, metavar="ARCHIVE|LIBRARY", help="A finished build, in place of a selection."
+)
 @selection_options
 @_format_option
 @json_option
@@ -98,8 +101,12 @@ def check(file: Path, against: Path | None, selection: Selection, style: str, as
     if not against:
         print_recipe_line(selection.recipe, err=as_json or style != "text")
     model, cache, reporter = read_model(file, resolve=True), Cache.default(), make_reporter()
-    build = of_archive(against) if against else of_selection(selection, BuildHost.current(), cache, reporter)
-    report, problems = check_model(model, build, cache, reporter)
+    if against and is_library(against):
+        report, problems = check_in_library(model, against, cache)
+    else:
+        host = BuildHost.current()
+        build = of_archive(against) if against else of_selection(selection, host, cache, reporter)
+        report, problems = check_model(model, build, cache, reporter)
     if as_json or style == "json":
         return finish_with_json(asdict(report), problems, as_json=as_json)
     click.echo(format_blocks(_blocks(report), style))

@@ -17,9 +17,12 @@ from ortbuild.cli.options import (
     web_package_option,
 )
 from ortbuild.cli.progress import make_reporter
+from ortbuild.recipe.names import canonical
 from ortbuild.recipe.plan import AUDIT_CHECKS
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError, nearest
+from ortbuild.verify.launch import is_library
+from ortbuild.verify.library import verify_library
 from ortbuild.verify.options import BROWSERS, DEFAULT_SECONDS, RunOptions
 from ortbuild.verify.suite import verify_archive
 from ortbuild.verify.values import Tolerance
@@ -92,10 +95,14 @@ def command(
     given = {name: value for name, value in (("rtol", rtol), ("atol", atol)) if value is not None}
     if math.isnan(sum(given.values()) + timeout):
         raise InputError("usage", "A tolerance or time limit is NaN.", "Give a number.")
-    ep = read_record(archive).provider_named(ep)
+    is_bare = is_library(archive)
+    ep = canonical("ep", ep) if is_bare else read_record(archive).provider_named(ep)
+    if is_bare and receipt:
+        message = f"{archive} is a library, and only an archive has a receipt."
+        raise InputError("usage", message, "Leave out --receipt.")
     if receipt:
         RECEIPT.check_replaceable(receipt_path(archive))
-    checks = verify_archive(
+    checks = (verify_library if is_bare else verify_archive)(
         archive,
         Cache.default(),
         make_reporter(),

@@ -10,6 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 from ortbuild.archive.read import read_member, read_record
 from ortbuild.archive.record import Record
 from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.checkout import read_deps
+from ortbuild.recipe.deps import parse_deps
 from ortbuild.recipe.kernels import KERNELS_FILE, Kernel
 from ortbuild.recipe.plan import RUNTIME, Plan, Selection
 from ortbuild.recipe.resolve import resolve_recipe
@@ -37,6 +39,8 @@ class KernelSet:
     """Of the providers whose operators are known, best first."""
     own_rows: OwnRows
     archive: Path | None = None
+    onnx: str = ""
+    """The version of its ONNX, or the URL that it comes from."""
 
 
 def of_archive(archive: Path) -> KernelSet:
@@ -46,7 +50,8 @@ def of_archive(archive: Path) -> KernelSet:
         kernels = TypeAdapter(dict[str, list[Kernel]]).validate_json(listed)
     except ValidationError:
         kernels = {}
-    return replace(_kernel_set(record, kernels), archive=archive)
+    onnx = next((source.version for source in record.sources if source.name == "onnx"), "")
+    return replace(_kernel_set(record, kernels), archive=archive, onnx=onnx)
 
 
 def of_selection(selection: Selection, host: BuildHost, cache: Cache, reporter: Reporter) -> KernelSet:
@@ -64,7 +69,8 @@ def of_selection(selection: Selection, host: BuildHost, cache: Cache, reporter: 
     with cache.scratch(f"kernels-{os.getpid()}", reporter) as scratch:
         tree = SourceTree(runtime_only, scratch, reporter)
         tree.prepare(fetch(runtime_only.sources, cache, reporter, None), reporter)
-        return _kernel_set(plan, read_kernels(plan, tree.folder(RUNTIME)))
+        onnx = parse_deps(read_deps(runtime := tree.folder(RUNTIME))).get("onnx")
+        return replace(_kernel_set(plan, read_kernels(plan, runtime)), onnx=onnx.url if onnx else "")
 
 
 def try_loading(model: Path, archive: Path, cache: Cache, reporter: Reporter) -> tuple[bool, str | None]:
@@ -92,7 +98,7 @@ def _kernel_set(build: Plan | Record, kernels: Mapping[str, list[Kernel]]) -> Ke
     if "cpu" not in kernels:
         raise InputError(
             "no-kernel-list",
-            f"The kernels of {build.variant} are not known, as ortbuild cannot read its source's list of them.",
+            f"The kernels of {build.variant} are unknown, as ortbuild cannot read its source's list of them.",
             "Run the model in it: `ortbuild verify ARCHIVE --model MODEL`.",
         )
     rows = ep_rows(build.own_rows)

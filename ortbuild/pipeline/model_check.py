@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortbuild.archive.read import read_record
 from ortbuild.model.coverage import Coverage, Crossing, NodePlacement, place_nodes
 from ortbuild.model.graph import Model
 from ortbuild.model.limits import Limits, limits_of
@@ -64,7 +63,7 @@ def check_model(
         (each.operator, each.opset, each.why_not) for each in coverage.placements if each.why_not
     )
     problems, loaded, load_error = [], False, None
-    limits = limits_of(_onnx_version(build))
+    limits = limits_of(build.onnx)
     is_onnx = model.format == "onnx"
     too_new = limits.why_too_new(model.ir_version, model.opsets) if is_onnx and limits else None
     if build.archive and "minimal" in build.features and is_onnx:
@@ -137,11 +136,6 @@ def _needs_trial(model: Model, build: KernelSet, coverage: Coverage, limits: Lim
     is_unsure = not limits or coverage.has_functions or not types <= _COMMON_TYPES
     # The trial runs on the CPU provider, which may lack what another has.
     return is_unsure and model.format == "onnx" and build.eps == ("cpu",)
-
-
-def _onnx_version(build: KernelSet) -> str:
-    sources = read_record(build.archive).sources if build.archive else ()
-    return next((source.version for source in sources if source.name == "onnx"), "")
 
 
 def _cannot_run(model: Model, build: KernelSet, why: str | None) -> Problem:

@@ -52,6 +52,10 @@ def canonical(kind: str, name: str, own: OwnRows = NO_ROWS) -> str:
     # The suffix that all provider names share would make any two of them look alike.
     short = {spelling.removesuffix("executionprovider"): value for spelling, value in accepted.items()}
     next = advice(_fold(name).removesuffix("executionprovider"), short)
+    if kind in ("ep", "feature"):
+        from ortbuild.recipe.build_py_flags import translation  # Only a mistake should wait for its table.
+
+        next = translation(name) or next
     for other in ("ep", "feature", "platform"):
         if kind not in ("sdk", "check") and _fold(name) in spellings(other, own):
             next = f"It is among the {_NOUNS.get(other, other)}s: name it with --{other}."

@@ -19,6 +19,7 @@ from typing import IO, Any, Self, cast
 
 from ortbuild.recipe.kernels import COPIES
 from ortbuild.recipe.tables import ep_rows
+from ortbuild.util.errors import InputError
 from ortbuild.util.process import clean_environment, kill_tree
 from ortbuild.verify.capi import OLDEST_API
 from ortbuild.verify.options import LIBRARY_VARIABLES, RunOptions

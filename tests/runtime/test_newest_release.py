@@ -117,6 +117,14 @@ def test_verify_passes_the_newer_element_types_both_ways(tmp_path, cache):
     assert checks[0].detail.startswith(f"version {NEWEST}")
 
 
+def test_the_commands_take_a_bare_library(ortbuild, tmp_path):
+    model = negate(tmp_path / "case")
+    verified = ortbuild("verify", newest_library(), "--model", model, "--require", "all", "--json")
+    assert (verified.status, len(verified.json["checks"])) == (0, 4)
+    checked = ortbuild("model", "check", model, "--against", microsoft_library(), "--json")
+    assert (checked.status, checked.error["code"]) == (1, "model-cannot-run")
+
+
 def test_a_library_that_does_not_load_fails(tmp_path, cache):
     library = newest_package() / "onnxruntime/capi/libonnxruntime_providers_shared.so"
     checks = verify_library(library, cache, Reporter(), RunOptions(), models=[negate(tmp_path)])

@@ -139,7 +139,7 @@ class WebRunner(ProviderSwitch):
             **{name: self._url("build", builds[0][name]["path"]) for name in ("glue", "wasm")},
             "dropIn": options.drop_in,
             "threads": options.threads,
-            "needsAdapter": has_gpu,
+            "needsAdapter": bool(names & {"jsep", "webgpu"}),
             "options": dict(options.loader_options),
         }
 
