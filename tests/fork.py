@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.load import load_recipe
 from ortbuild.recipe.plan import RUNTIME, Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.recipe.tables import tables
 from ortbuild.sources.fetch import fetch
-from ortbuild.sources.tree import prepare_tree
+from ortbuild.sources.tree import SourceTree
 from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
 from tests.loopback import Server, digest, serving, zip_bytes
@@ -40,6 +41,15 @@ def git(repository, *arguments):
         *arguments,
     ]
     return subprocess.run(command, env=environment, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def patched_tree(plan, fetched, into, reporter, pins=(), upstream={"onnx": "cmake/patches/onnx/onnx.patch"}):  # noqa: B006
+    """Every source of a Plan, as if CMake had asked for it with these patches."""
+    tree = SourceTree(plan, into, reporter, pins)
+    tree.prepare(fetched, reporter)
+    for name in tree.sources:
+        tree.patch(name, [("patch", str(tree.folder(RUNTIME) / upstream[name]))] if name in upstream else ())
+    return tree.folders
 
 
 @dataclass
@@ -73,6 +83,17 @@ class Fork:
         sha1 = digest(data, "sha1").partition(":")[2]
         return f"{entry};{self.server.add(f'/{sha1[:8]}/{entry}.zip', data)};{sha1}\n"
 
+    def edit(self, name, old, new):
+        text = (self.repository / name).read_bytes().decode()
+        assert text.count(old) == 1, (name, old)
+        (self.repository / name).write_bytes(text.replace(old, new).encode())
+
+    @property
+    def as_upstream(self):
+        """The environment in which git takes this repository for Microsoft's."""
+        key, url = f"url.{self.repository.as_uri()}.insteadOf", load_recipe("1.21").git.urls[0]
+        return {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": key, "GIT_CONFIG_VALUE_0": url}
+
     def add_patch(self, name, text):
         path = self.recipe.parent / "patches" / name
         path.parent.mkdir(exist_ok=True)
@@ -98,6 +119,7 @@ def small_fork(folder):
         deps = fork.serve("onnx", zip_bytes({"onnx-1/onnx.cc": "a\nb\nc\n"}))
         deps += fork.serve("json", zip_bytes({"json-1/json.h": "json\n", "json-1/tests/big": "skipped\n"}))
         options = 'option(onnxruntime_BUILD_UNIT_TESTS "Tests" ON)\noption(KEPT "" OFF)\n'
+        options += "set(ONNX_PATCH patch -p1 < ${PROJECT_SOURCE_DIR}/patches/onnx/onnx.patch)\n"
         patch = "--- a/onnx.cc\n+++ b/onnx.cc\n@@ -1,3 +1,3 @@\n x\n-b\n+B\n c\n"
         fork.start(
             {
@@ -122,12 +144,10 @@ def real_fork(folder, protoc=None):
     """
     host, reporter = BuildHost.current(), Reporter()
     plan = resolve(Selection(source="debian"), host)
-    plan = replace(
-        plan,
-        sources=tuple(replace(source, upstream_patches=()) for source in plan.sources),
-        patches=tuple(patch for patch in plan.patches if patch.source != RUNTIME),
+    plan = replace(plan, patches=tuple(patch for patch in plan.patches if patch.source != RUNTIME))
+    tree = patched_tree(
+        plan, fetch(plan.sources, Cache.default(), reporter), folder / "tree", reporter, upstream={}
     )
-    tree = dict(prepare_tree(plan, fetch(plan.sources, Cache.default(), reporter), folder / "tree", reporter))
     with serving() as server:
         fork = Fork(tree.pop(RUNTIME).rename(folder / "the fork"), folder / "fork.toml", server)
         rows = tables().dependencies

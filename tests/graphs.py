@@ -29,7 +29,9 @@ class Repository:
     def __init__(self, folder, recipe=None, *options):
         self.folder, self.settings = folder, folder / "taskcluster/config.yml"
         assert (
-            run_ortbuild("init", folder, "--ci", "taskcluster", "--trust-domain", "acme", *options).status
+            run_ortbuild(
+                "init", folder, "--recipe", "1.21", "--ci", "taskcluster", "--trust-domain", "acme", *options
+            ).status
             == 0
         )
         if recipe:

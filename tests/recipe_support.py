@@ -6,9 +6,11 @@ import pytest
 
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.catalog import known_names
+from ortbuild.recipe.deps import git_sources, parse_deps
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve, resolve_recipe
 from ortbuild.recipe.tables import tables
+from ortbuild.recipe.target import Target
 from ortbuild.util.errors import InputError
 
 DEBIAN = BuildHost("linux", "x86_64", debian=True)
@@ -39,6 +41,10 @@ def problems_of(host=DEBIAN, **selection):
     with pytest.raises(InputError) as caught:
         plan_of(host, **selection)
     return caught.value.problems
+
+
+def sources_from_deps(text, plan, host):
+    return git_sources(parse_deps(text), Target.of(plan), host, plan.overrides)[0]
 
 
 def by_name(sources):

@@ -71,6 +71,11 @@ def refuse_namesakes(builds: Mapping[Path, Record]) -> None:
             raise InputError("ambiguous-builds", message, advice)
 
 
+def is_archive(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(len(ZSTD_MAGIC)) == ZSTD_MAGIC
+
+
 def read_record(archive: Path) -> Record:
     """Read the build record. Only the first member is read, so later damage is not detected."""
     if archive.name.endswith(SYMBOLS_SUFFIX):

@@ -64,10 +64,10 @@ def command() -> None:
 
 @command.command()
 @_recipe
-@click.option("--fail", is_flag=True, help="Exit 1 if it has.")
+@click.option("--fail", is_flag=True, help="Exit 1 if there is.")
 @json_option
 def outdated(recipe: Recipe, fail: bool, as_json: bool) -> None:
-    """Say whether the recipe's repository has a newer release than the pinned one."""
+    """Say whether there is a newer release than the pinned one."""
     newer = newer_releases(recipe)
     document: dict[str, object] = {
         "version": recipe.version,

@@ -11,7 +11,7 @@ from ortbuild.ci.starter import init_project
 from ortbuild.cli.options import json_option, print_json
 from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.tables import printable
-from ortbuild.recipe.build_py import Entry
+from ortbuild.recipe.build_py import FlagOutcome
 from ortbuild.recipe.project import PROJECT_RECIPE
 
 _HEADINGS = {
@@ -71,7 +71,7 @@ def command(folder: Path, fork: str | None, as_json: bool, **flags: Any) -> None
     click.echo(f"Next, in {folder}: ortbuild {'recipe update --to REF' if fork and is_new else step}")
 
 
-def _print_entries(entries: Sequence[Entry]) -> None:
+def _print_entries(entries: Sequence[FlagOutcome]) -> None:
     for status, heading in _HEADINGS.items():
         if chosen := [entry for entry in entries if entry.status == status]:
             click.secho(f"{heading}:", bold=True)

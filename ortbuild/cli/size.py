@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from ortbuild.archive.read import without_symbols
+from ortbuild.archive.read import is_archive, read_record, without_symbols
 from ortbuild.cli.options import FILE, against_option, budget_option, finish_with_json, json_option
 from ortbuild.cli.size_tables import blocks, comparison
 from ortbuild.cli.tables import format_blocks
@@ -46,7 +46,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Show where the bytes are in an archive or a library. Further files are compared with the first."""
-    validate_budgets(budgets)
+    validate_budgets(budgets, read_record(files[0]).own_rows if budgets and is_archive(files[0]) else {})
     if not against and any(budget.growth for budget in budgets):
         raise click.UsageError("A budget for growth needs --against.")
     levels = BEST_LEVELS if best else LEVELS
@@ -78,7 +78,7 @@ def _of_recipe(name: str | None, report: SizeReport) -> Sequence[Budget]:
         message = f"{report.file} does not say which variant it is, so no recipe's budget applies."
         raise InputError("usage", message, "Name an archive, or pass --budget.")
     budgets = load_recipe(name).budgets_for(record.target)
-    validate_budgets(budgets)
+    validate_budgets(budgets, record.own_rows)
     return budgets
 
 

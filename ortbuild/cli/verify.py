@@ -88,7 +88,7 @@ def command(
     receipt: bool,
     as_json: bool,
 ) -> None:
-    """Unpack an archive somewhere else, and run it."""
+    """Unpack an archive somewhere else, and run it. Or run anyone's shared library."""
 
     required = tuple(name.lower().replace("_", "-") for name in required)
     _check_usage(required, {"model": bool(models), "conformance": conformance}, reference)

@@ -32,9 +32,15 @@ _ISOLATION = {
     # Upstream would compile in the commit of whichever repository encloses the cache.
     "CMAKE_DISABLE_FIND_PACKAGE_Git": "ON",
 }
-# Upstream leaves out some patches unless it finds this program. It is never run.
-_PATCH_PROGRAM = {"Patch_EXECUTABLE": "patch"}
+MODULES = Path(__file__).with_name("modules")
 _PROMPT = "Asking ortbuild for a dependency"
+_REQUEST_OPTIONS = {
+    "ORTBUILD_MODULES": MODULES.as_posix(),
+    "ORTBUILD_PROMPT": _PROMPT,
+    "ORTBUILD_PYTHON": Path(sys.executable).as_posix(),
+    # Upstream leaves out some patches unless it finds this program. It is never run.
+    "Patch_EXECUTABLE": "patch",
+}
 _TRUE = {"ON", "1", "TRUE", "YES", "Y"}
 _FALSE = {"OFF", "0", "FALSE", "NO", "N", ""}
 _FLAG_VARIABLES = {
@@ -42,6 +48,9 @@ _FLAG_VARIABLES = {
     "CXXFLAGS": "CMAKE_CXX_FLAGS",
     "LDFLAGS": "CMAKE_SHARED_LINKER_FLAGS",
 }
+
+Provide = Callable[[Sequence[str]], Path | None]
+"""Gives a dependency's folder, for the arguments that CMake declared it with."""
 
 
 @dataclass(frozen=True)
@@ -60,22 +69,9 @@ def configure(
     tree: Mapping[str, Path],
     workspace: Workspace,
     sdks: Mapping[str, Sdk],
-    provide: Callable[[Sequence[str]], Path | None],
+    provide: Provide,
 ) -> Configured:
-    """`provide` gives a dependency's folder, for the arguments that CMake declared it with."""
-
-    def answer() -> None:
-        folder = provide(read_report("request"))
-        write_text(workspace.root / "ortbuild-reply.txt", folder.as_posix() if folder else "")
-
-    def read_report(name: str) -> list[str]:
-        file = workspace.root / f"ortbuild-{name}.txt"
-        return file.read_text(encoding="utf-8").splitlines() if file.is_file() else []
-
-    hook_options = _PATCH_PROGRAM | {
-        "ORTBUILD_MODULES": Path(__file__).with_name("modules").as_posix(),
-        "ORTBUILD_PROMPT": _PROMPT,
-        "ORTBUILD_PYTHON": Path(sys.executable).as_posix(),
+    hook_options = {
         "CMAKE_PROJECT_onnxruntime_INCLUDE": Path(__file__).with_name("hook.cmake").as_posix(),
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
         "CMAKE_SUPPRESS_REGENERATION": "ON",
@@ -99,18 +95,22 @@ def configure(
     flags = tuned_flags(plan, workspace.toolchain)
     values = variables(plan, tree, workspace, flags)
     values |= nvcc.variables(workspace.toolchain, sdks, flags, plan.cmake.get("CMAKE_CUDA_FLAGS", ""))
-    run_cmake(tree, workspace, hook_options | values, prompts={_PROMPT: answer})
+    run_cmake(tree, workspace, hook_options | values, provide)
     refuse_compiled_secrets(plan.cmake, workspace)
 
-    effective = {name: value for name, _, value in (line.partition("=") for line in read_report("options"))}
+    effective = {
+        name: value for name, _, value in (line.partition("=") for line in _read_report(workspace, "options"))
+    }
     overridden = _overridden_options(plan.cmake, effective)
     if problems := [problem for name, problem in overridden.items() if name not in plan.optional_cmake]:
         raise BuildError.of(problems)
     outputs, providers = (
-        tuple(relative_to_work(line, workspace.root) for line in read_report(name))
+        tuple(relative_to_work(line, workspace.root) for line in _read_report(workspace, name))
         for name in ("library", "providers")
     )
-    return Configured(outputs, tuple(map(Path, read_report("headers"))), providers, tuple(overridden))
+    return Configured(
+        outputs, tuple(map(Path, _read_report(workspace, "headers"))), providers, tuple(overridden)
+    )
 
 
 def variables(plan: Plan, tree: Mapping[str, Path], workspace: Workspace, flags: Flags) -> dict[str, str]:
@@ -178,12 +178,13 @@ def _tool_paths(toolchain: Toolchain) -> dict[str, Path]:
 
 
 def run_cmake(
-    tree: Mapping[str, Path],
-    workspace: Workspace,
-    values: Mapping[str, str],
-    *,
-    prompts: Mapping[str, Callable[[], None]] = {},
+    tree: Mapping[str, Path], workspace: Workspace, values: Mapping[str, str], provide: Provide
 ) -> None:
+    def answer() -> None:
+        folder = provide(_read_report(workspace, "request"))
+        write_text(workspace.root / "ortbuild-reply.txt", folder.as_posix() if folder else "")
+
+    values = {**_REQUEST_OPTIONS, **values}
     environment = dict(workspace.environment)
     if workspace.toolchain.family == "msvc" or "CMAKE_TOOLCHAIN_FILE" in workspace.toolchain.cmake:
         # The cache variables would replace the flags that MSVC and the NDK start from. These add to them.
@@ -196,7 +197,7 @@ def run_cmake(
         [*command, "--compile-no-warning-as-error", "--no-warn-unused-cli", "-Wno-dev", *options],
         env=environment,
         log=workspace.log,
-        prompts=prompts,
+        prompts={_PROMPT: answer},
     )
     if not finished.ok:
         error = re.search(r"^CMake Error.*\n(?:(?:[ \t].*)?\n){0,12}", finished.output, re.MULTILINE)
@@ -205,6 +206,11 @@ def run_cmake(
             "CMake failed:\n" + (error[0] if error else scrub(finished.output)[-1000:]).rstrip(),
             f"Fix that in the recipe or with a patch. The full log is {workspace.log}",
         )
+
+
+def _read_report(workspace: Workspace, name: str) -> list[str]:
+    file = workspace.root / f"ortbuild-{name}.txt"
+    return file.read_text(encoding="utf-8").splitlines() if file.is_file() else []
 
 
 def _overridden_options(planned: Mapping[str, str], effective: Mapping[str, str]) -> dict[str, Problem]:

@@ -16,7 +16,7 @@ _KILLED = re.compile(
     r"Killed|Terminated|terminated program|unable to execute command|out of memory|Cannot allocate memory"
     r"|memory exhausted|std::bad_alloc"
 )
-_SOURCE_ERROR = re.compile(r"^\S+:\d+(?::\d+)?: (?:fatal )?error: (?!cannot open file)", re.MULTILINE)
+_SOURCE_ERROR = re.compile(r"^\S.*?:\d+(?::\d+)?: (?:fatal )?error: (?!cannot open file)", re.MULTILINE)
 _ERROR = re.compile(r"\b(?:error|Error)(?: [A-Z]+\d+)?:|undefined reference|multiple definition")
 _MSVC_SOURCE_ERROR = re.compile(r"\(\d+(?:,\d+)?\): error C\d+")
 _SYMBOL_ERROR = re.compile(
@@ -34,7 +34,9 @@ class Failure:
     @property
     def killed(self) -> bool:
         """Whether it was stopped from outside, most likely for memory. Its errors may be incomplete."""
-        driver_lines = (line for line in self.text.splitlines() if not re.match(r" |\S+:\d+", line))
+        driver_lines = (
+            line for line in self.text.splitlines() if not re.match(r" |\S+:\d+|.*:\d+:\d+: ", line)
+        )
         return self.status > _FIRST_SIGNAL_STATUS or any(map(_KILLED.search, driver_lines))
 
     @property

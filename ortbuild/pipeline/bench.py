@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ortbuild.archive.read import read_record
+from ortbuild.archive.read import is_archive, read_record
 from ortbuild.model.read import read_model
 from ortbuild.recipe.names import advice, canonical
 from ortbuild.recipe.tables import ep_rows
@@ -15,7 +15,7 @@ from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError
 from ortbuild.util.reporter import Reporter
 from ortbuild.verify.bench import Candidate, Timing, profile_placement, time_candidates
-from ortbuild.verify.launch import is_archive, is_glue, open_runner
+from ortbuild.verify.launch import is_glue, open_runner
 from ortbuild.verify.options import BROWSERS, RunOptions
 from ortbuild.verify.values import Placement, Session, Value
 

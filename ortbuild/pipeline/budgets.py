@@ -6,15 +6,16 @@ from pathlib import Path
 
 from ortbuild.pipeline.options import BuildResult
 from ortbuild.recipe.budget import Budget
+from ortbuild.recipe.rows import OwnRows
 from ortbuild.size.budget import check_budget, over_budget, validate_budgets
 from ortbuild.size.report import compare, measure
 from ortbuild.util.errors import CheckFailed
 
 
 class BudgetCheck:
-    def __init__(self, budgets: Sequence[Budget], against: Path | None) -> None:
+    def __init__(self, budgets: Sequence[Budget], against: Path | None, own: OwnRows) -> None:
         """It reads the earlier build now, so that a bad one is found before the compile."""
-        validate_budgets(budgets)
+        validate_budgets(budgets, own)
         self._budgets = budgets
         self._earlier = measure(against) if against else None
 

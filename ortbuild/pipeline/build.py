@@ -77,7 +77,7 @@ def _build_plan(plan: Plan, selection: Selection, options: BuildOptions, reporte
     if budgets := (*plan.budgets, *options.budgets):
         from ortbuild.pipeline.budgets import BudgetCheck
 
-        budget_check = BudgetCheck(budgets, options.against)
+        budget_check = BudgetCheck(budgets, options.against, plan.own_rows)
     if plan.models or plan.ops_configs:
         from ortbuild.pipeline.reduce.build import build_reduced
 

@@ -122,7 +122,7 @@ def deliver(file: Path, out: Path, kind: OutputKind = _ARCHIVE) -> Path:
 def _with_skipped_patches(result: BuildResult, plan: Plan, reporter: Reporter) -> BuildResult:
     """An archive from a cache says as much of its fallbacks as a new one, and is refused for them alike."""
     skipped = read_record(result.archive).skipped_patches
-    if result.cached and (names := [patch.name for patch in skipped if patch.is_fallback]):
+    if names := [patch.name for patch in skipped if patch.is_fallback]:
         if not plan.fallback:
             raise without_fallback(names, "An earlier build of the same inputs found that.")
         reporter.note(f"This build goes without {', '.join(names)}")

@@ -3,6 +3,7 @@
 from ortbuild.compile.compiler import RecurringFailure
 from ortbuild.sources.patching import without_fallback
 from ortbuild.sources.tree import SourceTree
+from ortbuild.util.errors import BuildError
 from ortbuild.util.reporter import Reporter
 
 
@@ -28,7 +29,12 @@ def _culprits(failure: RecurringFailure, suspects: list[str], tree: SourceTree) 
     earlier = tree.left_out
 
     def compiles_without(names: list[str]) -> bool:
-        tree.patch_again(without=[*earlier, *names])
+        try:
+            tree.patch_again(without=[*earlier, *names])
+        except BuildError as error:
+            if error.problems[0].code != "patch-drifted":
+                raise
+            return False  # A fix builds on one of them.
         return bool(failure.compiles_now and failure.compiles_now())
 
     try:

@@ -23,8 +23,8 @@ from ortbuild.recipe.plan import PROTOC, RUNTIME, Plan
 from ortbuild.size.report import write_summary
 from ortbuild.sources.custom import copy_custom_ops
 from ortbuild.sources.fetch import fetch
+from ortbuild.sources.fetch_content import FetchContent
 from ortbuild.sources.fit import check_emscripten, check_options
-from ortbuild.sources.requests import Requests
 from ortbuild.sources.tree import SourceTree
 from ortbuild.sources.trim import trim
 from ortbuild.stores.shared import SharedCache
@@ -74,12 +74,12 @@ class ArchiveMaker:
         self, tree: SourceTree, record: Record, workspace: Workspace, tools: Tools
     ) -> Binaries:
         plan, cache, reporter = tree.plan, self.cache, self.reporter
-        requests = Requests(tree, self.host, cache, reporter, self.options.bundle)
+        dependencies = FetchContent(tree, self.host, cache, reporter, self.options.bundle)
         if PROTOC in tree.sources:
             tree.patch(PROTOC, ())
         with reporter.step("Configuring"):
-            configured = configure(plan, tree.folders, workspace, tools.sdks, requests.answer)
-            requests.note_unused()
+            configured = configure(plan, tree.folders, workspace, tools.sdks, dependencies.answer)
+            dependencies.note_unused()
             for name in configured.unsupported:
                 reporter.note(f"CMake has turned {name} off, as this compiler or target cannot have it")
         trim(plan, tree.folders, reporter)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import tomlkit
 
 from ortbuild.recipe.build_host import BuildHost
-from ortbuild.recipe.build_py_flags import Context, Row, flags
+from ortbuild.recipe.build_py_flags import FlagRow, LineContext, flags
 from ortbuild.recipe.build_py_line import Line, Piece, read_line
 from ortbuild.recipe.build_py_settings import (
     Settings,
@@ -32,7 +32,7 @@ _NATIVE = ("linux", "macos", "windows")
 
 
 @dataclass(frozen=True)
-class Entry:
+class FlagOutcome:
     flag: str
     """A piece of the line, `no --flag` for what build.py does unasked, or `the target`."""
     status: Status
@@ -44,24 +44,24 @@ class Entry:
 class Conversion:
     variant: str
     tables: dict[str, Any]
-    entries: tuple[Entry, ...]
+    entries: tuple[FlagOutcome, ...]
 
 
 @dataclass(eq=False)
 class _Step:
     text: str
-    row: Row
+    row: FlagRow
     settings: Settings = field(default_factory=dict)
 
     def refuse(self, cause: str, next: str) -> None:
-        self.row, self.settings = Row(cannot=cause, next=next), {}
+        self.row, self.settings = FlagRow(cannot=cause, next=next), {}
 
 
 def convert(text: str, parent: Recipe, path: Path, host: BuildHost) -> Conversion:
     """The tables are for a recipe at `path` that extends `parent`, and their variant is sure to plan."""
     line = read_line(text)
     platform = _platform(line, host)
-    context = Context(platform, {piece.name for piece in line.pieces}, parent.version.startswith("1.21."))
+    context = LineContext(platform, {piece.name for piece in line.pieces}, parent.version.startswith("1.21."))
 
     def plan(settings: Settings) -> Plan:
         document = {"extends": parent.name, **tables_of(platform, settings, {})}
@@ -90,14 +90,14 @@ def convert(text: str, parent: Recipe, path: Path, host: BuildHost) -> Conversio
     target = f"platform = {platform}, arch = {wanted['arch']}"
     if platform in _NATIVE or (platform != "wasm" and "arch" not in _merged(steps)):
         target += ". Change that if the line ran for another."
-    entries.insert(0, Entry("the target", "translated", target))
+    entries.insert(0, FlagOutcome("the target", "translated", target))
     return Conversion(platform, tables_of(platform, written, usual.cmake), tuple(entries))
 
 
 def _platform(line: Line, host: BuildHost) -> str:
     """Most lines leave it to the machine. Take the likeliest of those that have the line's providers."""
     pieces = (piece for piece in line.pieces if piece.name in flags().rows and not piece.is_replaced)
-    rows = [flags().rows[piece.name].case(piece.value, Context()) for piece in pieces]
+    rows = [flags().rows[piece.name].case(piece.value, LineContext()) for piece in pieces]
     named = {row.platform for row in rows}
     if len(cross := [name for name in _CROSS if name in named]) > 1:
         raise InputError("usage", f"The line is for {' and '.join(cross)} at once.", "Keep one of them.")
@@ -118,23 +118,25 @@ def _precedence(pair: tuple[Piece, _Step]) -> tuple[bool, bool]:
     return name.startswith("-"), name.startswith("-D") or name in flags().repeatable
 
 
-def _step(piece: Piece, line: Line, context: Context) -> _Step:
+def _step(piece: Piece, line: Line, context: LineContext) -> _Step:
     row = _row(piece, context)
     try:
         return _Step(piece.text, row, settings_of(row, piece.value, windows=line.is_for_windows_shell))
     except ValueError:
-        return _Step(piece.text, Row(cannot="These flags have a quote that is not closed.", next="Close it."))
+        return _Step(
+            piece.text, FlagRow(cannot="These flags have a quote that is not closed.", next="Close it.")
+        )
 
 
-def _row(piece: Piece, context: Context) -> Row:
+def _row(piece: Piece, context: LineContext) -> FlagRow:
     if piece.fault:
-        return Row(cannot=piece.fault[0], next=piece.fault[1])
+        return FlagRow(cannot=piece.fault[0], next=piece.fault[1])
     if piece.is_replaced:
-        return Row(default=f"A later {piece.name} replaces it, as in build.py.")
-    general = flags().rows.get(piece.name) or Row({f"cmake.{piece.name[2:]}": "{value}"})
+        return FlagRow(default=f"A later {piece.name} replaces it, as in build.py.")
+    general = flags().rows.get(piece.name) or FlagRow({f"cmake.{piece.name[2:]}": "{value}"})
     row = general.case(piece.value, context)
     if row.only and context.platform not in row.only:
-        return Row(default=f"It has no effect on a build for {context.platform}.")
+        return FlagRow(default=f"It has no effect on a build for {context.platform}.")
     variables = piece.variables + (("~",) if piece.value[:1] == "~" and "ops_configs" in row.sets else ())
     if variables:
         names = ", ".join(dict.fromkeys(variables))
@@ -144,12 +146,12 @@ def _row(piece: Piece, context: Context) -> Row:
         if row.default and not reads_value:
             return replace(row, default=f"{row.default} Whatever {names} holds is left out.")
         if reads_value or not row.cannot or piece.name == "--cmake_extra_defines":
-            return Row(
+            return FlagRow(
                 cannot=f"Only your shell knows the value of {names}.",
                 next="Write it out, in the line or in the recipe.",
             )
     if context.first_release and piece.name in flags().later and any(key[:6] == "cmake." for key in row.sets):
-        return Row(
+        return FlagRow(
             cannot="ONNX Runtime 1.21 has no such option.", next="Start from a newer one, with --recipe."
         )
     return row
@@ -161,7 +163,7 @@ def _keep_first_config(line: Line, steps: Sequence[_Step]) -> None:
         step.refuse("A build has one configuration.", f"Build again with `--config {piece.value}`.")
 
 
-def _unsaid(said: Settings, context: Context) -> Iterator[_Step]:
+def _unsaid(said: Settings, context: LineContext) -> Iterator[_Step]:
     for text, row in flags().unsaid.items():
         if row.holds("", context) and not row.sets.keys() & said.keys():
             yield _Step(text, row, dict(row.sets))
@@ -213,22 +215,22 @@ def _is_usual(key: str, value: Value, usual: Plan, usual_features: Sequence[str]
     return value is False and name not in (usual_features if kind == "features" else ())
 
 
-def _entry(step: _Step, wanted: Settings, written: Settings, platform: str, path: Path) -> Entry:
+def _entry(step: _Step, wanted: Settings, written: Settings, platform: str, path: Path) -> FlagOutcome:
     row = step.row
     if row.cannot:
-        return Entry(step.text, "not-honoured", row.cannot, row.next)
+        return FlagOutcome(step.text, "not-honoured", row.cannot, row.next)
     if row.default:
-        return Entry(step.text, "default", row.default)
+        return FlagOutcome(step.text, "default", row.default)
     standing = {key: value for key, value in step.settings.items() if wanted[key] == value}
     if step.settings and not standing:
-        return Entry(step.text, "default", "Another piece of the line overrides it, as in build.py.")
+        return FlagOutcome(step.text, "default", "Another piece of the line overrides it, as in build.py.")
     is_target = row.platform == platform and not row.only
     parts = [*[f"platform = {platform}"] * is_target, *described(standing)]
     if not parts:
-        return Entry(step.text, "default", f"It has no effect on a build for {platform}.")
+        return FlagOutcome(step.text, "default", f"It has no effect on a build for {platform}.")
     if not is_target and not standing.keys() & written.keys():
-        return Entry(step.text, "default", f"This build has {', '.join(parts)} as it is.")
+        return FlagOutcome(step.text, "default", f"This build has {', '.join(parts)} as it is.")
     note = row.note
     if isinstance(configs := standing.get("ops_configs"), list) and not (path.parent / configs[0]).is_file():
         note = "That file is not there yet: its path starts from the recipe's folder."
-    return Entry(step.text, "translated", ", ".join(parts) + (f". {note}" if note else ""))
+    return FlagOutcome(step.text, "translated", ", ".join(parts) + (f". {note}" if note else ""))

@@ -24,7 +24,7 @@ _OPTIONS = {
 
 
 @dataclass(frozen=True)
-class Context:
+class LineContext:
     """What the rest of the line says."""
 
     platform: str | None = None
@@ -34,7 +34,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Row:
+class FlagRow:
     sets: Mapping[str, str | bool] = field(default_factory=dict)
     """By keys such as `eps.cuda` and `cmake.NAME`. `{value}` stands for the flag's."""
     note: str = ""
@@ -51,7 +51,7 @@ class Row:
     only: Collection[str] = ()
     """The platforms on which it has an effect, if not all."""
     when: Mapping[str, Any] = field(default_factory=dict)
-    cases: tuple["Row", ...] = ()
+    cases: tuple["FlagRow", ...] = ()
     """The first whose `when` holds stands in for the row."""
 
     @classmethod
@@ -61,7 +61,7 @@ class Row:
         keys["cases"] = tuple(map(cls.of, table.get("cases", ())))
         return cls(**keys)
 
-    def holds(self, value: str, context: Context) -> bool:
+    def holds(self, value: str, context: LineContext) -> bool:
         tests: dict[str, Callable[[Any], object]] = {
             "value": lambda pattern: re.fullmatch(pattern, value, re.IGNORECASE),
             "on": lambda wanted: is_on(value) == wanted,
@@ -72,15 +72,15 @@ class Row:
         }
         return all(tests[key](operand) for key, operand in self.when.items())
 
-    def case(self, value: str, context: Context) -> "Row":
+    def case(self, value: str, context: LineContext) -> "FlagRow":
         found = next((case for case in self.cases if case.holds(value, context)), self)
         return replace(found, platform=found.platform or self.platform, only=self.only)
 
 
 @dataclass(frozen=True)
-class Flags:
-    rows: Mapping[str, Row]
-    unsaid: Mapping[str, Row]
+class FlagTable:
+    rows: Mapping[str, FlagRow]
+    unsaid: Mapping[str, FlagRow]
     nargs: Mapping[str, str]
     later: Collection[str]
     repeatable: Collection[str]
@@ -92,22 +92,24 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 
 @functools.cache
-def flags() -> Flags:
+def flags() -> FlagTable:
     data = tomllib.loads(Path(__file__).with_name("build_py.toml").read_text("utf-8"))
-    rows = {name: Row.of(table) for table in data["rows"] for name in table["names"]}
+    rows = {name: FlagRow.of(table) for table in data["rows"] for name in table["names"]}
     for kind in ("eps", "features"):
-        rows |= {f"--{flag}": Row({f"{kind}.{name}": True}) for flag, name in data[kind].items()}
-    rows |= {f"--{flag}": Row.of({"sets": {"cmake": cmake}}) for flag, cmake in data["cmake"].items()}
-    rows |= {name: Row({f"sdks.{sdk}": "{value}"}) for sdk, names in data["sdks"].items() for name in names}
+        rows |= {f"--{flag}": FlagRow({f"{kind}.{name}": True}) for flag, name in data[kind].items()}
+    rows |= {f"--{flag}": FlagRow.of({"sets": {"cmake": cmake}}) for flag, cmake in data["cmake"].items()}
+    rows |= {
+        name: FlagRow({f"sdks.{sdk}": "{value}"}) for sdk, names in data["sdks"].items() for name in names
+    }
     for switch, names in data["other_eps"].items():
-        row = Row(
+        row = FlagRow(
             cannot="ortbuild does not know that provider.",
             next=f"Define it in the recipe, with the switch {switch}.",
         )
         rows |= {f"--{name}": row for name in names}
-    return Flags(
+    return FlagTable(
         rows,
-        {table["names"][0]: Row.of(table) for table in data["unsaid"]},
+        {table["names"][0]: FlagRow.of(table) for table in data["unsaid"]},
         {f"--{name}": count for count, names in data["nargs"].items() for name in names},
         {f"--{name}" for name in data["later"]},
         {f"--{name}" for name in data["repeatable"]},
@@ -135,8 +137,8 @@ def translation(name: str, value: str = "") -> str | None:
     """The next action for one of build.py's flags or configurations, typed at ortbuild."""
     if not (flag := upstream_flag(name)):
         config = flags().rows["--config"]
-        return next((case.advice for case in config.cases if case.holds(name.strip(), Context())), None)
-    row = flags().rows[flag].case(value, Context())
+        return next((case.advice for case in config.cases if case.holds(name.strip(), LineContext())), None)
+    row = flags().rows[flag].case(value, LineContext())
     if row.advice:
         return row.advice.replace("{value}", value or "VALUE")
     if row.cannot:

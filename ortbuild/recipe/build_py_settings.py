@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ortbuild.recipe.build_py_flags import Row
+from ortbuild.recipe.build_py_flags import FlagRow
 from ortbuild.recipe.names import spellings
 from ortbuild.recipe.plan import is_on
 from ortbuild.recipe.rows import read_tables
@@ -19,7 +19,7 @@ _PLAIN_VARIABLE = re.compile(r"\$env:(\w+)|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}
 _BOOLEANS = {"on": True, "true": True, "off": False, "false": False}
 
 
-def settings_of(row: Row, value: str, *, windows: bool) -> Settings:
+def settings_of(row: FlagRow, value: str, *, windows: bool) -> Settings:
     """Raises ValueError for compiler flags with an open quote."""
     return dict(
         _setting(key, each.replace("{value}", value) if isinstance(each, str) else each, windows)
@@ -27,7 +27,7 @@ def settings_of(row: Row, value: str, *, windows: bool) -> Settings:
     )
 
 
-def can_defer(row: Row, variables: tuple[str, ...]) -> bool:
+def can_defer(row: FlagRow, variables: tuple[str, ...]) -> bool:
     """Whether the recipe can hold these variables as they are."""
     is_tool = bool(row.sets) and all(key.startswith(("sdks.", "compiler")) for key in row.sets)
     return is_tool and all(map(_PLAIN_VARIABLE.fullmatch, variables))

@@ -1,6 +1,6 @@
 """Where each dependency comes from, and which ones a build is expected to need.
 
-The source's CMake files have the last word: see `sources/requests.py`.
+The source's CMake files have the last word: see `sources/fetch_content.py`.
 """
 
 import re

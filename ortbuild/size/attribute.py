@@ -22,9 +22,11 @@ class Place(NamedTuple):
     symbol: str = ""
 
 
-def attribute(images: Sequence[Image], *, by_member: bool) -> Counter[Place]:
+def attribute(
+    images: Sequence[Image], own_namespaces: Mapping[str, str], *, by_member: bool
+) -> Counter[Place]:
     """With `by_member`, the rest of each image goes to the component that has most of it."""
-    owners = classify({symbol.name for image in images for symbol in image.symbols})
+    owners = classify({symbol.name for image in images for symbol in image.symbols}, own_namespaces)
     operators = {owner.registers for owner in owners.values() if owner.registers}
     total: Counter[Place] = Counter()
     for image in images:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from ortbuild.checks.result import Check
 from ortbuild.recipe.budget import Budget
 from ortbuild.recipe.names import advice
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.rows import OwnRows
+from ortbuild.recipe.tables import ep_rows
 from ortbuild.size.attribute import UNATTRIBUTED
 from ortbuild.size.components import COMPONENTS
 from ortbuild.size.compress import LEVELS
@@ -15,10 +16,10 @@ from ortbuild.util.errors import InputError, Problem
 _LISTED = 3
 
 
-def validate_budgets(budgets: Iterable[Budget]) -> None:
+def validate_budgets(budgets: Iterable[Budget], own: OwnRows) -> None:
     """A mistyped component would have no bytes, and so be within any budget."""
     valid = {
-        name.lower(): name for name in (*LEVELS, *COMPONENTS, *tables().eps.keys() - {"cpu"}, UNATTRIBUTED)
+        name.lower(): name for name in (*LEVELS, *COMPONENTS, *ep_rows(own).keys() - {"cpu"}, UNATTRIBUTED)
     }
     problems = [
         Problem("usage", f"The budget {each.text!r} names no codec or component.", advice(each.of, valid))

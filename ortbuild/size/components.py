@@ -1,7 +1,7 @@
 """Which part of ONNX Runtime, which dependency and which operator a symbol belongs to, going by its name."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ortbuild.recipe.rows import read_tables
@@ -84,8 +84,15 @@ class Owner(NamedTuple):
     """The operator that it registers a kernel for."""
 
 
-def classify(names: Iterable[str]) -> dict[str, Owner]:
-    scopes = {name: scope_of(name, _NAMESPACES) for name in names}
+def classify(names: Iterable[str], own_namespaces: Mapping[str, str] = {}) -> dict[str, Owner]:
+    """`own_namespaces` are those of a recipe's providers, each with that provider's name."""
+    known = {*_NAMESPACES, *own_namespaces}
+    scopes = {name: scope_of(name, known) for name in names}
+
+    def own_provider(scope: Scope) -> str | None:
+        prefixes = ("::".join(scope[:length]) for length in (1, 2, 3)) if own_namespaces else ()
+        return next((own_namespaces[prefix] for prefix in prefixes if prefix in own_namespaces), None)
+
     classes = {
         scope[1]: CPU if override[1] else OPTIMIZER
         for name, scope in scopes.items()
@@ -96,7 +103,7 @@ def classify(names: Iterable[str]) -> dict[str, Owner]:
         and not _LAMBDA.search(name)
     }
     return {
-        name: Owner(_component(name, scope, classes), scope, _operator(name))
+        name: Owner(own_provider(scope) or _component(name, scope, classes), scope, _operator(name))
         for name, scope in scopes.items()
     }
 

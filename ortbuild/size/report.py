@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ortbuild.archive.record import Record
 from ortbuild.binary.formats import split_binary
-from ortbuild.recipe.tables import tables
+from ortbuild.recipe.tables import EpRow, ep_rows
 from ortbuild.size.attribute import UNATTRIBUTED, Place, attribute
 from ortbuild.size.compress import LEVELS, compressed_sizes
 from ortbuild.size.formats import image_of
@@ -144,6 +144,9 @@ def _analyze(inputs: SizeInput, file: Path) -> tuple[Counter[str], Counter[Place
     sections: Counter[str] = Counter()
     places: Counter[Place] = Counter()
     has_symbols = False
+    own = inputs.record.own_rows if inputs.record else {}
+    rows = ep_rows(own)
+    namespaces = {name: ep for ep in own.get("eps", {}) if ep in rows for name in rows[ep].namespaces}
     for library in inputs.libraries:
         label = f"{library.name} in {file}" if inputs.record else library.name
         parts = list(split_binary(library.data, label, allow_empty=True))
@@ -151,20 +154,18 @@ def _analyze(inputs: SizeInput, file: Path) -> tuple[Counter[str], Counter[Place
         has_symbols |= any(image.symbols for image in images)
         sizes = _section_sizes(images)
         sections += sizes + Counter({OUTSIDE_SECTIONS: len(library.data) - sizes.total()})
-        library_places = attribute(images, by_member=len(parts) > 1 and parts[0].is_member)
+        library_places = attribute(images, namespaces, by_member=len(parts) > 1 and parts[0].is_member)
         library_places[Place()] += len(library.data) - library_places.total()
-        provider = _provider_of(library) if inputs.record else None
+        provider = _provider_of(library, rows) if inputs.record else None
         for place, size in library_places.items():
             places[place._replace(component=provider) if provider else place] += size
     return sections, +places, has_symbols
 
 
-def _provider_of(library: SizedLibrary) -> str | None:
+def _provider_of(library: SizedLibrary, rows: Mapping[str, EpRow]) -> str | None:
     """The provider whose shared library this is. All of it counts for that provider, dependencies too."""
     name = Path(library.name).name.removeprefix("lib").partition(".")[0]
-    return next(
-        (ep for ep, row in tables().eps.items() for each in row.libraries if each.target == name), None
-    )
+    return next((ep for ep, row in rows.items() for each in row.libraries if each.target == name), None)
 
 
 def _section_sizes(images: Iterable[Image]) -> Counter[str]:

@@ -14,7 +14,7 @@ _KEYWORD = re.compile(
 )
 _STRIP = re.compile(r"(?:-\w*p|--strip=)(\d+)")
 
-Command = tuple[str, ...]
+CommandLine = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Declaration:
     digest: str | None = None
     repository: str | None = None
     git_tag: str | None = None
-    commands: tuple[Command, ...] = ()
+    commands: tuple[CommandLine, ...] = ()
     """Those of `PATCH_COMMAND`, in order."""
 
 
@@ -57,7 +57,7 @@ def parse_declaration(name: str, words: Sequence[str]) -> Declaration:
     )
 
 
-def as_patch(command: Command) -> PatchCommand | None:
+def as_patch(command: CommandLine) -> PatchCommand | None:
     """The patch that a command applies, if it is `patch` or `git apply`.
 
     `||` is how projects allow for a patch that is applied already, which here it never is.
@@ -77,7 +77,7 @@ def as_patch(command: Command) -> PatchCommand | None:
     return None
 
 
-def _split(words: Sequence[str], *separators: str) -> Iterator[Command]:
+def _split(words: Sequence[str], *separators: str) -> Iterator[CommandLine]:
     return (
         tuple(group) for is_separator, group in groupby(words, separators.__contains__) if not is_separator
     )

@@ -10,7 +10,6 @@ from ortbuild.recipe.load import Recipe
 from ortbuild.recipe.plan import Plan, Selection
 from ortbuild.recipe.resolve import recipe_of, resolve_recipe
 from ortbuild.sources.bundle import bundled_release
-from ortbuild.sources.git import list_refs
 from ortbuild.util.errors import InputError, summarize
 from ortbuild.util.reporter import Reporter
 from ortbuild.util.units import version_numbers
@@ -19,6 +18,8 @@ from ortbuild.util.urls import redact
 
 def list_releases(urls: Sequence[str]) -> dict[str, str]:
     """The commit of each version, newest first. A release candidate is no release."""
+    from ortbuild.sources.git import list_refs  # A pinned recipe must not wait for the network's libraries.
+
     refs = list_refs(urls, "the releases", "--tags")
     tags = (re.fullmatch(r"refs/tags/v([0-9]{1,6}(?:\.[0-9]{1,6}){2})", name) for name in refs)
     commits = {tag[1]: refs[tag[0]] for tag in tags if tag}

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from ortbuild.recipe.plan import Patch, Plan, Source
-from ortbuild.sources.declarations import Command, as_patch
+from ortbuild.sources.declarations import CommandLine, as_patch
 from ortbuild.sources.diff import parse_patch, read_patch
 from ortbuild.sources.fit import cmake_code
 from ortbuild.sources.patching import PatchResult, apply_patch
@@ -17,7 +17,7 @@ _NAMED_PATCH = re.compile(r"\$\{(?:PROJECT|CMAKE)_SOURCE_DIR\}/([\w./+-]+\.(?:pa
 
 
 def apply_upstream(
-    source: Source, folder: Path, runtime: Path, commands: Sequence[Command]
+    source: Source, folder: Path, runtime: Path, commands: Sequence[CommandLine]
 ) -> Iterator[PatchResult]:
     if source.upstream_patches is not None:
         commands = [("patch", str(runtime / name)) for name in source.upstream_patches]
@@ -94,7 +94,7 @@ def _apply_upstream(file: Path, name: str, source: Source, folder: Path, strip: 
     )
 
 
-def _run(command: Command, source: Source, folder: Path) -> None:
+def _run(command: CommandLine, source: Source, folder: Path) -> None:
     """A step that is no patch, such as `cmake -E copy` or a script."""
     words = [word.replace("<SOURCE_DIR>", folder.as_posix()) for word in command]
     finished = process.run(words, cwd=folder)

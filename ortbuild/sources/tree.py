@@ -13,7 +13,7 @@ from ortbuild.archive.record import SourceRecord
 from ortbuild.recipe.deps import worth_bundling
 from ortbuild.recipe.plan import RUNTIME, Plan, Source
 from ortbuild.sources.contents import extract
-from ortbuild.sources.declarations import Command
+from ortbuild.sources.declarations import CommandLine
 from ortbuild.sources.fetch import fetch, keep_patched_paths
 from ortbuild.sources.fit import check_version
 from ortbuild.sources.parallel import run_parallel
@@ -44,7 +44,7 @@ class SourceTree:
         self.left_out: list[str] = []
         """The optimizations that the build fails with."""
         self._fetched: dict[str, Path | None] = {}
-        self._commands: dict[str, Sequence[Command]] = {}
+        self._commands: dict[str, Sequence[CommandLine]] = {}
         self._results: dict[str, list[PatchResult]] = {}
         self._noted: set[PatchResult] = set()
 
@@ -79,7 +79,7 @@ class SourceTree:
         self.sources[source.name], self._fetched[source.name] = source, fetched
         self.pins[source.name] = pin_source(source)
 
-    def patch(self, name: str, commands: Sequence[Command]) -> Path:
+    def patch(self, name: str, commands: Sequence[CommandLine]) -> Path:
         commands = self._commands.setdefault(name, commands)
         series = [[p.name, p.sha256, p.kind, p.after] for p in self.plan.patches if p.source == name]
         upstream = (
@@ -126,7 +126,7 @@ class SourceTree:
         """It may change upstream's patches for the others."""
         return [patch.sha256 for patch in self.plan.patches if patch.source == RUNTIME]
 
-    def _apply(self, name: str, commands: Sequence[Command]) -> list[PatchResult]:
+    def _apply(self, name: str, commands: Sequence[CommandLine]) -> list[PatchResult]:
         folder = self.folder(name)
         if name == RUNTIME:
             check_version(self.plan, folder)

@@ -75,7 +75,8 @@ def update_recipe(
     """The recipe's file is written last, so a failure leaves it as it was."""
     old, host = load_recipe(selection.recipe), BuildHost.current()
     selection = replace(selection, source="git")
-    path = old.path if dry_run and not out else edit.destination(old, out)
+    unwritten = old.path.with_name("moved.toml") if old.is_shipped else old.path
+    path = unwritten if dry_run and not out else edit.destination(old, out)
     resolve_recipe(old, selection, host)  # Report errors in the recipe before any download.
 
     commit = _commit_of(ref, old)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ortbuild.archive.read import ZSTD_MAGIC, unpack_archive
+from ortbuild.archive.read import is_archive, unpack_archive
 from ortbuild.archive.record import Record
 from ortbuild.binary.formats import MAGIC_BYTES, is_binary
 from ortbuild.checks.result import Check
@@ -41,11 +41,6 @@ def check_options(record: Record, options: RunOptions, file: Path) -> None:
         raise InputError("usage", f"{file} is a native build.", advice)
     if options.web_package and not record.glue:
         raise InputError("usage", f"{file} is a static library, not a module.", "Leave out --web-package.")
-
-
-def is_archive(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return stream.read(len(ZSTD_MAGIC)) == ZSTD_MAGIC
 
 
 def is_library(file: Path) -> bool:

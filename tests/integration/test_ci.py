@@ -229,7 +229,7 @@ def test_taskcluster_yml_validator_passes(tmp_path, monkeypatch):
 
 def test_actionlint_passes_here_and_after_init(ortbuild, tmp_path):
     requirement = "ortbuild[s3] @ git+https://example.com/ortbuild@v1#egg=x"
-    assert ortbuild("init", "--ci", "GitHub", "--requirement", requirement).status == 0
+    assert ortbuild("init", "--recipe", "1.21", "--ci", "GitHub", "--requirement", requirement).status == 0
     (tmp_path / ".git").mkdir()
     for folder in (ROOT, tmp_path):
         files = sorted((folder / ".github/workflows").iterdir())
@@ -247,7 +247,7 @@ def test_actionlint_passes_here_and_after_init(ortbuild, tmp_path):
 
 def test_init_loses_nothing(ortbuild, tmp_path):
     folder = tmp_path / "My App"
-    start = ("init", folder, "--ci", "github", "--json")
+    start = ("init", folder, "--recipe", "1.21", "--ci", "github", "--json")
     assert ortbuild(*start, "--fork", "https://me:secret@example.com/ort").status == 2 and not folder.exists()
     assert ortbuild(*start, "--fork", 'https://example.com/"ort"').status == 0
     recipe = load_recipe(folder / "ortbuild.toml")

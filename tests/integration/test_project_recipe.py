@@ -44,7 +44,7 @@ def test_a_clone_of_ortbuild_builds_the_shipped_recipe(ortbuild, tmp_path):
     assert ortbuild("plan", "--json", cwd=ROOT).json["recipe"] == "onnxruntime-1.21"
     assert ortbuild("ci", "matrix", "--recipe", ROOT / ".ci/recipe.toml").status == 0
     for system in ("github", "taskcluster"):
-        ortbuild("init", "--ci", system)
+        ortbuild("init", "--recipe", "1.21", "--ci", system)
     assert [file for file in tmp_path.rglob("*.yml") if ".ci/recipe.toml" in file.read_text()] == []
 
 

@@ -1,6 +1,7 @@
 """The git source set, local folders, bundles, trees and the commands around them, on a small fork."""
 
 import errno
+import json
 import os
 import random
 import shutil
@@ -18,14 +19,16 @@ from ortbuild.recipe.plan import GitCommit, Selection, Source, WebFile
 from ortbuild.recipe.resolve import resolve
 from ortbuild.sources.fetch import fetch, lock_plan
 from ortbuild.sources.pins import pin_sources
-from ortbuild.sources.tree import open_source, prepare_tree
+from ortbuild.sources.tree import open_source
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import BuildError, DownloadError, InputError, OrtbuildError, from_os_error
 from ortbuild.util.reporter import Reporter
-from tests.fork import API_HEADER, git, small_fork
+from tests.fork import API_HEADER, git, patched_tree, small_fork
 from tests.loopback import Notes, digest, files_in, zip_bytes
+from tests.tiny import ROOT
 
 QUIET = Reporter()
+ONNX_PATCH = "--- a/onnx.cc\n+++ b/onnx.cc\n@@ -1,3 +1,3 @@\n a\n-B\n+ours\n c\n"
 BUILD = """
 import os, signal, sys
 from pathlib import Path
@@ -35,7 +38,7 @@ from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.util.reporter import Reporter
 from ortbuild.sources.fetch import fetch, lock_plan
-from ortbuild.sources.tree import prepare_tree
+from tests.fork import patched_tree
 
 recipe, into, fatal_mode, fatal_path = sys.argv[1:]
 
@@ -45,7 +48,7 @@ def die(event, details):
 
 sys.addaudithook(die)
 plan = lock_plan(resolve(Selection(recipe), BuildHost.current()), Cache.default(), Reporter())
-prepare_tree(plan, fetch(plan.sources, Cache.default(), Reporter()), Path(into), Reporter())
+patched_tree(plan, fetch(plan.sources, Cache.default(), Reporter()), Path(into), Reporter())
 """
 
 
@@ -65,7 +68,7 @@ def plan_of(fork, **selection):
 
 def tree_of(plan, cache, into, reporter=QUIET, bundle=None):
     plan = lock_plan(plan, cache, reporter, bundle)
-    return prepare_tree(plan, fetch(plan.sources, cache, reporter, bundle), into, reporter)
+    return patched_tree(plan, fetch(plan.sources, cache, reporter, bundle), into, reporter)
 
 
 def pin(fork, commit):
@@ -79,7 +82,7 @@ def runtime(fork, *urls, commit=None):
 def start(fork, cache, into, fatal_mode="never", fatal_path=""):
     """Prepare the tree in another process, which dies as it opens the given path."""
     command = [sys.executable, "-c", BUILD, fork.recipe, into, fatal_mode, fatal_path]
-    return subprocess.Popen(command, env=os.environ | {"ORTBUILD_CACHE": str(cache.root)})
+    return subprocess.Popen(command, cwd=ROOT, env=os.environ | {"ORTBUILD_CACHE": str(cache.root)})
 
 
 def times(folder):
@@ -90,7 +93,7 @@ def test_the_pinned_commit_with_its_dependencies_and_all_patches(fork, cache, tm
     fork.commit({"core.cc": "later\n"})
     fork.add_patch("1.patch", patch_of("two", "2"))
     fork.add_patch("2.patch", patch_of("2", "II"))
-    fork.add_patch("onnx/1.patch", "--- a/onnx.cc\n+++ b/onnx.cc\n@@ -1,3 +1,3 @@\n a\n-B\n+ours\n c\n")
+    fork.add_patch("onnx/1.patch", ONNX_PATCH)
     tree = tree_of(plan_of(fork), cache, tmp_path / "tree")
     assert (tree["onnxruntime"] / "core.cc").read_text() == "one\nII\nthree\n"
     assert files_in(tree["onnx"]) == {"onnx.cc": b"a\nours\nc\n"}
@@ -207,7 +210,7 @@ def test_a_local_folder_that_changes_after_it_was_pinned(fork, cache, tmp_path):
     pins = pin_sources(plan)
     (fork.repository / "core.cc").write_text("edited")
     with pytest.raises(InputError, match="changed while"):
-        prepare_tree(plan, fetch(plan.sources, cache, QUIET), tmp_path / "tree", QUIET, pins)
+        patched_tree(plan, fetch(plan.sources, cache, QUIET), tmp_path / "tree", QUIET, pins)
     assert not (tmp_path / "tree/onnxruntime").exists()
 
 
@@ -281,7 +284,10 @@ def test_a_build_skips_an_upstream_patch_and_stops_at_a_drifted_one(fork, cache,
     fork.add_patch("3-drifted.patch", patch_of("zwei", "deux"))
     with pytest.raises(BuildError, match=r"3-drifted\.patch .* hunk 1 of core\.cc"):
         tree_of(plan_of(fork), cache, tmp_path / "tree")
-    assert (tmp_path / "tree/onnxruntime/core.cc").read_text() == "one\ntwo\nthree\n"
+    (fork.recipe.parent / "patches/3-drifted.patch").unlink()
+    assert (
+        tree_of(plan_of(fork), cache, tmp_path / "tree")["onnxruntime"] / "core.cc"
+    ).read_text() == "one\n2\nthree\n"
 
 
 @pytest.mark.parametrize(
@@ -292,7 +298,8 @@ def test_a_kill_while_fetching_unpacking_or_patching(fork, cache, tmp_path, mode
     fork.add_patch("1.patch", patch_of("two", "2"))
     into = tmp_path / "tree"
     assert start(fork, cache, into, mode, path).wait() == -signal.SIGKILL
-    finished = [into / stamp.name[1:-5] for stamp in into.glob(".*.done")]
+    stamps = [stamp for stamp in into.glob(".*.done") if json.loads(stamp.read_bytes())["patches"]]
+    finished = [into / stamp.name[1:-5] for stamp in stamps]
     assert into / "onnxruntime" in finished or (mode, path) != ("w", "/onnx.cc")
     before = list(map(times, finished))
 
@@ -357,6 +364,7 @@ def test_exit_codes_of_a_bad_dependency(fork, ortbuild, pinned, status, code):
     if pinned:
         pin(fork, fork.commit({"cmake/deps.txt": fork.serve("onnx", bad)}))
     fork.server.files = dict.fromkeys(fork.server.files, bad)
+    fork.add_patch("onnx/1.patch", ONNX_PATCH)
     outcome = ortbuild("patch", "check", "--recipe", fork.recipe, "--json")
     assert (outcome.status, outcome.error["code"]) == (status, code)
 
@@ -364,6 +372,7 @@ def test_exit_codes_of_a_bad_dependency(fork, ortbuild, pinned, status, code):
 def test_patch_check_tells_the_three_states_apart(fork, ortbuild):
     fork.add_patch("1.patch", patch_of("2", "two"))
     fork.add_patch("3.patch", patch_of("two", "2"))
+    fork.add_patch("onnx/4.patch", ONNX_PATCH)
     assert ortbuild("patch", "check", "--recipe", fork.recipe).status == 0
     fork.add_patch("2.patch", patch_of("zwei", "deux"))
     outcome = ortbuild("patch", "check", "--recipe", fork.recipe, "--json")
@@ -373,6 +382,7 @@ def test_patch_check_tells_the_three_states_apart(fork, ortbuild):
         ("2.patch", "drifted", "core.cc", 1),
         ("3.patch", "applies", None, None),
         ("cmake/patches/onnx/onnx.patch", "applies", None, None),
+        ("4.patch", "applies", None, None),
     ]
 
 
@@ -425,7 +435,10 @@ def test_recipe_update_to_a_branch_when_the_old_commit_is_gone(fork, release, or
     ("arguments", "status", "expected"),
     [
         (["--to", "v1.22.0", "--dry-run"], 0, "21 -> 22"),
-        (["--to", "1.22"], 2, "Did you mean 'v1.22.0'"),
+        (["--to", "1.22", "--dry-run"], 0, "21 -> 22"),
+        (["--to", "latest", "--dry-run"], 0, "21 -> 22"),
+        (["--to", "1.23"], 2, "It has 1.22.0"),
+        (["--to", "v1.22.O"], 2, "Did you mean 'v1.22.0'"),
         (["--to=--upload-pack=x"], 2, "no tag or branch"),
         (["--to", "2" * 40], 4, "no such commit"),
     ],

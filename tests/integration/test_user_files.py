@@ -42,7 +42,7 @@ COMMANDS = {
     "verify": "verify given/{name} --receipt",
     "fetch": "fetch --recipe {fork} --bundle sources.tar",
     "recipe update": "recipe update --recipe {fork} --to main --out next.toml",
-    "init": "init --ci github",
+    "init": "init --recipe 1.21 --ci github",
     "export web": "export web {module} --into web",
     "export npm": "export npm {module}",
     "export wheel": "export wheel {built}",

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import click
 
-from ortbuild.compile.configure import run_cmake, variables
+from ortbuild.compile.configure import MODULES, run_cmake, variables
 from ortbuild.compile.workspace import open_workspace, stop_orphans
 from ortbuild.recipe.build_host import BuildHost
-from ortbuild.recipe.plan import Flags, Selection
+from ortbuild.recipe.plan import PROTOC, Flags, Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.sources.fetch import fetch
-from ortbuild.sources.tree import prepare_tree
+from ortbuild.sources.fetch_content import FetchContent
+from ortbuild.sources.tree import SourceTree
 from ortbuild.toolchains.readiness import check_readiness
 from ortbuild.util import process
 from ortbuild.util.cache import Cache
@@ -45,11 +46,16 @@ def build_upstream(cache: Cache, reporter: Reporter, jobs: int, *, afresh: bool 
         tools.install(cache, reporter, log)
         stop_orphans(folder)
         workspace = open_workspace(folder, tools.toolchain, log, host)
-        tree = prepare_tree(plan, fetch(plan.sources, cache, reporter), workspace.sources, reporter)
+        tree = SourceTree(plan, workspace.sources, reporter)
+        tree.prepare(fetch(plan.sources, cache, reporter), reporter)
+        if PROTOC in tree.sources:
+            tree.patch(PROTOC, ())
+        values = variables(plan, tree.folders, workspace, _LOADABLE) | {
+            "CMAKE_MODULE_PATH": MODULES.as_posix()
+        }
         with reporter.step("Building with upstream's configuration"):
             started = time.monotonic()
-            if not (folder / "build.ninja").is_file():
-                run_cmake(tree, workspace, variables(plan, tree, workspace, _LOADABLE))
+            run_cmake(tree.folders, workspace, values, FetchContent(tree, host, cache, reporter, None).answer)
             finished = process.run([NINJA, "-j", str(jobs), "onnxruntime"], cwd=folder, log=log)
             if not finished.ok:
                 raise click.ClickException(f"Upstream's build failed:\n{finished.output[-3000:]}")

@@ -60,11 +60,16 @@ def test_a_fork_builds_from_a_bundle_of_the_git_source_set(real_build, default_a
     protoc = next(Cache.default().area("toolchains").glob("conda-*/bin/protoc"), None)
     with real_fork(tmp_path, protoc) as fork:
         selection = ("--recipe", fork.recipe, "--bundle", tmp_path / "sources.tar")
-        fetched = run_ortbuild("fetch", *selection, env={"ORTBUILD_CACHE": str(tmp_path / "online")})
+        online = {"ORTBUILD_CACHE": str(tmp_path / "online")}
+        commit = fork.commit({"NEWS": "A release.\n"}, tag="v1.21.0")
+        moved = run_ortbuild("recipe", "update", "--recipe", fork.recipe, "--to", "latest", env=online)
+        assert moved.status == 0, moved.stderr
+        fetched = run_ortbuild("fetch", *selection, env=online)
         assert fetched.status == 0, fetched.stderr
     remove(fork.repository)
     archive = Path(real_build(*selection)["archive"])
-    assert read_record(archive).source_set == "git"
+    record = read_record(archive)
+    assert (record.source_set, record.sources[0].pin, record.skipped_patches) == ("git", f"git:{commit}", ())
     assert_gives_microsofts_answers(archive)
 
 

@@ -11,15 +11,19 @@ from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.sources.contents import extract
 from ortbuild.sources.fetch import fetch, lock_plan
-from ortbuild.sources.tree import prepare_tree
 from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
 from tests.conftest import run_ortbuild
-from tests.fork import API_HEADER, git, real_fork
+from tests.fork import API_HEADER, git, patched_tree, real_fork
 from tests.loopback import files_in, zip_bytes
 
 pytestmark = pytest.mark.runtime
 QUIET = Reporter()
+UPSTREAM = {
+    "onnx": "cmake/patches/onnx/onnx.patch",
+    "protobuf": "cmake/patches/protobuf/protobuf_cmake.patch",
+    "flatbuffers": "cmake/patches/flatbuffers/flatbuffers.patch",
+}
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +53,11 @@ def offline(fork, on_fork, tmp_path_factory):
     finally:
         hidden.rename(fork.repository)
     assert not fork.server.requests
-    return plan, fetched, prepare_tree(replace(plan, patches=()), fetched, folder / "tree", QUIET)
+    return (
+        plan,
+        fetched,
+        patched_tree(replace(plan, patches=()), fetched, folder / "tree", QUIET, upstream=UPSTREAM),
+    )
 
 
 def test_a_bundle_gives_the_commits_files_and_every_dependency(fork, offline):
@@ -63,13 +71,11 @@ def test_a_bundle_gives_the_commits_files_and_every_dependency(fork, offline):
 @pytest.mark.skipif(not shutil.which("patch"), reason="needs GNU patch")
 def test_upstreams_patches_give_what_gnu_patch_gives(offline, tmp_path):
     plan, fetched, tree = offline
-    patched = [source for source in plan.sources if source.upstream_patches]
-    assert {source.name for source in patched} >= {"onnx", "protobuf", "flatbuffers"}
-    for source in patched:
-        extract(source, fetched[source.name], tmp_path / source.name)
-        for name in source.upstream_patches:
-            command = ["patch", "--binary", "--ignore-whitespace", "--no-backup-if-mismatch", "-p1", "-i"]
-            subprocess.run([*command, tree["onnxruntime"] / name], cwd=tmp_path / source.name, check=True)
+    command = ["patch", "--binary", "--ignore-whitespace", "--no-backup-if-mismatch", "-p1", "-i"]
+    for name, patch in UPSTREAM.items():
+        (source,) = (source for source in plan.sources if source.name == name)
+        extract(source, fetched[name], tmp_path / name)
+        subprocess.run([*command, tree["onnxruntime"] / patch], cwd=tmp_path / name, check=True)
         assert files_in(tmp_path / source.name) == files_in(tree[source.name])
 
 

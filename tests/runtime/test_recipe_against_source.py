@@ -14,6 +14,7 @@ from ortbuild.recipe.tables import tables
 from ortbuild.sources.pins import pin_sources
 from ortbuild.sources.tree import open_source
 from ortbuild.util.cache import Cache
+from ortbuild.util.files import shipped
 from ortbuild.util.reporter import Reporter
 from tests.recipe_support import possible_plans
 
@@ -64,10 +65,11 @@ def test_every_planned_dependency_is_one_that_cmake_fetches(cmake_code, plans):
     assert planned - fetched == {"protoc"}
 
 
-def test_planned_upstream_patches_are_those_that_cmake_applies(tree, cmake_code, plans):
-    planned = {path for plan in plans for source in plan.sources for path in source.upstream_patches}
-    assert planned == {f"cmake/{path}" for path in re.findall(r"patches/\w+/[\w.]+\.patch", cmake_code)}
-    assert all((tree / path).is_file() for path in planned)
+def test_no_table_or_recipe_names_a_patch_of_upstreams(tree):
+    ours = "".join(path.read_text() for path in shipped("recipes").rglob("*.toml"))
+    theirs = [path.name for path in tree.glob("cmake/patches/*/*.patch")]
+    assert "onnx.patch" in theirs
+    assert [name for name in theirs if re.search(rf"""["/]{re.escape(name)}""", ours)] == []
 
 
 def test_provider_names_are_the_runtimes(tree):

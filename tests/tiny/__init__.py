@@ -40,6 +40,7 @@ class Tiny:
         self.cache = Cache(cache or folder / "the cache")
         self.source = folder / "my fork"
         self.recipe = folder / "tiny.toml"
+        self.selection = ["--recipe", self.recipe, "--source-dir", self.source]
         self.kernels = {}
         shutil.copytree(Path(__file__).with_name("project"), self.source)
         self.add(KERNELS)
@@ -63,8 +64,7 @@ class Tiny:
         )
 
     def start(self, *arguments, env=None, program="tests.tiny", **options):
-        selection = ["--recipe", self.recipe, "--source-dir", self.source]
-        selection += ["--toolchain", self.toolchain] if self.toolchain else []
+        selection = [*self.selection, *(["--toolchain", self.toolchain] if self.toolchain else [])]
         command = ["build", "--json", "--out", self.folder / "out", *selection, *arguments]
         return subprocess.Popen(
             [sys.executable, "-m", program, *map(str, command)],

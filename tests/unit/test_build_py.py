@@ -89,13 +89,15 @@ def test_a_command_substitution_at_the_end_of_a_line_is_not_powershell():
     ],
 )
 def test_what_is_not_one_call_writes_nothing(run, tmp_path, line):
-    status, report = run("init", "--from-build-py", line, "--json")
+    status, report = run("init", "--recipe", "1.21", "--from-build-py", line, "--json")
     assert (status, report["errors"][0]["code"], list(tmp_path.iterdir())) == (2, "usage", [])
 
 
 def test_a_recipe_is_never_replaced(run, tmp_path):
     (tmp_path / "ortbuild.toml").write_text("# Mine")
-    status, report = run("init", "--from-build-py", PLAIN, "--force", "--ci", "github", "--json")
+    status, report = run(
+        "init", "--recipe", "1.21", "--from-build-py", PLAIN, "--force", "--ci", "github", "--json"
+    )
     assert (status, report["errors"][0]["code"]) == (2, "file-exists")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["# Mine"]
 
@@ -244,7 +246,9 @@ def test_an_option_of_later_releases_is_written_only_for_them(convert, recipe, r
 
 
 def test_the_text_report_has_the_three_lists(run):
-    status, text = run("init", "--from-build-py", "./build.sh --disable_ml --skip_tests --use_acme")
+    status, text = run(
+        "init", "--recipe", "1.21", "--from-build-py", "./build.sh --disable_ml --skip_tests --use_acme"
+    )
     order = (
         r"Translated:.*--disable_ml \(--disable_ml_ops\).*default.*--skip_tests.*Not honoured:.*--use_acme"
     )

@@ -34,7 +34,11 @@ def test_each_of_firefoxs_variants_plans_alike_on_any_host(variant):
 @pytest.mark.parametrize("host", HOSTS)
 def test_each_row_plans_on_any_host_and_only_protoc_depends_on_it(host):
     def portable(plan):
-        return replace(plan, sources=tuple(s for s in plan.sources if s.name != "protoc"), slices=())
+        sources, spare = (
+            tuple(s for s in each if not s.name.startswith("protoc"))
+            for each in (plan.sources, plan.spare_sources)
+        )
+        return replace(plan, sources=sources, spare_sources=spare, slices=())
 
     for name, row in tables().eps.items():
         for platform in row.platforms or tables().platforms:
@@ -166,7 +170,10 @@ def test_an_sdk_is_told_by_its_marker(tmp_path, cache, name, file, text, version
         write((tmp_path / "the=sdk" / file).with_name(part), "")
     folders = sdks.parse_sdk_arguments([str(tmp_path / "the=sdk")], list(tables().sdks))
     assert folders == {name: tmp_path / "the=sdk"}
-    assert sdks.find(name, folders[name], DEBIAN, cache, pinned=False, offline=True).version == version
+    assert (
+        sdks.find(name, tables().sdks[name], folders[name], DEBIAN, cache, pinned=False, offline=True).version
+        == version
+    )
 
 
 def test_a_wrong_or_old_sdk_is_refused(tmp_path, cache):
@@ -180,4 +187,4 @@ def test_a_wrong_or_old_sdk_is_refused(tmp_path, cache):
             sdks.parse_sdk_arguments(list(map(str, arguments)), ["macos-sdk"])
     for name, words in (("cuda-toolkit", r"10\.2, and this build needs"), ("cudnn", "is not the SDK cudnn")):
         with pytest.raises(MissingTool, match=words):
-            sdks.find(name, tmp_path, DEBIAN, cache, pinned=False, offline=True)
+            sdks.find(name, tables().sdks[name], tmp_path, DEBIAN, cache, pinned=False, offline=True)

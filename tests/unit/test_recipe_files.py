@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ortbuild.recipe.catalog import known_names
-from ortbuild.recipe.deps import sources_from_deps
 from ortbuild.recipe.edit import write_moved_recipe
+from ortbuild.recipe.file import RecipeFile
 from ortbuild.recipe.load import DEPTH_LIMIT, load_recipe, recipe_from_text, shipped_recipes
-from ortbuild.recipe.model import Context, RecipeFile
+from ortbuild.recipe.model import Context
 from ortbuild.recipe.names import canonical
 from ortbuild.recipe.plan import GitCommit, WebFile
 from ortbuild.recipe.rows import read_tables
@@ -29,6 +29,7 @@ from tests.recipe_support import (
     by_name,
     plan_of,
     problems_of,
+    sources_from_deps,
     write,
 )
 
@@ -107,7 +108,18 @@ def test_all_mistakes_come_at_once_with_file_key_and_nearest_match(recipe):
         (EXTENDS + 'dependencies.re2.url = "https://example.test/a.zip"', "needs a `digest`"),
         (EXTENDS + "dependencies.json.mirrors = []", "'nlohmann_json'"),
         (EXTENDS + 'dependencies.re2.upstream_patches = ["../x"]', "not a path inside"),
-        (EXTENDS + 'source = "git"\ndependencies.ours.extra = true', "not in cmake/deps.txt"),
+        (EXTENDS + 'version = "1.23.0"', "the source that the recipe inherits has 1.21.0"),
+        (EXTENDS + "api_version = 23", "the source that the recipe inherits has 21"),
+        ('extends = "1.20"', "older than 1.21"),
+        (EXTENDS + 'define.eps.cpu = { description = "", provider = "X" }', "cannot name a row"),
+        (EXTENDS + 'define.eps.x = { description = "", provider = "X", needs = ["y"] }', "no SDK 'y'"),
+        (EXTENDS + 'define.sdks.x = { why = "", install = "" }', "a file to be known by"),
+        (
+            EXTENDS + 'define.sdks.x = { why = "", install = "", markers = ["x"], version = "(" }',
+            "expression",
+        ),
+        (EXTENDS + 'define.features.x = { description = "", notices = ["../x"] }', "own rows"),
+        (EXTENDS + 'define.features.x = { descripton = "" }', "Did you mean 'description'"),
         (EXTENDS + 'no_patches = ["mp11.patch"]', "'mp11-cmake-project.patch'"),
     ],
     ids=lambda text: text[-30:],
@@ -189,7 +201,7 @@ def test_dependency_overrides(recipe):
     pinned, ours = by_name(plan_of(FEDORA).sources), by_name(plan_of(FEDORA, recipe=path).sources)
     re2 = pinned["re2"].origin
     assert ours["re2"].origin == WebFile((*re2.urls, "https://example.test/re2.zip"), re2.digest)
-    assert pinned["onnx"].upstream_patches and not ours["onnx"].upstream_patches
+    assert (pinned["onnx"].upstream_patches, ours["onnx"].upstream_patches) == (None, ())
     for safeint in (ours["safeint"], by_name(plan_of(recipe=path).sources)["safeint"]):
         assert safeint.origin == WebFile(("https://example.test/SafeInt-3.1.zip",), SHA256)
         assert (safeint.version, safeint.take) == ("3.1", {})
@@ -227,6 +239,7 @@ def test_patch_series_has_order_and_conditions(recipe, tmp_path):
         ("c.patch", "onnx"),
         ("a.DIFF", "onnxruntime"),
         ("b.patch", "onnxruntime"),
+        ("x.patch", "googlexnnpack"),
     ]
     more = plan_of(FEDORA, recipe=path, features=("lto",), eps=("xnnpack",)).patches
     assert [patch.name for patch in more] == [

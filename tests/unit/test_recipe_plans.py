@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.catalog import known_names
 from ortbuild.recipe.checkout import API_HEADER
-from ortbuild.recipe.deps import parse_deps, sources_from_deps
+from ortbuild.recipe.deps import parse_deps
 from ortbuild.recipe.load import load_recipe
 from ortbuild.recipe.names import canonical
 from ortbuild.recipe.plan import DebianFile, Flags, LocalFolder
@@ -22,6 +22,7 @@ from tests.recipe_support import (
     plan_of,
     possible_plans,
     problems_of,
+    sources_from_deps,
     write,
 )
 
@@ -128,9 +129,11 @@ def test_every_variant_name_stands_for_one_build():
         assert builds.setdefault(plan.variant, plan) == plan
     assert {plan.platform for plan in builds.values()} == set(known_names("platform"))
     assert {name for plan in builds.values() for name in plan.eps} == set(known_names("ep"))
-    assert {name for plan in builds.values() for name in plan.features} | {"custom-ops", "reduced"} == set(
-        known_names("feature")
-    )
+    assert {name for plan in builds.values() for name in plan.features} | {
+        "custom-ops",
+        "reduced",
+        "jspi",
+    } == set(known_names("feature"))
 
 
 def test_flags_add_to_a_named_variant_and_take_away():
@@ -151,7 +154,7 @@ def test_named_variants_and_firefox_flags_work_on_every_recipe(recipe):
     assert plan.cmake["onnxruntime_DISABLE_EXCEPTIONS"] == plan.cmake["onnxruntime_ENABLE_LTO"] == "ON"
     assert "-fcf-protection" in plan.flags.compile
     own = [name for name in patch_names(plan) if name not in SPEED_PATCHES]
-    assert own[-1] == "no-exceptions-in-full-build.patch"
+    assert own[-2:] == ["no-exceptions-in-full-build.patch", "onnx-no-exceptions.patch"]
     assert plan.locked == (recipe == "onnxruntime-1.21")
 
 
@@ -165,7 +168,10 @@ def test_options_that_upstream_would_silently_change_are_named():
     assert plan_of(eps=("cuda",)).cmake["onnxruntime_DISABLE_RTTI"] == "OFF"
     assert plan_of(features=("minimal",)).cmake["onnxruntime_DISABLE_EXCEPTIONS"] == "OFF"
     both = plan_of(FEDORA, features=("no-exceptions", "minimal"))
-    assert (both.cmake["onnxruntime_DISABLE_EXCEPTIONS"], patch_names(both)) == ("ON", SPEED_PATCHES)
+    assert (both.cmake["onnxruntime_DISABLE_EXCEPTIONS"], patch_names(both)) == (
+        "ON",
+        ["onnx-no-exceptions.patch", *SPEED_PATCHES],
+    )
 
 
 @pytest.mark.parametrize(
@@ -192,7 +198,7 @@ def test_impossible_selection_names_the_way_out(selection, way_out):
 def test_coreml_plans_on_any_host(host):
     plan = plan_of(host, platform="macos", eps=("coreml",))
     assert (plan.variant, plan.source_set) == ("macos-aarch64-coreml", "git")
-    assert by_name(plan.sources)["coremltools"].upstream_patches
+    assert "coremltools" in by_name(plan.sources)
     assert [need.name for need in plan.needs] == ["macos-sdk"]
 
 

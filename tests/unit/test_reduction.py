@@ -17,6 +17,7 @@ from ortbuild.recipe.resolve import resolve
 from ortbuild.sources.registries import read_kernels
 from ortbuild.sources.trim import trim
 from ortbuild.util.errors import BuildError, InputError
+from ortbuild.util.reporter import Reporter
 from tests.models import from_text, save
 
 HOST = replace(BuildHost.current(), platform="linux", arch="x86_64")
@@ -79,7 +80,7 @@ def test_trimming_keeps_the_required_version_and_type_and_no_older_definition(tr
     plan = replace(
         plan_for(), reduction=Reduction((RequiredOperator(ONNX, "Add", 17, ("float",)),), (("Add", 13),))
     )
-    trim(plan, tree)
+    trim(plan, tree, Reporter())
     assert read_kernels(plan, tree["onnxruntime"]) == {"cpu": [Kernel(ONNX, "Add", 14, None, "float")]}
     left = (tree["onnx"] / "onnx/defs/operator_sets.h").read_text()
     assert [text in left for text in ("7, Add", "13, Add", "14, Add", "Cos")] == [False, True, True, False]
@@ -87,7 +88,7 @@ def test_trimming_keeps_the_required_version_and_type_and_no_older_definition(tr
 
 def test_a_source_with_no_known_table_is_not_passed_off_as_reduced(tmp_path):
     with pytest.raises(BuildError, match="no table"):
-        trim(replace(plan_for(), reduction=Reduction((), None)), {"onnxruntime": tmp_path})
+        trim(replace(plan_for(), reduction=Reduction((), None)), {"onnxruntime": tmp_path}, Reporter())
 
 
 def model_of(tmp_path, type, operator, opset=17):

@@ -34,7 +34,7 @@ macro(FetchContent_MakeAvailable)
   include("${ORTBUILD_MODULES}/FetchContent.cmake")
 endmacro()
 
-# The other end is sources/requests.py. It answers the prompt with a line, once the reply is written.
+# The other end is sources/fetch_content.py. It answers the prompt with a line, once the reply is written.
 function(ortbuild_request)
   foreach(name IN LISTS ARGV)
     string(TOLOWER "${name}" key)

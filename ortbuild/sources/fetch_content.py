@@ -20,7 +20,7 @@ from ortbuild.util.files import hash_file
 from ortbuild.util.reporter import NotesOnly, Reporter
 
 
-class Requests:
+class FetchContent:
     def __init__(
         self, tree: SourceTree, host: BuildHost, cache: Cache, reporter: Reporter, bundle: Path | None
     ) -> None:
@@ -51,6 +51,12 @@ class Requests:
         plan, used = self._plan, self._tree.folders
         if unused := [source.name for source in plan.sources if source.name not in used]:
             self._reporter.note(f"CMake did not ask for {summarize(unused, 20)}, which ortbuild expected")
+        known = {source.name for source in plan.sources}
+        for name in (name for name, override in plan.overrides.items() if override.extra):
+            if name not in {*used, *known}:
+                self._reporter.note(
+                    f"CMake did not ask for {name}, which the recipe names as an extra dependency"
+                )
         for patch in plan.patches:
             if patch.source not in used:
                 self._reporter.note(
