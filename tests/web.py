@@ -30,9 +30,10 @@ def browser(name):
 def microsoft_archive(folder, *features, eps=("cpu",), edit=None, version="1.21.0"):
     """Their module has SIMD and threads, whatever `features` says. `edit` may change its `lib`."""
     glue = microsoft_glue(version)
-    glue = glue.with_suffix(".jsep.mjs") if "jsep" in eps else glue
+    suffixes = {"jspi": ".jspi.mjs", "jsep": ".jsep.mjs", "webgpu": ".asyncify.mjs"}
+    glue = glue.with_suffix(next((suffixes[name] for name in suffixes if name in (*eps, *features)), ".mjs"))
     module = glue.with_suffix(".wasm")
-    names = {"cpu": "CPU", "jsep": "Js", "xnnpack": "Xnnpack"}
+    names = {"cpu": "CPU", "jsep": "Js", "webgpu": "WebGpu", "xnnpack": "Xnnpack"}
     record = make_record(
         version=version,
         variant="-".join(["wasm-wasm32", eps[0], *features]),

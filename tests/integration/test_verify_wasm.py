@@ -17,6 +17,7 @@ from tests.stand_in import write_model
 from tests.web import browser, microsoft_archive, needs_node
 
 pytestmark = needs_node
+NEWEST = "1.31.1"
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +44,9 @@ def test_a_module_runs_in_each_engine(ortbuild, good, engine):
     assert "12,666,427 bytes" in detail(outcome, "module")
 
 
-def test_the_binding_matches_the_exports_of_a_later_release(ortbuild, tmp_path):
-    archive = microsoft_archive(tmp_path, "simd", "threads", version="1.22.0")
+@pytest.mark.parametrize("version", ["1.22.0", NEWEST])
+def test_the_binding_matches_the_exports_of_a_later_release(ortbuild, tmp_path, version):
+    archive = microsoft_archive(tmp_path, "simd", "threads", version=version)
     assert ortbuild("verify", archive, "--require", "all").status == 0
 
 
@@ -100,6 +102,19 @@ def test_webgpu_is_unverified_until_it_has_run(ortbuild, tmp_path):
     outcome = ortbuild("verify", archive, *there, "--require", "all", "--json")
     assert outcome.status == 0, outcome.stdout
     assert "ran on JsExecutionProvider" in detail(outcome, "providers")
+
+
+@pytest.mark.parametrize("features", [(), ("jspi",)], ids=["asyncify", "jspi"])
+def test_a_module_with_the_webgpu_provider_runs_on_the_cpu_and_the_gpu(ortbuild, tmp_path, features):
+    archive = microsoft_archive(tmp_path, "simd", "threads", *features, eps=("webgpu", "cpu"), version=NEWEST)
+    assert ortbuild("verify", archive).status == 0
+    in_browser = ("--browser", browser("chromium").name, "--json")
+    found = statuses(ortbuild("verify", archive, *in_browser))
+    assert (found["known-answers"], found["providers"]) == ("passed", "unverified")
+    outcome = ortbuild(
+        "verify", archive, *in_browser, "--web-package", microsoft_package(NEWEST), "--ep", "webgpu"
+    )
+    assert "ran on WebGpuExecutionProvider" in detail(outcome, "providers"), outcome.stdout
 
 
 @pytest.mark.parametrize("shift", [0, 1])

@@ -32,6 +32,8 @@ export class OrtError extends Error {
   }
 }
 
+/** With JSPI, some of a module's functions return promises. Any other module is called with no wait between. */
+const then = (value, next) => (value instanceof Promise ? value.then(next) : next(value));
 const elements = (dims) => dims.reduce((count, size) => count * size, 1);
 const storedLength = (type, dims) => (type.endsWith("int4") ? Math.ceil(elements(dims) / 2) : elements(dims));
 
@@ -46,14 +48,22 @@ class Call {
   static make(module, work) {
     const call = new Call(module);
     const stack = module.stackSave();
-    try {
-      return work(call);
-    } catch (error) {
+    const fail = (error) => {
       if (typeof error !== "number") throw error;
       throw new OrtError("The runtime threw a C++ exception, and this build catches none", 6);
-    } finally {
+    };
+    const end = () => {
       module.stackRestore(stack);
       for (const undo of call.#undo.reverse()) undo();
+    };
+    let result;
+    try {
+      result = work(call);
+      return result instanceof Promise ? result.catch(fail).finally(end) : result;
+    } catch (error) {
+      fail(error);
+    } finally {
+      if (!(result instanceof Promise)) end();
     }
   }
 
@@ -184,10 +194,12 @@ class Session {
       const values = call.words(given.map(([name, tensor]) => call.write(name, tensor)));
       const inputs = [texts(given.map(([name]) => name)), values, given.length];
       const results = call.words(wanted.map(() => 0));
-      call.check(module._OrtRun(this.#handle, ...inputs, texts(wanted), wanted.length, results, 0));
-      const outputs = call.read(results, wanted.length);
-      call.afterwards(() => outputs.forEach((handle) => module._OrtReleaseTensor(handle)));
-      return Object.fromEntries(wanted.map((name, index) => [name, call.tensor(outputs[index])]));
+      return then(module._OrtRun(this.#handle, ...inputs, texts(wanted), wanted.length, results, 0), (status) => {
+        call.check(status);
+        const outputs = call.read(results, wanted.length);
+        call.afterwards(() => outputs.forEach((handle) => module._OrtReleaseTensor(handle)));
+        return Object.fromEntries(wanted.map((name, index) => [name, call.tensor(outputs[index])]));
+      });
     });
   }
 
@@ -211,7 +223,7 @@ export async function start(glue, wasmBinary, threads) {
   return module;
 }
 
-export function open(module, model, providers, options) {
+export async function open(module, model, provider, options) {
   const { graphOptimizationLevel = "all", enableProfiling = false, externalData = [] } = options;
   if (!Object.hasOwn(LEVELS, graphOptimizationLevel)) {
     throw new TypeError(`graphOptimizationLevel must be one of ${Object.keys(LEVELS).join(", ")}`);
@@ -220,9 +232,12 @@ export function open(module, model, providers, options) {
     const level = LEVELS[graphOptimizationLevel];
     const created = module._OrtCreateSessionOptions(level, 0, 0, 0, enableProfiling, 0, 0, LOG_ERRORS, 0, 0);
     const settings = call.borrow(created, module._OrtReleaseSessionOptions);
-    for (const name of providers) call.check(module._OrtAppendExecutionProvider(settings, call.text(name), 0, 0, 0));
-    call.afterwards(module.unmountExternalData);
-    for (const { path, data } of externalData) module.mountExternalData(path, data);
-    return new Session(call, call.handle(module._OrtCreateSession(call.bytes(model), model.byteLength, settings)));
+    return then(provider && module._OrtAppendExecutionProvider(settings, call.text(provider), 0, 0, 0), (status) => {
+      call.check(status);
+      call.afterwards(module.unmountExternalData);
+      for (const { path, data } of externalData) module.mountExternalData(path, data);
+      const session = module._OrtCreateSession(call.bytes(model), model.byteLength, settings);
+      return then(session, (handle) => new Session(call, call.handle(handle)));
+    });
   });
 }

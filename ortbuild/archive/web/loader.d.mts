@@ -99,7 +99,7 @@ export interface Choice {
 export function createSession(model: string | URL | ArrayBuffer | ArrayBufferView, options?: Options): Promise<Choice>;
 
 /** What this engine and page allow. */
-export function probe(): { simd: boolean; relaxedSimd: boolean; sharedMemory: boolean; threads: boolean };
+export function probe(): { simd: boolean; relaxedSimd: boolean; jspi: boolean; sharedMemory: boolean; threads: boolean };
 
 /** One of onnxruntime-web's sessions, with the interface of ours. `ort` is that package. */
 export function withPlainTensors(ort: unknown, session: unknown): Session;

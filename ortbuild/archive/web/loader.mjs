@@ -20,6 +20,7 @@ export function probe() {
   return {
     simd: validates(...returning(...SPLAT_ZERO)),
     relaxedSimd: validates(...returning(...SPLAT_ZERO, ...SPLAT_ZERO, ...RELAXED_SWIZZLE)),
+    jspi: typeof WebAssembly.Suspending === "function",
     sharedMemory,
     threads: sharedMemory && typeof SharedArrayBuffer === "function" && globalThis.crossOriginIsolated !== false,
   };
@@ -32,6 +33,7 @@ const rank = (build) => 4 * has(build, "simd") + 2 * has(build, "threads") + has
 function lack(build, engine) {
   if (has(build, "simd") && !engine.simd) return "this engine has no SIMD";
   if (has(build, "relaxed-simd") && !engine.relaxedSimd) return "this engine has no relaxed SIMD";
+  if (has(build, "jspi") && !engine.jspi) return "this engine has no JSPI";
   if (has(build, "threads") && !engine.sharedMemory) return "this engine has no shared memory";
 }
 
@@ -115,7 +117,7 @@ async function onCpu({ build, bases, threads, model, options }) {
     return { module: await within(options.timeout, start(glue, wasm, threads)), threads };
   });
   const provider = has(build, "xnnpack") && options.xnnpack ? "xnnpack" : "cpu";
-  const session = open(runtime.module, model, provider === "cpu" ? [] : ["XNNPACK"], options);
+  const session = await open(runtime.module, model, provider === "xnnpack" && "XNNPACK", options);
   return { session, provider, threads: runtime.threads };
 }
 

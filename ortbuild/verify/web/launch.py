@@ -91,7 +91,7 @@ def _stage_glue(glue: Path, folder: Path) -> Path:
     for file in (glue, module):
         shutil.copyfile(file, folder / file.name)
     eps = [*(ep for ep in ("jsep", "webgpu") if f"{ep}Init".encode() in glue.read_bytes()), "cpu"]
-    features = ["threads"] if threads else []
+    features = [*["threads"] * threads, *["jspi"] * glue.name.endswith(".jspi.mjs")]
     _write_loader_for(folder / glue.name, {"variant": glue.stem, "eps": eps, "features": features})
     return folder
 

@@ -139,7 +139,7 @@ class WebRunner(ProviderSwitch):
             **{name: self._url("build", builds[0][name]["path"]) for name in ("glue", "wasm")},
             "dropIn": options.drop_in,
             "threads": options.threads,
-            "needsAdapter": bool(names & {"jsep", "webgpu"}),
+            "needsAdapter": bool(names & {"jsep", "webgpu", "webnn"}),
             "options": dict(options.loader_options),
         }
 

@@ -24,7 +24,7 @@ from ortbuild.verify.web.engines import NO_NODE
 from ortbuild.verify.web.launch import link_consumer, web_options
 from ortbuild.verify.web.runner import WebRunner
 
-_NEEDS = {"simd": "simd", "relaxed-simd": "relaxedSimd", "threads": "sharedMemory"}
+_NEEDS = {"simd": "simd", "relaxed-simd": "relaxedSimd", "threads": "sharedMemory", "jspi": "jspi"}
 """The loader's name for what each feature needs of an engine."""
 
 
