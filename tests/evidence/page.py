@@ -119,6 +119,12 @@ def _features(claims):
         evidence = _evidence(
             [claim for claim in claims if name in with_implied(claim.features, tables().features)]
         )
+        if any(
+            Target(_VERSION, "git", "", "", (), ()).meets(each.when)
+            for each in row.refuse
+            if each.when.versions
+        ):
+            evidence = "unchecked"
         yield f"`{name}`", ", ".join(row.platforms) or "all", row.description + implied, evidence
 
 
