@@ -78,13 +78,13 @@ def split_lines(data: bytes) -> list[bytes]:
     return re.findall(rb"[^\n]*\n|[^\n]+", data)
 
 
-def parse_patch(data: bytes, name: str, strip: int = 1) -> tuple[FileChange, ...]:
-    """`strip` is the number of folders to drop from each path, as for `patch -p`."""
-    return _Parser(data, name, strip).parse()
+def parse_patch(data: bytes, name: str, strip: int = 1, *, lenient: bool = False) -> tuple[FileChange, ...]:
+    """`strip` is as for `patch -p`. With `lenient`, lines that `patch` passes over are no error."""
+    return _Parser(data, name, strip, lenient).parse()
 
 
 class _Parser:
-    def __init__(self, data: bytes, name: str, strip: int) -> None:
+    def __init__(self, data: bytes, name: str, strip: int, lenient: bool) -> None:
         if b"\n" not in data:
             data = data.replace(b"\r", b"\n")
         if re.search(rb"^\+\+\+ .*\r\n", data, re.MULTILINE):
@@ -92,6 +92,7 @@ class _Parser:
         self._lines = split_lines(data if data.endswith(b"\n") else data + b"\n")
         self._name = name
         self._strip = strip
+        self._lenient = lenient
         self._index = 0
 
     def parse(self) -> tuple[FileChange, ...]:
@@ -99,7 +100,7 @@ class _Parser:
         while line := self._peek():
             if _CONDITION.match(line) or line.startswith(b"diff --git ") or self._at_file_names():
                 changes.append(self._change())
-            elif _BINARY.fullmatch(line.rstrip()):
+            elif _BINARY.fullmatch(line.rstrip()) and not self._lenient:
                 raise self._error("it changes a binary file, and only text can be patched")
             elif _HUNK.match(line):
                 raise self._error("this hunk follows neither `---` and `+++` lines nor a complete hunk")
@@ -180,7 +181,8 @@ class _Parser:
                 text = text.removesuffix(b"\n")
             lines.append((mark, text))
         after = self._peek()
-        if after.startswith((b"+", b"-")) and after.rstrip() != b"--" and not self._at_file_names():
+        is_change = after.startswith((b"+", b"-")) and after.rstrip() != b"--" and not self._at_file_names()
+        if is_change and not self._lenient:
             raise self._error(f"hunk {header[0].decode()} has more lines than its header says")
         return Hunk(header[0].decode(), max(old_start, 0), max(new_start, 0), tuple(lines))
 

@@ -159,7 +159,8 @@ def apply_patch(
     skip: Sequence[str] = (),
 ) -> PatchResult:
     """The folder changes only if the status is `applies`. Changes to skipped paths are left out."""
-    changes = [c for c in parse_patch(data, name, strip) if not all(is_below(path, skip) for path in c.paths)]
+    parsed = parse_patch(data, name, strip, lenient=upstream)
+    changes = [c for c in parsed if not all(is_below(path, skip) for path in c.paths)]
     for path in (path for change in changes for path in change.paths):
         if not Path(os.path.realpath(folder / path)).is_relative_to(folder.resolve()):
             raise InputError(

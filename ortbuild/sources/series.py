@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ortbuild.recipe.plan import Patch, Plan, Source
@@ -10,7 +11,7 @@ from ortbuild.sources.diff import parse_patch, read_patch
 from ortbuild.sources.fit import cmake_code
 from ortbuild.sources.patching import PatchResult, apply_patch
 from ortbuild.util import process
-from ortbuild.util.errors import BuildError, source_changed
+from ortbuild.util.errors import BuildError, InputError, source_changed
 from ortbuild.util.files import hash_file, shipped
 
 _NAMED_PATCH = re.compile(r"\$\{(?:PROJECT|CMAKE)_SOURCE_DIR\}/([\w./+-]+\.(?:patch|diff))\b")
@@ -46,10 +47,11 @@ def apply_likely_upstream(source: Source, folder: Path, runtime: Path) -> Iterat
         yield from apply_upstream(source, folder, runtime, ())
         return
     for name in dict.fromkeys(f"cmake/{path}" for path in _NAMED_PATCH.findall(cmake_code(runtime))):
-        changes = parse_patch(read_patch(runtime / name), name) if (runtime / name).is_file() else ()
-        if any(change.old and (folder / change.old).is_file() for change in changes):
-            result = _apply_upstream(runtime / name, name, source, folder, 1)
-            yield from [result] if result.status == "applies" else []
+        with suppress(InputError, FileNotFoundError):  # It may be another dependency's. A build would say.
+            changes = parse_patch(read_patch(runtime / name), name, lenient=True)
+            if any(change.old and (folder / change.old).is_file() for change in changes):
+                result = _apply_upstream(runtime / name, name, source, folder, 1)
+                yield from [result] if result.status == "applies" else []
 
 
 def apply_series(

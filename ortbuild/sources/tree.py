@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -67,13 +67,24 @@ class SourceTree:
 
     def prepare(self, fetched: Mapping[str, Path], progress: Reporter) -> None:
         """Unpack the sources that are expected, and patch the runtime."""
+        with progress.step("Unpack and patch sources"):
+            self.unpack(fetched, progress)
+            self.patch(RUNTIME, ())
+
+    def unpack(self, fetched: Mapping[str, Path], progress: Reporter) -> None:
+        def size(name: str) -> int:
+            return fetched[name].stat().st_size if name in fetched else 0
+
         self._fetched |= fetched
         self._root.mkdir(parents=True, exist_ok=True)
         for leftover in self._root.glob(".*.tmp"):
             remove(leftover)
-        with progress.step("Unpack and patch sources"):
-            self.unpack([name for name in self.sources if not self._read_stamp(name)], progress)
-            self.patch(RUNTIME, ())
+        stale = [name for name in self.sources if not self._read_stamp(name)]
+        stale.sort(key=lambda name: (name != RUNTIME, -size(name)))
+        done, total = 0, sum(map(size, stale))
+        for name in run_parallel(self._unpack, stale, _THREADS):
+            done += size(name)
+            progress.progress(done, total, name)
 
     def add(self, source: Source, fetched: Path | None) -> None:
         self.sources[source.name], self._fetched[source.name] = source, fetched
@@ -93,7 +104,7 @@ class SourceTree:
             results = [PatchResult(**result) for result in stamp["results"]]
         else:
             if not stamp or stamp["results"] or stamp["ran_commands"]:
-                self.unpack([name], Reporter())
+                self._unpack(name)
             remove(self._stamp(name))
             results = self._apply(name, commands)
             self._write_stamp(name, key, results, ran_commands=bool(commands))
@@ -110,16 +121,6 @@ class SourceTree:
         self.left_out = list(without)
         for name in self.folders:
             self.patch(name, ())
-
-    def unpack(self, names: Sequence[str], progress: Reporter) -> None:
-        def size(name: str) -> int:
-            return file.stat().st_size if (file := self._fetched.get(name)) else 0
-
-        done, total = 0, sum(map(size, names))
-        ordered = sorted(names, key=lambda name: (name != RUNTIME, -size(name)))
-        for name in run_parallel(self._unpack, ordered, _THREADS):
-            done += size(name)
-            progress.progress(done, total, name)
 
     @property
     def _runtime_series(self) -> list[str]:
@@ -176,17 +177,15 @@ class SourceTree:
 
 def check_patches(plan: Plan, fetched: Mapping[str, Path], reporter: Reporter) -> tuple[PatchResult, ...]:
     """Try every patch in order on a scratch copy, continuing past the ones that have drifted."""
-    plan = keep_patched_paths(plan)
     results: list[PatchResult] = []
     with reporter.step("Try patches"), tempfile.TemporaryDirectory() as scratch:
-        runtime = Path(scratch, RUNTIME)
-        for source in patched_sources(plan):
-            extract(source, fetched.get(source.name), folder := Path(scratch, source.name))
-            if source.name == RUNTIME:
-                check_version(plan, runtime)
-            else:
-                results += apply_likely_upstream(source, folder, runtime)
-            results += apply_series(plan, source.name, folder)
+        tree = SourceTree(replace(plan, sources=tuple(patched_sources(plan))), Path(scratch), reporter)
+        tree.unpack(fetched, reporter)
+        check_version(plan, runtime := tree.folder(RUNTIME))
+        for name, source in tree.sources.items():
+            if name != RUNTIME:
+                results += apply_likely_upstream(source, tree.folder(name), runtime)
+            results += apply_series(plan, name, tree.folder(name))
     return tuple(results)
 
 

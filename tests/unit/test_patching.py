@@ -222,6 +222,11 @@ def test_a_damaged_patch_is_refused_whole(patched, folder, patch):
     assert (folder / "f.c").read_text() == OLD
 
 
+def test_upstreams_own_patch_may_hold_what_gnu_patch_passes_over(patched):
+    patch = PATCH + "+a line too many\nBinary files a/x and b/x differ\n"
+    assert patched(patch, upstream=True)[1] == NEW
+
+
 texts = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- c\n", "++ d\n", "@@\n"]), max_size=25).map("".join)
 
 
