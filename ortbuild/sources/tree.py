@@ -40,7 +40,7 @@ class SourceTree:
         """`pins` are those in the build id: a local folder that no longer matches is refused."""
         self.plan, self._root, self._reporter = keep_patched_paths(plan), root, reporter
         self.sources = {source.name: source for source in self.plan.sources}
-        self.pins = {pin.name: pin for pin in pins or map(pin_source, plan.sources)}
+        self.pins = {pin.name: pin for pin in pins or map(pin_source, self.plan.sources)}
         self.left_out: list[str] = []
         """The optimizations that the build fails with."""
         self._fetched: dict[str, Path | None] = {}

@@ -13,7 +13,7 @@ PATCH = "--- a/js/web/index.js\n+++ b/js/web/index.js\n@@ -1 +1 @@\n-old\n+new\n
 
 
 def test_after_init_a_bare_command_takes_the_fork_and_its_patches(ortbuild, tmp_path):
-    assert ortbuild("plan").stdout.splitlines()[0] == "Recipe: onnxruntime-1.21"
+    assert ortbuild("plan").stdout.startswith("Recipe: onnxruntime-1.21 (the default; --recipe latest")
     git(tmp_path, "init", "--quiet")
     ortbuild("init", "--fork", FORK)
     write(tmp_path / "patches/mine.patch", PATCH)

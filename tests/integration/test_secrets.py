@@ -255,7 +255,7 @@ def test_a_secret_in_any_recipe_key(run, server, key):
                         run(*command)
     assert accepted == {
         *("git.url", "git.mirrors.0", "dependencies.onnx.url", "dependencies.onnx.mirrors.0"),
-        *("cmake.onnx", "cases.0.cmake.onnx", "signing.0.command.0"),
+        *("cmake.onnx", "cases.0.cmake.onnx", "variants.onnx.cmake.onnx", "signing.0.command.0"),
         *("ci.publish", "ci.released", "ci.cache", "ci.write_cache"),
     }
 

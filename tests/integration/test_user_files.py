@@ -62,7 +62,7 @@ COMMANDS = {
 # These print, or write only into ortbuild's cache or Conan's.
 WITHOUT_OUTPUT = {"doctor", "list", "plan", "patch check", "audit", "size", "bench", "completion"}
 WITHOUT_OUTPUT |= {"model inspect", "model check", "model graph", "manifest check", "manifest schema"}
-WITHOUT_OUTPUT |= {"export conan", "ci matrix", "cache prune"}
+WITHOUT_OUTPUT |= {"export conan", "ci matrix", "ci outdated", "cache prune"}
 RECIPE = """extends = "1.21"
 [ci]
 variants = ["cpu"]

@@ -31,7 +31,8 @@ suite.verify_archive = check_files
 if platform := os.environ.get("TINY_HOST"):
     BuildHost.current = lambda: BuildHost(platform, "x86_64")
 if os.environ.get("TINY_UNBATCHED"):
-    importlib.import_module("ortbuild.compile.compiler").supports_batches = lambda *_: False
+    for name in ("compiler", "flags"):
+        importlib.import_module(f"ortbuild.compile.{name}").supports_batches = lambda *_: False
 if place := os.environ.get("TINY_KILL_AT"):
     kill_after(place)
 main()
