@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,7 +56,12 @@ def build_upstream(cache: Cache, reporter: Reporter, jobs: int, *, afresh: bool 
         }
         with reporter.step("Building with upstream's configuration"):
             started = time.monotonic()
-            run_cmake(tree.folders, workspace, values, FetchContent(tree, host, cache, reporter, None).answer)
+            # Configuring again would delete the objects.
+            stamps = [json.loads(stamp.read_bytes()) for stamp in workspace.sources.glob(".*.done")]
+            if not ((folder / "build.ninja").is_file() and all(stamp["patches"] for stamp in stamps)):
+                run_cmake(
+                    tree.folders, workspace, values, FetchContent(tree, host, cache, reporter, None).answer
+                )
             finished = process.run([NINJA, "-j", str(jobs), "onnxruntime"], cwd=folder, log=log)
             if not finished.ok:
                 raise click.ClickException(f"Upstream's build failed:\n{finished.output[-3000:]}")
