@@ -10,6 +10,7 @@ from ortbuild.util.files import write_text
 
 ROOT = Path(__file__).parents[2]
 TESTS = "tests/runtime/"
+"""Left out of a test's name, as nearly all long ones are there."""
 RECORD = "tests/evidence/record.json"
 CODE = ("ortbuild", "recipes", "patches", "examples", "tests", "pyproject.toml", ":!tests/evidence")
 """What can change the result of a test."""

@@ -25,11 +25,11 @@ class Recorder:
 
 
 def collect(root, *options):
-    command = [sys.executable, "-m", "pytest", "--collect-only", "--quiet", TESTS, *options]
+    command = [sys.executable, "-m", "pytest", "--collect-only", "--quiet", "tests", *options]
     listing = subprocess.run(command, cwd=root, capture_output=True, text=True)
     if listing.returncode not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
         raise click.ClickException(listing.stdout + listing.stderr)
-    return [line.removeprefix(TESTS) for line in listing.stdout.splitlines() if line.startswith(TESTS)]
+    return [line.removeprefix(TESTS) for line in listing.stdout.splitlines() if line.startswith("tests/")]
 
 
 def run_long_tests(record, claims, keywords=""):
@@ -58,5 +58,5 @@ def run_long_tests(record, claims, keywords=""):
         "-v",
         "--durations=20",
     ]
-    paths = [f"{record.root / TESTS}/{test}" for test in left]
+    paths = [f"{record.root}/{test if test.startswith('tests/') else TESTS + test}" for test in left]
     return pytest.main([*options, *paths], plugins=[Recorder(record, commit)])

@@ -73,6 +73,16 @@ def repository(tmp_path):
     return Repository(tmp_path)
 
 
+def test_a_long_test_in_another_folder_is_run_too(repository):
+    write(
+        repository.root / "tests/integration/test_far.py",
+        TESTS.partition("def test_first")[0] + "def test_far(): pass",
+    )
+    commit = repository.commit("NEWS")
+    assert "far" in repository.run()[1]
+    assert repository.results["far"] == {"passed": commit}
+
+
 def test_it_carries_on_past_a_failure_and_keeps_the_commit_of_the_last_pass(repository, tmp_path):
     assert repository.run()[0] == 0
     assert [claim.commit for claim in Record(repository.root).proved([CLAIM])] == [repository.first]
