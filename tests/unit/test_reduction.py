@@ -18,7 +18,9 @@ from ortbuild.sources.registries import read_kernels
 from ortbuild.sources.trim import trim
 from ortbuild.util.errors import BuildError, InputError
 from ortbuild.util.reporter import Reporter
+from tests.loopback import Notes
 from tests.models import from_text, save
+from tests.sdks import write
 
 HOST = replace(BuildHost.current(), platform="linux", arch="x86_64")
 ONNX = "ai.onnx"
@@ -84,6 +86,15 @@ def test_trimming_keeps_the_required_version_and_type_and_no_older_definition(tr
     assert read_kernels(plan, tree["onnxruntime"]) == {"cpu": [Kernel(ONNX, "Add", 14, None, "float")]}
     left = (tree["onnx"] / "onnx/defs/operator_sets.h").read_text()
     assert [text in left for text in ("7, Add", "13, Add", "14, Add", "Cos")] == [False, True, True, False]
+
+
+def test_a_file_with_nothing_to_trim_is_reported(tree):
+    dispatch = tree["onnxruntime"] / "onnxruntime/core/mlas/lib/platform.cpp"
+    write(dispatch, "this->QNBitGemmDispatch = &GetDispatchNeon(HasDot, HasI8MM);")
+    trim(replace(plan_for(), reduction=Reduction((), ())), tree, notes := Notes())
+    assert dispatch.read_text() == ";"
+    (note,) = notes.notes
+    assert "ms_opset.h" in note and "platform.cpp" not in note and "operator_sets.h" not in note
 
 
 def test_a_source_with_no_known_table_is_not_passed_off_as_reduced(tmp_path):
