@@ -86,3 +86,14 @@ def test_the_provider_is_built_with_its_sdk_measured_and_offered(tiny, ortbuild,
     found = ortbuild(*find, "--ep", "Acme", "--feature", "turbo").json
     assert [each["id"] for each in found["artifacts"]] == [result["id"]]
     assert ortbuild(*find, "--ep", "acne").error["code"] == "unknown-ep"
+
+
+def test_cmake_may_turn_off_an_option_that_is_only_wanted_where_supported(tiny):
+    tiny.write_recipe(
+        'define.features.quick = { description = "", where_supported = [{ when = {}, cmake.TINY_FAST = true }] }'
+    )
+    outcome = tiny.attempt("--feature", "quick")
+    assert outcome.status == 0 and "turned TINY_FAST off" in outcome.stderr
+    assert (
+        tiny.attempt("--feature", "quick", "-DTINY_FAST=ON", "-DOTHER=1").error["code"] == "option-overridden"
+    )

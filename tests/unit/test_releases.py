@@ -7,7 +7,9 @@ from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.releases import newest_among, newest_known
 from ortbuild.recipe.tables import tables
 from ortbuild.sources.declarations import PatchCommand, as_patch, parse_declaration
+from ortbuild.sources.fit import check_emscripten
 from ortbuild.util.files import shipped
+from tests.loopback import Notes
 from tests.recipe_support import COMMIT, DEBIAN, EXTENDS, FEDORA, plan_of, problems_of, write
 
 
@@ -136,3 +138,12 @@ def test_a_declaration_is_read_up_to_its_next_keyword():
     assert (declared.name, declared.urls, declared.digest) == ("eigen3", ("u1", "u2"), f"sha1:{'a' * 40}")
     assert declared.commands == (("a", "1"), ("b",), ("c",))
     assert parse_declaration("x", ["PATCH_COMMAND", "", "SYSTEM"]).commands == ()
+
+
+@pytest.mark.parametrize(("version", "is_noted"), [("4.0.9", True), ("4.0.23", False), (None, False)])
+def test_an_emscripten_older_than_the_releases_is_noted(tmp_path, version, is_noted):
+    write(
+        tmp_path / "tools/ci_build/build_args.py", 'add_argument(\n  "--emsdk_version",\n  default="4.0.23")'
+    )
+    check_emscripten(version, tmp_path, notes := Notes())
+    assert ["emsdk install 4.0.23" in note for note in notes.notes] == [True] * is_noted
