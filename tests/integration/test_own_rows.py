@@ -90,7 +90,7 @@ def test_the_provider_is_built_with_its_sdk_measured_and_offered(tiny, ortbuild,
 
 def test_cmake_may_turn_off_an_option_that_is_only_wanted_where_supported(tiny):
     tiny.write_recipe(
-        'define.features.quick = { description = "", where_supported = [{ when = {}, cmake.TINY_FAST = true }] }'
+        '[define.features.quick]\ndescription = ""\nwhere_supported = [{ when = {}, cmake.TINY_FAST = true }]'
     )
     outcome = tiny.attempt("--feature", "quick")
     assert outcome.status == 0 and "turned TINY_FAST off" in outcome.stderr
