@@ -12,7 +12,7 @@ from urllib.parse import quote
 from ortbuild import __version__
 from ortbuild.archive.read import read_record
 from ortbuild.archive.record import Record, SourceRecord
-from ortbuild.recipe.plan import RUNTIME, DebianFile, GitCommit, WebFile, WheelFile
+from ortbuild.recipe.plan import PROTOC, RUNTIME, DebianFile, GitCommit, WebFile, WheelFile
 from ortbuild.recipe.rows import read_tables
 from ortbuild.util.files import hash_file
 from ortbuild.util.outputs import OutputKind
@@ -47,7 +47,7 @@ def read_provenance(archive: Path, digest: str) -> bytes | None:
 def sbom_bytes(record: Record, digest: str) -> bytes:
     """The SBOM has no timestamp, so an archive always gets the same one."""
     # An empty source and the protobuf compiler contribute nothing to the library.
-    linked = [s for s in record.sources if s.name == RUNTIME or (s.origin and s.name != "protoc")]
+    linked = [s for s in record.sources if s.name == RUNTIME or (s.origin and s.name != PROTOC)]
     components = [_component(source, record) for source in linked]
     components += [
         {"type": "library", "bom-ref": f"toolchain:{name}", "name": name, "version": record.toolchain[name]}

@@ -12,7 +12,7 @@ from ortbuild.compile.secrets import refuse_compiled_secrets
 from ortbuild.compile.units import relative_to_work
 from ortbuild.compile.workspace import Workspace
 from ortbuild.recipe.model import FLAG_VARIABLE
-from ortbuild.recipe.plan import RUNTIME, Flags, Plan
+from ortbuild.recipe.plan import PROTOC, RUNTIME, Flags, Plan
 from ortbuild.recipe.tables import platform_row
 from ortbuild.sources.custom import CUSTOM_OPS, custom_folders
 from ortbuild.toolchains.protoc import toolchain_protoc
@@ -122,7 +122,7 @@ def variables(plan: Plan, tree: Mapping[str, Path], workspace: Workspace, flags:
         **_tool_paths(toolchain),
     }
     # Without a prebuilt protobuf compiler, upstream's project builds its own.
-    protoc = tree["protoc"] / f"bin/protoc{EXE}" if "protoc" in tree else toolchain_protoc(plan, toolchain)
+    protoc = tree[PROTOC] / f"bin/protoc{EXE}" if PROTOC in tree else toolchain_protoc(plan, toolchain)
     if protoc:
         paths["ONNX_CUSTOM_PROTOC_EXECUTABLE"] = protoc
     values = _ISOLATION | {name: path.as_posix() for name, path in paths.items()} | toolchain.cmake_variables
