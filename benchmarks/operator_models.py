@@ -110,6 +110,8 @@ def _elementwise() -> Cases:
     )
     for array in (f(*TOKENS, dtype=np.float16), _index(99, *TOKENS), u8(*TOKENS), f(*TOKENS) > 0):
         yield f"from {array.dtype}", op("Cast<to=1>", array)
+    for array, to in ((f(*TOKENS), 1), (f(*TOKENS, dtype=np.float16), 10)):
+        yield f"of {array.dtype} to float8", Graph(f"a = Cast<to=17>(x) y = Cast<to={to}>(a)", {"x": array})
     yield from (("", op(name, f(*TOKENS), f(768))) for name in ("ms.FastGelu", "ms.BiasGelu"))
     yield from (("", op(name, f(*TOKENS))) for name in ("RandomNormalLike", "RandomUniformLike"))
     yield from (("", op(f"{name}<shape=[256, 768]>")) for name in ("RandomNormal", "RandomUniform"))

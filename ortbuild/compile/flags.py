@@ -22,11 +22,6 @@ def tuned_flags(plan: Plan, toolchain: Toolchain, *, plain: bool = False, link: 
     return Flags((*base.compile, *code, *own.compile), (*base.cxx, *own.cxx), (*base.link, *link, *own.link))
 
 
-def lto_flags(plan: Plan, toolchain: Toolchain, loop_options: Sequence[str]) -> list[str]:
-    """With LTO it is the linker that inlines and vectorizes. Xcode's may have another LLVM than its clang."""
-    return [f"-Wl,-mllvm,{each}" for each in loop_options if "lto" in plan.features and toolchain.lld]
-
-
 def unrecorded_options(plan: Plan, workspace: Workspace) -> list[str]:
     """Options that come last, and stay out of the flags that upstream compiles into the library as text."""
     has_debug_info = bool({"debug-info", "breakpad"} & set(plan.features))
@@ -52,8 +47,6 @@ def _gnu_flags(plan: Plan, toolchain: Toolchain, plain: bool) -> Flags:
     # CMake's probe for LTO links with the compile flags alone, and GNU ld cannot read clang's objects.
     lto_probe = toolchain.all_link_flags if "lto" in plan.features and toolchain.lld else ()
     folding = ("-Wl,--icf=all",) if toolchain.lld and not plain else ()
-    # Copy only tiny functions between files, and merge those that differ only in their types.
-    lto_size = ("-Wl,-mllvm,-import-instr-limit=5,-mllvm,-enable-merge-functions",) if lto_probe else ()
     if platform_row(plan.platform).is_apple:
         # The library would name its objects by their absolute paths, and the one from LTO would be deleted.
         lto_objects = ("-Wl,-object_path_lto,lto-objects",) if "lto" in plan.features else ()
@@ -65,7 +58,7 @@ def _gnu_flags(plan: Plan, toolchain: Toolchain, plain: bool) -> Flags:
     if plain:
         return Flags(lto_probe, (), tuple(link))
     if toolchain.lld:
-        link += ["-Wl,-O2", *lto_size, *_relocation_flags(plan, toolchain)]
+        link += ["-Wl,-O2", *_relocation_flags(plan, toolchain)]
     # Only the C API is exported, so no function can be interposed, and calls need not allow for it.
     return Flags(("-fno-semantic-interposition", *lto_probe), ("-fvisibility-inlines-hidden",), tuple(link))
 

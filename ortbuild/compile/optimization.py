@@ -16,12 +16,15 @@ _CLANG: dict[Goal, tuple[str, ...]] = {
     "loops": ("-O3", "-fno-unroll-loops", *_MERGE_FUNCTIONS),
     "size": ("-Oz", *_MERGE_FUNCTIONS),
 }
-_LLVM_FOR_LOOPS = (
+_LLVM_INLINING = (
     # Outside loops, inline only what is about as short as its call, or is marked `inline`.
     "-inline-threshold=25",
     # A call that runs this many times as often as its caller is in a loop, and has a higher limit.
     "-hot-callsite-rel-freq=6",
     "-locally-hot-callsite-threshold=275",
+)
+_LLVM_FOR_LOOPS = (
+    *_LLVM_INLINING,
     # Vectorize the terms of a floating-point sum, and still add them in order.
     "-force-ordered-reductions",
     # It widens the load of a scalar that was just stored, which then has to wait for the store.
@@ -32,6 +35,16 @@ _LLVM_FOR_LOOPS = (
 )
 # A short loop that straddles two lines of the instruction cache can take twice as long.
 _LLVM_FOR_X86_LOOPS = ("-x86-experimental-pref-innermost-loop-alignment=5",)
+_LLVM_FOR_LTO = (
+    # The compiler has inlined the calls in loops. A second round would only add to set-up and error paths.
+    "-inline-threshold=5",
+    "-inlinehint-threshold=15",
+    # Copy only tiny functions between files, and merge those that differ only in their types.
+    "-import-instr-limit=5",
+    "-enable-merge-functions",
+)
+# To 2 bytes, in place of 16. Loops keep their own alignment.
+_LLVM_FOR_X86_LTO = ("-align-all-functions=1",)
 _GCC: dict[Goal, tuple[str, ...]] = {
     "speed": ("-O3",),
     "loops": ("-O2", "-ftree-vectorize", "-fvect-cost-model=dynamic", "-funswitch-loops"),
@@ -42,7 +55,7 @@ _MSVC_FOR_SPEED = {"/O1": "/O2", "/Ob1": "/Ob2"}
 
 def loop_options(workspace: Workspace, arch: str, reporter: Reporter) -> tuple[str, ...]:
     """The options of LLVM itself for the goal `loops`. It promises none of them, so each is tried first."""
-    if workspace.toolchain.family != "clang" or workspace.is_plain:
+    if workspace.toolchain.family != "clang":
         return ()
     wanted = (*_LLVM_FOR_LOOPS, *(_LLVM_FOR_X86_LOOPS if arch.startswith("x86") else ()))
 
@@ -56,6 +69,13 @@ def loop_options(workspace: Workspace, arch: str, reporter: Reporter) -> tuple[s
     unknown = (option.partition("=")[0] for option in wanted if option not in known)
     reporter.note(f"This clang lacks LLVM's {', '.join(unknown)}, so kernels may be slower or larger")
     return known
+
+
+def lto_options(llvm_options: Sequence[str], arch: str) -> tuple[str, ...]:
+    """For lld, as with LTO it is the linker that vectorizes and generates code."""
+    kept = (option for option in llvm_options if option not in _LLVM_INLINING)
+    options = (*kept, *_LLVM_FOR_LTO, *(_LLVM_FOR_X86_LTO if arch.startswith("x86") else ()))
+    return tuple(f"-Wl,-mllvm,{option}" for option in options)
 
 
 def with_goals(units: Sequence[Unit], family: str, llvm_options: Sequence[str]) -> tuple[Unit, ...]:

@@ -49,7 +49,7 @@ def prepare_profile(plan: Plan, workspace: Workspace) -> ProfileFlags:
     if plan.instrumented:
         counting = ("-Oz", _COUNT, "-fprofile-update=atomic", *_ONE_FILE_NAME)
         return ProfileFlags({"loops": counting, "size": counting}, (_COUNT,))
-    if not plan.profile or workspace.is_plain:
+    if not plan.profile:
         return ProfileFlags()
     folder = f"profile-{hash_value([plan.profile.sha256, hash_file(_NAMES)])[:12]}"
     counts, names, order = (f"{folder}/{name}" for name in ("counts.profdata", "names.txt", "order.txt"))

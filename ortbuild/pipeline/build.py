@@ -79,22 +79,30 @@ def _build_plan(plan: Plan, selection: Selection, options: BuildOptions, reporte
         from ortbuild.release.add import check_request  # It imports numpy.
 
         check_request(offer.manifest, offer.host, offer.versions, offer.api, plan.api_version, plan.snapshot)
-    if options.inputs and not (plan.models or plan.optimize_for):
+    if options.inputs and not plan.all_models:
         raise _usage("--inputs needs --model or --optimize-for.")
     if budgets := (*plan.budgets, *options.budgets):
         from ortbuild.pipeline.budgets import BudgetCheck
 
         budget_check = BudgetCheck(budgets, options.against, plan.own_rows)
+
+    def build_final(plan: Plan) -> BuildResult:
+        if not (plan.models or plan.ops_configs):
+            return build_archive(plan, options, host, cache, reporter)
+        from ortbuild.pipeline.reduce.build import build_reduced
+
+        return build_reduced(plan, selection, options, host, cache, reporter)
+
     if plan.optimize_for:
         from ortbuild.pipeline.train import trained_profile
 
         with trained_profile(plan, selection, options, host, cache, reporter) as file:
-            result = _build_archive(_with_profile(plan, file, reporter), selection, options, reporter)
+            result = build_final(_with_profile(plan, file, reporter))
             PROFILE.write(saved := profile_of(result.archive), file.read_bytes())
         result = replace(result, profile=saved)
     else:
         plan = _with_profile(plan, plan.profile_file, reporter) if plan.profile_file else plan
-        result = _build_archive(plan, selection, options, reporter)
+        result = build_final(plan)
     if budget_check:
         result = budget_check.apply(result)
     if offer:
@@ -102,17 +110,6 @@ def _build_plan(plan: Plan, selection: Selection, options: BuildOptions, reporte
 
         add_archives(offer.manifest, [result.archive], offer.host, offer.versions, offer.api)
     return result
-
-
-def _build_archive(
-    plan: Plan, selection: Selection, options: BuildOptions, reporter: Reporter
-) -> BuildResult:
-    host, cache = BuildHost.current(), Cache.default()
-    if not (plan.models or plan.ops_configs):
-        return build_archive(plan, options, host, cache, reporter)
-    from ortbuild.pipeline.reduce.build import build_reduced
-
-    return build_reduced(plan, selection, options, host, cache, reporter)
 
 
 def _with_profile(plan: Plan, file: Path, reporter: Reporter) -> Plan:

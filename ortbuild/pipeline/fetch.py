@@ -31,7 +31,7 @@ def fetch_sources(
         BUNDLE.check_replaceable(bundle)
         bundle.parent.mkdir(parents=True, exist_ok=True)
     plan = lock_plan(plan, cache, reporter)
-    if plan.models or plan.optimize_for:
+    if plan.all_models:
         full = lock_plan(reference_plan(plan, selection, BuildHost.current()), cache, reporter)
         plan = replace(plan, sources=tuple({s.name: s for s in (*plan.sources, *full.sources)}.values()))
     fetched = dict(fetch(plan.sources, cache, reporter))

@@ -13,9 +13,8 @@ from ortbuild.compile.binaries import Binaries
 from ortbuild.compile.compiler import CompileOptions
 from ortbuild.compile.configure import Configured, configure
 from ortbuild.compile.failures import RecurringFailure
-from ortbuild.compile.flags import lto_flags
 from ortbuild.compile.jobs import default_jobs
-from ortbuild.compile.optimization import loop_options
+from ortbuild.compile.optimization import loop_options, lto_options
 from ortbuild.compile.outside import named_inputs, read_inputs
 from ortbuild.compile.profile import prepare_profile
 from ortbuild.compile.workspace import SOURCES, Workspace, claim, open_workspace, stop_orphans
@@ -71,14 +70,16 @@ class ArchiveMaker:
         copy_custom_ops(plan, workspace.sources)
         check_options(plan, tree.folder(RUNTIME), reporter)
         check_emscripten(tools.toolchain.identity.get("emscripten"), tree.folder(RUNTIME), reporter)
-        first: tuple[str, ...] = ()
+        options = self._compile_options(plan, keyed, workspace)
+        link = options.profile.link
+        # Xcode's linker may have another LLVM than its clang.
+        if "lto" in plan.features and workspace.toolchain.lld:
+            link += lto_options(options.loop_options, plan.arch)
         while True:
             try:
-                options = self._compile_options(plan, keyed, workspace)
-                link = (*options.profile.link, *lto_flags(plan, workspace.toolchain, options.loop_options))
                 configured = self._configure(tree, workspace, tools, link)
                 named = OutsideInputs.read(named_inputs(workspace, plan.cmake.values()))
-                options = replace(options, outside=named.digests, first=first)
+                options = replace(options, outside=named.digests)
                 binaries = self._build_binaries(tree.plan, configured, workspace, tools, options)
                 break
             except RecurringFailure as failure:
@@ -86,7 +87,8 @@ class ArchiveMaker:
                     raise
                 if not leave_out_culprits(failure, tree, reporter):
                     prepare_plain_compile(failure, tree, reporter)
-                    workspace, first = replace(workspace, is_plain=True), failure.objects
+                    workspace, link = replace(workspace, is_plain=True), ()
+                    options = replace(options, first=failure.objects)
         inputs = OutsideInputs.read({*named.digests, *read_inputs(workspace, configured.linked(workspace))})
         listed.store(inputs)
         inputs.check_unchanged(OutsideInputs({**named.digests, **known}), started)

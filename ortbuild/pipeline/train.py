@@ -50,16 +50,11 @@ def trained_profile(
     plan: Plan, selection: Selection, options: BuildOptions, host: BuildHost, cache: Cache, reporter: Reporter
 ) -> Iterator[Path]:
     """Counts vary a little from run to run. The cache keeps them, so that the same command gives one id."""
-    everything = user_models((*plan.optimize_for, *plan.models), options.inputs)
+    everything = user_models(plan.all_models, options.inputs)
     given = [each for each in everything if any(map(each.model.path.samefile, plan.optimize_for))]
     full_plan, offline = instrumented_plan(plan, selection, host), bool(options.bundle)
     # A missing SDK must not wait for the instrumented runtime to be built.
     check_readiness(plan, host, cache, options.toolchain, options.sdks, offline=offline).require()
-    if not reference.targets_host(plan, host):
-        options = replace(options, toolchain=None, sdks=())
-    (tools,) = check_readiness(
-        full_plan, host, cache, options.toolchain, options.sdks, offline=offline
-    ).require()
     refuse_too_new([each.model for each in given], full_plan, cache, reporter, options.bundle)
     for each in given:
         if not each.inputs and not data_sets(each.model.path):
@@ -67,10 +62,12 @@ def trained_profile(
                 f"{each.model.path} is profiled on generated inputs. Real ones fit better: see --inputs"
             )
     with cache.scratch(f"profile-{os.getpid()}", reporter) as scratch:
+        options = reference.reference_options(plan, options, host, scratch)
+        (tools,) = check_readiness(
+            full_plan, host, cache, options.toolchain, options.sdks, offline=offline
+        ).require()
         reporter.note("An instrumented runtime for this host comes first, to learn what the models run")
-        full = build_archive(
-            full_plan, replace(options, out=scratch, sign=False, xz=False), host, cache, reporter
-        )
+        full = build_archive(full_plan, options, host, cache, reporter)
         if full.plain:
             message = "This source builds only as a plain compile, which cannot be profiled."
             raise BuildError(

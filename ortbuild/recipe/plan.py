@@ -279,6 +279,11 @@ class Plan:
     """The builds that a universal one joins. Its sources, patches and needs are theirs together."""
 
     @property
+    def all_models(self) -> tuple[Path, ...]:
+        """With any, a full runtime for this host is built first, to run them."""
+        return (*self.optimize_for, *self.models)
+
+    @property
     def user_files(self) -> tuple[Path, ...]:
         """The models, configs and profile, which need not exist until it is built."""
         return (*self.models, *self.ops_configs, *self.optimize_for, *filter(None, [self.profile_file]))

@@ -112,7 +112,8 @@ def _with_optimization(plan: Plan, named: Variant, selection: Selection) -> Plan
         )
     models = () if selection.profile else (*map(Path, named.optimize_for), *selection.optimize_for)
     saved = selection.profile or (Path(named.profile) if named.profile and not models else None)
-    return replace(plan, optimize_for=tuple(dict.fromkeys(models)), profile_file=saved)
+    plan = replace(plan, optimize_for=tuple(dict.fromkeys(models)), profile_file=saved)
+    return replace(plan, slices=tuple(_with_optimization(part, named, selection) for part in plan.slices))
 
 
 def _with_model_set(plan: Plan, name: str) -> Plan:

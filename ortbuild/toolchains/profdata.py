@@ -1,9 +1,8 @@
 """`llvm-profdata`, which converts profiles for the clang that it comes with."""
 
-import shutil
 from pathlib import Path
 
-from ortbuild.toolchains.system import tool_output
+from ortbuild.toolchains.system import find_program
 from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util.errors import MissingTool
 
@@ -18,7 +17,7 @@ def find_profdata(toolchain: Toolchain) -> Path:
         raise MissingTool("wrong-compiler", message, advice)
     if toolchain.prefix:
         return toolchain.cxx.with_name(_NAME)
-    if found := shutil.which(tool_output(toolchain.cxx, f"-print-prog-name={_NAME}")):
-        return Path(found)
+    if found := find_program(toolchain.cxx, _NAME):
+        return found
     message = f"A profile needs {_NAME}, which was not found beside {toolchain.cxx}."
     raise MissingTool("missing-tool", message, "Install LLVM's tools, as with `apt-get install llvm`.")

@@ -100,10 +100,8 @@ def check_readiness(
     optional = [_SYSROOT] if platform_row(plan.platform).glibc else []
     roots = sdks.parse_sdk_arguments(folders, [*_sdk_names(plan), *optional], plan.own_rows)
     findings: list[Finding] = []
-    needs_profdata = bool(plan.optimize_for or plan.profile_file or plan.instrumented)
     tools = [
-        _find_tools(part, host, cache, requested, roots, findings, offline, needs_profdata)
-        for part in plan.slices or [plan]
+        _find_tools(part, host, cache, requested, roots, findings, offline) for part in plan.slices or [plan]
     ]
     if not offline and (plan.online or any(isinstance(source.origin, GitCommit) for source in plan.sources)):
         git = shutil.which("git")
@@ -122,7 +120,6 @@ def _find_tools(
     roots: Mapping[str, Path],
     findings: list[Finding],
     offline: bool,
-    needs_profdata: bool,
 ) -> Tools | None:
     rows, in_recipe = tables(plan.own_rows).sdks, plan.toolchain
     names = _sdk_names(plan)
@@ -161,7 +158,7 @@ def _find_tools(
     findings += _toolchain_findings(toolchain)
     if plan.cuda_arches and CUDA_TOOLKIT in found:
         findings += _unsupported_gpu_arches(plan, found[CUDA_TOOLKIT])
-    if needs_profdata:
+    if plan.optimize_for or plan.profile_file or plan.instrumented:
         try:
             find_profdata(toolchain)
         except MissingTool as error:

@@ -39,14 +39,14 @@ def probe_linux(compiler: str | None, arch: str, sysroot: Path | None, *, cross:
         message = f"{cxx} does not compile for glibc, and ortbuild cannot build for musl, as on Alpine."
         advice = "Build and run it on a system with glibc, such as a Debian container."
         raise MissingTool("no-glibc", message, advice)
-    lld = _find_program(cxx, "ld.lld") if family == "clang" else None
+    lld = find_program(cxx, "ld.lld") if family == "clang" else None
     linker = lld or _require_program(cxx, "ld", flags)
     runtime = Path(tool_output(cxx, *flags, "-print-file-name=libstdc++.a"))
     if not runtime.is_absolute():
         raise MissingTool("missing-library", f"{cxx} has no static C++ library, libstdc++.a.", _ADVICE)
     programs = {
         # LLVM's own tools where clang has them, as only they index its LTO objects.
-        name: (_find_program(cxx, f"llvm-{name}") if family == "clang" else None)
+        name: (find_program(cxx, f"llvm-{name}") if family == "clang" else None)
         or _require_program(cxx, name, flags)
         for name in ("ar", "ranlib", "objcopy")
     }
@@ -85,7 +85,7 @@ def probe_llvm(compiler: str | None, linker: str, programs: Sequence[str]) -> To
         raise MissingTool("wrong-compiler", f"{cxx} is not clang, which this platform needs.", advice)
     found = {}
     for name in (linker, *programs):
-        path = _find_program(cxx, name if name in (linker, "dsymutil") else f"llvm-{name}")
+        path = find_program(cxx, name if name in (linker, "dsymutil") else f"llvm-{name}")
         if not path:
             raise MissingTool("missing-tool", f"LLVM's {name} was not found beside {cxx}.", advice)
         found[name] = path
@@ -160,13 +160,13 @@ def _version(program: Path) -> str:
     return tool_output(program, "--version").partition("\n")[0]
 
 
-def _find_program(cxx: Path, name: str, flags: Sequence[str] = ()) -> Path | None:
+def find_program(cxx: Path, name: str, flags: Sequence[str] = ()) -> Path | None:
     found = shutil.which(tool_output(cxx, *flags, f"-print-prog-name={name}"))
     return Path(found) if found else None
 
 
 def _require_program(cxx: Path, name: str, flags: Sequence[str]) -> Path:
-    if found := _find_program(cxx, name, flags):
+    if found := find_program(cxx, name, flags):
         return found
     advice = "Install binutils: `apt-get install binutils`."
     raise MissingTool("missing-tool", f"{name} was not found.", advice)

@@ -32,9 +32,6 @@ EXACT = {
     "StringSplit": op("StringSplit", _TEXTS, outputs=2),
     "StringSplit-once": op("StringSplit<maxsplit=1>", _TEXTS, outputs=2),
     "Transpose": op("Transpose<perm=[0, 2, 1, 3]>", f(2, 5, 3, 7)),
-    "MaxpoolWithMask": op(
-        "ms.MaxpoolWithMask<kernel_shape=[3, 3]>", f(1, 2, 9, 9), ids(5, 1, 1, 9, 9), fed=2
-    ),
     "Dropout": op("Dropout<seed=3>", f(5000), np.float32(0.3), np.bool_(True), outputs=2),
     "QLinearSoftmax": op(
         "ms.QLinearSoftmax<axis=-1, opset=13>",
@@ -68,6 +65,27 @@ for shape in ("strides=[8], pads=[4, 4]", "dilations=[3], pads=[5, 0]", "strides
 for shape in ("strides=[2, 2], pads=[1, 1, 1, 1]", "dilations=[2, 3], pads=[0, 4, 1, 3]"):
     EXACT[f"ConvTranspose-{shape}"] = op(f"ConvTranspose<{shape}>", f(1, 2, 5, 3), f(2, 3, 3, 4))
 
+for pads in ([0, 0, 0, 0], [1, 1, 1, 1]):
+    EXACT[f"MaxpoolWithMask-{pads[0]}"] = op(
+        f"ms.MaxpoolWithMask<kernel_shape=[2, 3], {pads=}>",
+        f(1, 2, 9, 9),
+        np.int32([0, *ids(4, 80)]).reshape(1, 1, 9, 9),
+        fed=2,
+    )
+for length in (3, 8, 77):
+    EXACT[f"DequantizeLinear-{length}"] = op("DequantizeLinear", u8(length), np.float32(0.3), np.uint8(9))
+for reduction in ("Sum", "Max", "Prod", "LogSumExp"):
+    EXACT[f"Reduce{reduction}-empty"] = op(f"Reduce{reduction}", f(2, 0, 3), np.int64([1]))
+
+_TYPES = {"double": 11, "float16": 10, "bfloat16": 16, "int64": 7, "bool": 9, "float8": 19}
+_FOR_FLOAT8 = np.concatenate([_SIGNED, f(500), 300 * f(500), f(500) / 300])
+for name, other in _TYPES.items():
+    for float8, saturate in ((17, 1), (18, 0), (20, 1)):
+        # What is infinite or not a number has no integer.
+        values = (50 * f(500)).clip(-200, 200) if name == "int64" else _FOR_FLOAT8
+        casts = f"a = Cast<to={other}>(x) b = Cast<to={float8}, {saturate=}>(a) c = Cast<to={other}>(b)"
+        EXACT[f"Cast-{name}-{float8}"] = Graph(f"{casts} y = Cast<to=1>(c)", {"x": values})
+
 
 @pytest.fixture(scope="module")
 def runners(default_archive, tmp_path_factory):
@@ -89,6 +107,16 @@ def test_a_rewritten_kernel_gives_the_same_bits(runners, name):
         if ours.dtype.kind == "f":
             numbers = ~np.isnan(theirs)
             np.testing.assert_array_equal(np.signbit(ours[numbers]), np.signbit(theirs[numbers]))
+
+
+def test_the_inverse_of_float16_is_no_further_from_the_exact_one(runners):
+    matrices = (f(20, 9, 9) + 4 * np.eye(9)).astype(np.float16)
+    exact = np.linalg.inv(matrices.astype(np.float64))
+    ours, theirs = (
+        np.abs(to_array(run(runner, op("ms.Inverse", matrices))[1][0]) - exact).max(axis=(1, 2))
+        for runner in runners
+    )
+    assert (ours <= theirs).all()
 
 
 def test_every_model_of_the_operator_benchmark_gives_microsofts_answer(runners):

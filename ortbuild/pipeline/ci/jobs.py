@@ -73,7 +73,7 @@ def job_of(recipe: Recipe, name: str) -> Job:
     selection = Selection(recipe.reference, variant=name, source=named or recipe.source or "git")
     worker = _builder(resolve_recipe(recipe, selection, _host(LINUX)))
     plans = [plan := resolve_recipe(recipe, selection, _host(worker))]
-    if plan.models or plan.optimize_for:
+    if plan.all_models:
         plans.append(reference_plan(plan, selection, _host(worker)))
     sdks = {need.name: shared.sdks[need.name] for need in plan.needs}
     uses_conda = worker == LINUX and not plan.toolchain.compiler and not sdks.keys() & {"android-ndk", "msvc"}

@@ -92,9 +92,7 @@ def _build(
 
     with cache.scratch(f"models-{os.getpid()}", reporter) as scratch:
         reporter.note("The full runtime for this host comes first, to learn what the models need")
-        full_options = replace(options, out=scratch, sign=False, xz=False)
-        if not is_native:
-            full_options = replace(full_options, toolchain=None, sdks=())
+        full_options = reference.reference_options(plan, options, host, scratch)
         full = build_archive(full_plan, full_options, host, cache, reporter)
         record, top = unpack_archive(full.archive, scratch)
         full_runner = Runner(top / record.library, RunOptions(seconds=_TIMEOUT_SECONDS))

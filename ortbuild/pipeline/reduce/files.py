@@ -11,7 +11,7 @@ from ortbuild.recipe.profile import read_profile
 def check_files(plan: Plan) -> list[str]:
     """Refuse those that `build` would, and return warnings. A recipe may name one that is made later."""
     absent = [file for file in plan.user_files if not file.exists()]
-    for model in filter(Path.exists, (*plan.models, *plan.optimize_for)):
+    for model in filter(Path.exists, plan.all_models):
         read_model(model)
     if plan.profile_file and plan.profile_file.exists():
         read_profile(plan.profile_file)

@@ -1,11 +1,13 @@
 """The reference of a reduced build: a full runtime for this host, which optimizes and runs the models."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ortbuild.model.describe import describe
 from ortbuild.model.graph import Model
 from ortbuild.model.read import read_model
+from ortbuild.pipeline.options import BuildOptions
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.load import load_recipe
 from ortbuild.recipe.plan import GitCommit, Plan, Selection
@@ -55,6 +57,12 @@ def reference_plan(plan: Plan, selection: Selection, host: BuildHost) -> Plan:
         defines=tuple(f"{name}={plan.cmake[name]}" for name in names if name not in switches),
     )
     return resolve_recipe(recipe, full, host)
+
+
+def reference_options(plan: Plan, options: BuildOptions, host: BuildHost, out: Path) -> BuildOptions:
+    """Those for the full runtime. A cross build's toolchain is of no use for it."""
+    options = replace(options, out=out, sign=False, xz=False)
+    return options if targets_host(plan, host) else replace(options, toolchain=None, sdks=())
 
 
 def level_for_conversion(plan: Plan) -> Level:
