@@ -13,6 +13,7 @@ from typing import Unpack
 from ortbuild.release import install as installing
 from ortbuild.release import resolve as resolving
 from ortbuild.release import trust
+from ortbuild.release.add_ons import AddOn
 from ortbuild.release.file import expand_home, read_manifest
 from ortbuild.release.install import Installed
 from ortbuild.release.query import QueryOptions, make_query
@@ -21,7 +22,7 @@ from ortbuild.util.errors import BuildError, InputError, OrtbuildError, from_os_
 from ortbuild.util.reporter import Reporter
 from ortbuild.util.urls import redact
 
-__all__ = ["Installed", "OrtbuildError", "Reporter", "Resolution", "install", "resolve"]
+__all__ = ["AddOn", "Installed", "OrtbuildError", "Reporter", "Resolution", "install", "resolve"]
 
 
 def resolve(

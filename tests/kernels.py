@@ -7,6 +7,7 @@ that it returns. The structures mirror that class as libstdc++ lays it out.
 
 import ctypes
 import json
+import re
 import subprocess
 import sys
 from ctypes import POINTER, Structure, c_int, c_size_t, c_void_p
@@ -86,3 +87,12 @@ def main(library, symbols):
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+
+
+def api_functions(header):
+    """The members of `struct OrtApi`, in order."""
+    code = re.sub(r"/\*.*?\*/|//[^\n]*", "", header.read_text(), flags=re.DOTALL)
+    members = re.search(r"^struct OrtApi \{(.*?)^\};", code, re.DOTALL | re.MULTILINE)[1]
+    members = re.sub(r"ORT_CLASS_RELEASE\(", "ORT_API2_STATUS(Release", members)
+    members = re.sub(r"ORT_API_T\([^,]+,", "ORT_API2_STATUS(", members)
+    return re.findall(r"(?:ORT_API2_STATUS\(|ORT_API_CALL\*)\s*(\w+)", members)

@@ -1,15 +1,19 @@
 // Loads ONNX Runtime as an application does: by path, at run time, and for the API that it was compiled against.
 //
 //   cc host.c -I RUNTIME/include/onnxruntime -ldl -o host
-//   ./host MODEL LIBRARY...
+//   ./host [--add-on PLUGIN] MODEL LIBRARY...
 //
 // The libraries are tried in order. The model takes one float vector, here 1, 2 and 3, and gives one.
 // A library for a newer processor crashes where it should fail to load, so pass only those that
 // `ortbuild install` or `ortbuild manifest resolve` chose on this machine.
+// The model runs on the plugin's best device. If anything is wrong with that, it says why and uses the CPU.
 #include <dlfcn.h>
 #include <onnxruntime_c_api.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #if defined(__linux__) && !defined(__GLIBC__) && !defined(__ANDROID__)
 #error "The Linux builds need glibc, and do not load with musl, as on Alpine."
@@ -20,6 +24,7 @@
 #define HOST_API_VERSION ORT_API_VERSION
 #endif
 
+static const OrtApiBase* base;
 static const OrtApi* ort;
 
 static void check(OrtStatus* status) {
@@ -33,26 +38,91 @@ static const OrtApi* load(const char* path) {
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   const OrtApiBase* (*get_base)(void) = NULL;
   if (library) *(void**)&get_base = dlsym(library, "OrtGetApiBase");
-  const OrtApi* api = get_base ? get_base()->GetApi(HOST_API_VERSION) : NULL;
+  const OrtApi* api = get_base ? (base = get_base())->GetApi(HOST_API_VERSION) : NULL;
   if (api) return api;
   fprintf(stderr, "passing over %s: %s\n", path, get_base ? "its API is too old" : dlerror());
   if (library) dlclose(library);
   return NULL;
 }
 
+static int pass_over(const char* plugin, const char* why) {
+  fprintf(stderr, "using the CPU, and not %s: %s\n", plugin, why);
+  return 0;
+}
+
+#if ORT_API_VERSION >= 22
+static int succeeded(const char* plugin, OrtStatus* status) {
+  if (!status) return 1;
+  pass_over(plugin, ort->GetErrorMessage(status));
+  ort->ReleaseStatus(status);
+  return 0;
+}
+
+// A library that is cut short, or a broken driver, kills the process that loads it. So a child tries first.
+// This must come before the runtime starts any thread.
+static int can_register(const char* plugin) {
+  if (!base->GetApi(22)) return pass_over(plugin, "the runtime is too old for plugins");
+  int status = 0;
+  pid_t child = fork();
+  if (!child) {
+    OrtEnv* env;
+    _exit(!succeeded(plugin, ort->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "trial", &env)) ||
+          !succeeded(plugin, ort->RegisterExecutionProviderLibrary(env, "add-on", plugin)));
+  }
+  if (child < 0 || waitpid(child, &status, 0) < 0) return pass_over(plugin, "no process can be started to try it");
+  if (WIFSIGNALED(status)) return pass_over(plugin, "it crashes as it loads, so it may be damaged");
+  return !WEXITSTATUS(status);
+}
+
+static int rank(const OrtEpDevice* device) {
+  OrtHardwareDeviceType type = ort->HardwareDevice_Type(ort->EpDevice_Device(device));
+  return type == OrtHardwareDeviceType_GPU ? 2 : type == OrtHardwareDeviceType_NPU;
+}
+
+static int open_on_plugin(OrtEnv* env, const char* plugin, const char* model, OrtSession** session) {
+  const OrtEpDevice *const *devices, *best = NULL;
+  size_t built_in, count;
+  check(ort->GetEpDevices(env, &devices, &built_in));
+  if (!succeeded(plugin, ort->RegisterExecutionProviderLibrary(env, "add-on", plugin))) return 0;
+  // The plugin's devices come after the runtime's own.
+  check(ort->GetEpDevices(env, &devices, &count));
+  for (size_t at = built_in; at < count; at++) {
+    if (!best || rank(devices[at]) > rank(best)) best = devices[at];
+  }
+  if (!best) return pass_over(plugin, "it finds no device");
+
+  OrtSessionOptions* options;
+  check(ort->CreateSessionOptions(&options));
+  int opened = succeeded(plugin, ort->SessionOptionsAppendExecutionProvider_V2(options, env, &best, 1, NULL, NULL, 0)) &&
+               succeeded(plugin, ort->CreateSession(env, model, options, session));
+  ort->ReleaseSessionOptions(options);
+  if (opened) fprintf(stderr, "using %s\n", ort->EpDevice_EpName(best));
+  return opened;
+}
+#else
+static int can_register(const char* plugin) { return pass_over(plugin, "this host's headers are older than 1.22"); }
+#define open_on_plugin(...) 0
+#endif
+
 int main(int count, char** arguments) {
+  const char* plugin = count > 2 && !strcmp(arguments[1], "--add-on") ? arguments[2] : NULL;
+  if (plugin) count -= 2, arguments += 2;
   for (int at = 2; at < count && !ort; at++) ort = load(arguments[at]);
   if (!ort) {
-    fprintf(stderr, "error: no runtime could be loaded. Usage: host MODEL LIBRARY...\n");
+    fprintf(stderr, "error: no runtime could be loaded. Usage: host [--add-on PLUGIN] MODEL LIBRARY...\n");
     return 1;
   }
+  if (plugin && !can_register(plugin)) plugin = NULL;
+
   OrtEnv* env;
   OrtSessionOptions* options;
   OrtSession* session;
   OrtAllocator* allocator;
   check(ort->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "host", &env));
   check(ort->CreateSessionOptions(&options));
-  check(ort->CreateSession(env, arguments[1], options, &session));
+  if (!plugin || !open_on_plugin(env, plugin, arguments[1], &session)) {
+    check(ort->CreateSession(env, arguments[1], options, &session));
+  }
   check(ort->GetAllocatorWithDefaultOptions(&allocator));
 
   char *input_name, *output_name;

@@ -9,6 +9,7 @@ from ortbuild.recipe.tables import platform_row
 from ortbuild.util.files import write_text
 
 TEMPLATES = Path(__file__).with_name("templates")
+LICENCE_NAME = re.compile(r"licen[cs]e|copying|copyright|notice|third.?party.?(notices|programs)", re.I)
 _FOLDERS = {
     "onnxruntimeConfig.cmake": "lib/cmake/onnxruntime",
     "onnxruntimeConfigVersion.cmake": "lib/cmake/onnxruntime",

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ortbuild.recipe.kernels import RequiredOperator
 from ortbuild.recipe.names import providers_on
-from ortbuild.recipe.plan import AuditPolicy, DebianFile, Flags, GitCommit, WebFile, WheelFile
+from ortbuild.recipe.plan import PLUGIN, AuditPolicy, DebianFile, Flags, GitCommit, WebFile, WheelFile
 from ortbuild.recipe.target import Target
 
 RECORD_NAME = "ortbuild.json"
@@ -91,7 +91,14 @@ class Record(_Frozen):
     providers: tuple[str, ...]
     features: tuple[str, ...]
     requires: dict[str, str]
-    """Minimum versions of the target system: `glibc: "2.28"`, or `os` with a version or API level."""
+    """Minimum versions of the target system: `glibc: "2.28"`, or `os` with a version or API level.
+
+    A plugin also has `runtime`, a range of ONNX Runtime's versions.
+    """
+    devices: tuple[str, ...] = ()
+    """For a plugin, the kinds of device of which a machine needs one."""
+    imported: str | None = None
+    """The name of the package that it was taken from, if somebody else built it."""
     library: str
     """The main library, as a path below the top folder."""
     libraries: tuple[str, ...] = ()
@@ -161,6 +168,14 @@ class Record(_Frozen):
     @property
     def is_static(self) -> bool:
         return "static" in self.features
+
+    @property
+    def is_plugin(self) -> bool:
+        return PLUGIN in self.features
+
+    @property
+    def has_cmake_package(self) -> bool:
+        return any(name.startswith("lib/cmake/") for name in self.files)
 
     @property
     def is_msvc(self) -> bool:

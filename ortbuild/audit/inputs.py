@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from ortbuild.archive.record import Record
+from ortbuild.audit.manylinux import libstdcxx_with
 from ortbuild.binary.info import BinaryInfo
 from ortbuild.checks.result import Status
 from ortbuild.recipe.tables import platform_row
@@ -46,6 +47,8 @@ class Requirements:
     allow_libraries: tuple[str, ...] = _promise("needed-libraries", ())
     allow_exports: tuple[str, ...] = _promise("exports", ())
     skip: tuple[str, ...] = ()
+    unpromised: tuple[str, ...] = ()
+    """Checks whose faults are only reported, as they do not stop it from loading."""
     private_paths: tuple[str, ...] = _promise("build-paths", ())
     """Strings that occur only in the paths of the build machine."""
 
@@ -64,7 +67,7 @@ class Requirements:
             # MinGW's objects leave the choice to the final link.
             c_runtime = None if record.is_static else "system"
         is_native = record.platform != "wasm"
-        return cls(
+        required = cls(
             platform=record.platform,
             arch=record.arch,
             simulator=None if record.arch == "universal" else "simulator" in features,
@@ -81,6 +84,15 @@ class Requirements:
             private_paths=tuple(
                 name[:16] for name in (record.unsigned_id or record.id, *record.slices.values())
             ),
+        )
+        if not record.imported:
+            return required
+        return replace(
+            required,
+            libstdcxx=libstdcxx_with(required.glibc) if required.glibc else None,
+            c_runtime=None,
+            is_runtime=False,
+            unpromised=("exports", "hardening", "c-runtime", "build-paths"),
         )
 
 

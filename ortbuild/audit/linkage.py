@@ -67,7 +67,7 @@ def needed_libraries(binary: AuditedFile) -> RuleResult:
         )
     if unresolved := unresolved_imports(binary, _is_runtime_symbol):
         return "failed", "; ".join(unresolved)
-    provider = _PROVIDER.fullmatch(binary.name)
+    provider = None if binary.parts[0].is_plugin else _PROVIDER.fullmatch(binary.name)
     bridge = provider and binary.name.replace(f"_{provider[1]}.", "_shared.")
     if bridge and binary.siblings is not None and bridge not in binary.siblings:
         return "failed", f"the runtime loads it through {bridge}, which is not beside it"

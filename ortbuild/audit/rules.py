@@ -79,6 +79,9 @@ def _row(name: str, results: Mapping[str, Check | None], required: Requirements,
     notes = [row.detail]
     if is_promised and (others := [label for label in results if label not in checks]):
         notes.append(f"it does not apply to {summarize(others, 3)}")
+    if row.status != "passed" and name in required.unpromised:
+        detail = f"an imported build does not promise this, and {row.detail}"
+        return Check(name, "unverified", detail, reason=NOT_APPLICABLE)
     if row.status == "passed" and name in required.skip:
         notes.append("it need not be skipped")
     return replace(row, detail="; ".join(notes))

@@ -84,6 +84,11 @@ class BinaryInfo:
     """What it has of those, besides `exports`. `NAME@` suits any version, and `*` stands for the
     symbols of another library that it re-exports."""
 
+    @property
+    def is_plugin(self) -> bool:
+        """A provider that also has `GetProvider` works only through the bridge of its own runtime."""
+        return "CreateEpFactories" in self.exports and "GetProvider" not in self.exports
+
 
 def damaged_library(label: str) -> InputError:
     return InputError("damaged-library", f"{label} is damaged or cut short.", "Download or build it again.")

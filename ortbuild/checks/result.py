@@ -8,6 +8,10 @@ from ortbuild.util.errors import Problem
 
 RUNTIME_CHECKS = ("load", "providers", "known-answers", "unload", "cmake-consumer", "hosts")
 """The checks that run every native archive, in the order in which they are reported."""
+PLUGIN_CHECKS = ("load", "unload", "fallback")
+"""Likewise for a plugin, besides that of its provider."""
+PLUGINS = "plugins"
+_PLUGIN_API = 23
 
 Status = Literal["passed", "failed", "unverified"]
 Reason = Literal["ort-format-only", "reduced-kernels", "no-nodes", "not-applicable", "not-emulated"]
@@ -50,6 +54,10 @@ def why_no_builtin_models(features: Collection[str]) -> Skip | None:
     if "minimal" in features:
         return ORT_FORMAT_ONLY
     return REDUCED_KERNELS if "reduced" in features else None
+
+
+def loads_plugins(api_version: int, features: Collection[str]) -> bool:
+    return api_version >= _PLUGIN_API and {"minimal", "plugin"}.isdisjoint(features)
 
 
 def ep_check(ep: str) -> str:

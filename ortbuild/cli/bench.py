@@ -4,12 +4,15 @@ import re
 from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ortbuild.cli.options import (
     BUILD_OR_GLUE,
     FILE,
+    device_option,
+    ep_options_option,
     json_option,
     library_path_option,
     list_option,
@@ -36,6 +39,8 @@ _OPERATORS_SHOWN = 8
     "For wasm: node (the default), chromium or firefox. Each build runs in each.",
 )
 @list_option("--ep", "eps", "NAME,...", "Also time each build that has this provider on it.")
+@ep_options_option
+@device_option
 @web_package_option
 @library_path_option
 @click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", help="The size of a free dimension.")
@@ -50,16 +55,15 @@ def command(
     model: Path,
     engines: tuple[str, ...],
     eps: tuple[str, ...],
-    web_package: Path | None,
-    library_path: tuple[Path, ...],
     dims: tuple[str, ...],
     batches: tuple[str, ...],
     threads: int,
     seconds: int,
     as_json: bool,
+    **run_flags: Any,
 ) -> None:
-    """Time one model on several builds, against the first."""
-    run = RunOptions(web_package=web_package, library_path=library_path, threads=threads)
+    """Time one model on several builds, against the first. A plugin runs in the first native runtime."""
+    run = RunOptions(threads=threads, **run_flags)
     options = BenchOptions(
         engines, eps, dict(map(_dimension, dims)), list(map(_batch, batches)), seconds, run
     )
@@ -101,7 +105,7 @@ def _differences(first: Mapping[str, float], other: Mapping[str, float]) -> list
 
 
 def _cells(result: BenchResult) -> tuple[str, ...]:
-    batch, timing, placement, _ = result
+    batch, timing, placement, *_ = result
     nodes = []
     if placement:
         nodes = [

@@ -1,19 +1,19 @@
 """`ortbuild build`."""
 
 import time
-from pathlib import Path
 from typing import Any
 
 import click
 
 from ortbuild.cli.build_output import print_build, print_variants
+from ortbuild.cli.delivery_options import offer_options, sign_option, xz_option
 from ortbuild.cli.options import (
     FILE,
-    OUTPUT_FILE,
     against_option,
     budget_option,
     json_option,
     out_option,
+    runtime_option,
     sdk_option,
     selection_options,
     toolchain_option,
@@ -60,32 +60,22 @@ from ortbuild.recipe.variants import is_pattern
 )
 @budget_option
 @against_option
-@click.option("--sign/--no-sign", default=True, help="Whether to run the recipe's signing command.")
-@click.option("--xz", is_flag=True, help="Also write the archive as a .tar.xz, which is a smaller download.")
+@runtime_option
+@sign_option
+@xz_option
 @click.option("--keep-work", is_flag=True, help="Keep the work folder in the cache after a success.")
-@click.option("--manifest", type=OUTPUT_FILE, help="Add the build to this manifest.")
-@click.option("--host", "application", metavar="NAME", help="With --manifest: the application that loads it.")
-@click.option("--versions", metavar="RANGE", help="With --manifest: its releases, such as '>=140,<143'.")
-@click.option("--api", type=click.IntRange(1), help="With --manifest: the API version that they ask for.")
+@offer_options
 @json_option
 def command(
     selection: Selection,
     everything: bool,
-    manifest: Path | None,
-    application: str | None,
-    versions: str | None,
-    api: int | None,
+    offer: ManifestOffer | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
     """Fetch, patch, compile, pack and verify ONNX Runtime."""
     print_recipe_line(selection.recipe, err=as_json)
     started = time.monotonic()
-    offer = (
-        ManifestOffer(manifest, application, versions, api) if manifest and application and versions else None
-    )
-    if not offer and (manifest or application or versions or api):
-        raise click.UsageError("--manifest, --host and --versions go together.")
     if everything and selection.variant:
         raise click.UsageError("Give --all or --variant, not both.")
     options = BuildOptions(offer=offer, **flags)

@@ -57,6 +57,5 @@ def command(selection: Selection, bundle: Path | None, as_json: bool) -> None:
         f"{len(sizes)} {plan.source_set} sources, {sum(sizes.values()) / 1e6:.1f} MB, are in {cache.root}"
     )
     if bundle:
-        click.echo(
-            f"Wrote {bundle}. Build from it with the same flags, --source {plan.source_set} and --bundle."
-        )
+        source = "" if plan.imports else f", --source {plan.source_set}"
+        click.echo(f"Wrote {bundle}. Build from it with the same flags{source} and --bundle.")

@@ -12,7 +12,8 @@ from ortbuild.cli.options import (
 )
 from ortbuild.cli.progress import make_reporter
 from ortbuild.cli.release_options import key_option, query_options
-from ortbuild.client import install
+from ortbuild.cli.tables import printable
+from ortbuild.client import AddOn, Installed, install
 from ortbuild.release.query import QueryOptions
 from ortbuild.util.units import format_size
 
@@ -33,8 +34,15 @@ from ortbuild.util.units import format_size
 def command(query_flags: QueryOptions, as_json: bool, **flags: Any) -> None:
     """Install the best build for one release of an application into a folder."""
     done = install(reporter=make_reporter(), **flags, **query_flags)
-    source = "from a delta of" if done.delta else "from"
-    how = f"{source} {format_size(done.downloaded)}" if done.changed else "was in place"
-    print_result(
-        asdict(done), f"{done.library}: {done.version} {done.variant} {done.id[:12]}, {how}", as_json=as_json
-    )
+    for problem in done.add_on_errors:
+        click.echo(
+            f"{click.style('warning:', fg='yellow', bold=True)} {printable(problem.message)}", err=True
+        )
+    builds: tuple[Installed | AddOn, ...] = (done, *done.add_ons)
+    print_result(asdict(done), "\n".join(map(_line, builds)), as_json=as_json)
+
+
+def _line(build: Installed | AddOn) -> str:
+    source = "from a delta of" if build.delta else "from"
+    how = f"{source} {format_size(build.downloaded)}" if build.changed else "was in place"
+    return f"{build.library}: {build.version} {build.variant} {build.id[:12]}, {how}"

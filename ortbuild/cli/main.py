@@ -3,6 +3,7 @@
 import gc
 import importlib
 import json
+import keyword
 import signal
 import sys
 from dataclasses import asdict, replace
@@ -27,6 +28,7 @@ _COMMANDS = {
     "recipe": "Move a recipe to another commit.",
     "patch": "Check whether a recipe's patches apply.",
     "build": "Fetch, patch, compile, pack and verify ONNX Runtime.",
+    "import": "Make an archive of a runtime or plugin that somebody else built.",
     "sign": "Sign the libraries of an archive.",
     "verify": "Unpack an archive and run it.",
     "audit": "Check that a library loads on the oldest supported system.",
@@ -62,7 +64,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = cmd_name.lower()
         if name in _COMMANDS:
-            command: click.Command = importlib.import_module(f"ortbuild.cli.{name}").command
+            module = f"{name}_" if keyword.iskeyword(name) else name
+            command: click.Command = importlib.import_module(f"ortbuild.cli.{module}").command
             return command
         if ctx.resilient_parsing:
             return None

@@ -129,11 +129,16 @@ def resolve_command(
             trust.verify(read, trust.load_public_keys(keys), "The manifest")
         found = resolve(read.signed, query, datetime.now(UTC))
     except CheckFailed as error:
-        error.document = {"artifacts": [], "rejected": []}
+        error.document = {"artifacts": [], "add_ons": [], "rejected": []}
         raise
-    offers = list(zip(found.artifacts, _bases_of(found.artifacts, bases), strict=True))
+    offers, add_ons = (
+        list(zip(each, _bases_of(each, bases), strict=True)) for each in (found.artifacts, found.add_ons)
+    )
     document: dict[str, object] = {
-        "artifacts": [entry.model_dump(exclude_unset=True) | _places(entry, base) for entry, base in offers],
+        **{
+            key: [entry.model_dump(exclude_unset=True) | _places(entry, base) for entry, base in pairs]
+            for key, pairs in (("artifacts", offers), ("add_ons", add_ons))
+        },
         "rejected": [
             {"id": each.entry.id, "variant": each.entry.variant, "code": each.code, "reason": each.reason}
             for each in found.rejected
@@ -147,8 +152,12 @@ def resolve_command(
         # Indenting takes Python ten times as long, which shows with thousands of rejections.
         click.echo(json.dumps(document, default=str, indent=2 if len(read.signed.entries) < 1000 else None))
         return
-    for place, (entry, base) in enumerate(offers, 1):
-        click.echo(printable(f"{place}. {entry.label}, API {entry.api_version}, {format_size(entry.size)}"))
+    titles = [
+        f"{place}. {entry.label}, API {entry.api_version}" for place, (entry, _) in enumerate(offers, 1)
+    ]
+    titles += [f"Add-on: {entry.label}" for entry, _ in add_ons]
+    for title, (entry, base) in zip(titles, (*offers, *add_ons), strict=True):
+        click.echo(printable(f"{title}, {format_size(entry.size)}"))
         click.echo(f"   {printable(redact(str(locate(entry.url, base))))}\n   sha256 {entry.sha256}")
     if found.rejected:
         click.echo("\n".join(["Not chosen:", *map(printable, format_rejections(found.rejected))]))

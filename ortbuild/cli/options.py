@@ -99,6 +99,35 @@ library_path_option = click.option(
     help="A folder with the libraries of a provider's vendor.",
 )
 
+runtime_option = click.option(
+    "--runtime",
+    type=BUILD,
+    metavar="ARCHIVE|LIBRARY",
+    help="For a plugin: the runtime to load it in.",
+)
+
+device_option = click.option(
+    "--device",
+    type=click.Choice(("gpu", "npu", "cpu"), case_sensitive=False),
+    help="For a plugin: the kind of device to run on. Default: the first of these that it offers.",
+)
+
+
+def _pairs(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    if any("=" not in text[1:] for text in texts):
+        raise click.BadParameter("Write it as KEY=VALUE.")
+    return {key.strip(): value for key, _, value in (text.partition("=") for text in texts)}
+
+
+ep_options_option = click.option(
+    "--ep-option",
+    "ep_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_pairs,
+    help="A provider option, such as device_type=GPU. Repeat it for several.",
+)
+
 web_package_option = click.option(
     "--web-package",
     type=FOLDER,
@@ -154,7 +183,7 @@ def option_group(parameter: str, kind: Callable[..., object], *options: Decorato
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def grouped(**values: Any) -> None:
-            group = kind(**{name: values.pop(name) for name in kind.__annotations__})
+            group = kind(**{name: values.pop(name) for name in kind.__annotations__ if name != "return"})
             command(**{parameter: group}, **values)
 
         decorated: Callable[..., None] = grouped

@@ -79,6 +79,7 @@ def plan_document(plan: Plan) -> dict[str, object]:
     return {f.name: _plain(getattr(plan, f.name)) for f in fields(Plan) if f.name not in _INTERNAL} | {
         "sources": list(map(_source_document, plan.sources)),
         "spare_sources": list(map(_source_document, plan.spare_sources)),
+        "verify_with": plan.verify_with and _source_document(plan.verify_with),
         "slices": [plan_document(part) for part in plan.slices],
     }
 
@@ -99,13 +100,16 @@ def _plain(value: Any) -> object:
 
 
 def _lines(plan: Plan) -> Iterator[str]:
-    snapshot = ", a development snapshot" if plan.snapshot else ""
+    release = f"{plan.version}, a development snapshot" if plan.snapshot else plan.version
     yield click.style(plan.variant, bold=True)
-    yield f"  ONNX Runtime {plan.version}{snapshot}, API {plan.api_version}, from the recipe {plan.recipe}"
+    if plan.imports:
+        yield f"  Imported from {plan.imports.file}, which may hold further providers"
+    else:
+        yield f"  ONNX Runtime {release}, API {plan.api_version}, from the recipe {plan.recipe}"
     yield f"  Providers: {', '.join(plan.eps)}"
     yield f"  Features: {', '.join(plan.features) or 'none'}"
     for name, version in plan.requires.items():
-        yield f"  Loads on: {plan.platform if name == 'os' else name} {version} or later"
+        yield f"  Loads on: {plan.platform if name == 'os' else name} {version.removeprefix('>=')} or later"
     if plan.slices:
         yield f"  Slices: {', '.join(part.variant for part in plan.slices)}"
 

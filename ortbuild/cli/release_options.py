@@ -70,6 +70,7 @@ query_options = option_group(
     click.option("--cpu", metavar="NAME", help="The processor, such as x86-64-v3 or cortex-a72. Likewise."),
     click.option("--driver", metavar="VERSION", help="NVIDIA's. Likewise."),
     click.option("--cuda-arch", metavar="NUMBER", help="The card's compute capability. Likewise."),
+    list_option("--device", "devices", "KIND[:VENDOR],...", "Such as gpu:nvidia, npu or none. Likewise."),
     list_option(
         "--library",
         "libraries",

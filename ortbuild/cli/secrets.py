@@ -12,6 +12,7 @@ from ortbuild.util.secrets import holds_secret, misplaced_secret
 _ADDRESSES = {
     "build": ("--shared-cache",),
     "publish": ("--to",),
+    "import": ("package",),
     "install": ("manifest",),
     "init": ("--fork", "--requirement"),
     "manifest add": ("--base-url",),

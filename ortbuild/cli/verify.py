@@ -2,18 +2,22 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ortbuild.archive.read import read_record
 from ortbuild.checks.receipt import RECEIPT, add_to_receipt, receipt_path
-from ortbuild.checks.result import RUNTIME_CHECKS
+from ortbuild.checks.result import PLUGINS, RUNTIME_CHECKS
 from ortbuild.cli.checks import report_checks
 from ortbuild.cli.options import (
     FILE,
+    device_option,
+    ep_options_option,
     json_option,
     library_path_option,
     list_option,
+    runtime_option,
     web_package_option,
 )
 from ortbuild.cli.progress import make_reporter
@@ -31,6 +35,7 @@ _REQUIRABLE = (
     "contents",
     *AUDIT_CHECKS,
     *RUNTIME_CHECKS,
+    PLUGINS,
     "ep",
     "fallback",
     "module",
@@ -76,6 +81,9 @@ _REQUIRABLE = (
 @click.option(
     "--ep", metavar="NAME", default="cpu", help="Ask for this provider, and run each --model on it."
 )
+@ep_options_option
+@runtime_option
+@device_option
 @library_path_option
 @click.option("--receipt", is_flag=True, help="Add the results to ARCHIVE.checks.json.")
 @json_option
@@ -89,12 +97,10 @@ def command(
     rtol: float | None,
     atol: float | None,
     timeout: float,
-    browser: str | None,
-    web_package: Path | None,
     ep: str,
-    library_path: tuple[Path, ...],
     receipt: bool,
     as_json: bool,
+    **run_flags: Any,
 ) -> None:
     """Unpack an archive somewhere else, and run it. Or run anyone's shared library."""
 
@@ -116,9 +122,7 @@ def command(
         archive,
         Cache.default(),
         make_reporter(),
-        RunOptions(
-            browser=browser, web_package=web_package, ep=ep, library_path=library_path, seconds=timeout
-        ),
+        RunOptions(ep=ep, seconds=timeout, **run_flags),
         models=models,
         inputs=inputs,
         conformance=conformance,

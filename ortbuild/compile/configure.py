@@ -89,6 +89,7 @@ def configure(
         "ORTBUILD_UNVERSIONED_SONAME": str("unversioned-soname" in plan.features),
         "ORTBUILD_LTO": str("lto" in plan.features),
         "ORTBUILD_LIBRARIES": ";".join(plan.libraries),
+        "ORTBUILD_PLUGIN": plan.plugin_target or "",
         "ORTBUILD_AVAILABILITY": str(platform_row(plan.platform).is_apple and workspace.toolchain.lld),
         "ORTBUILD_COMPILE_OPTIONS": ";".join(unrecorded_options(plan, workspace)),
         "ORTBUILD_CUSTOM_OPS_DIR": (workspace.sources / CUSTOM_OPS).as_posix(),

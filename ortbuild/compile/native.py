@@ -52,6 +52,8 @@ def build_binaries(
         with reporter.step("Writing Breakpad symbols"):
             pairs = zip(linked, symbols, strict=True)
             binaries = replace(binaries, breakpad=dump_breakpad(sdks["dump-syms"].marker, workspace, pairs))
+    if plan.plugin_target:
+        return binaries
     platform = platform_row(plan.platform)
     if platform.is_windows:
         return replace(binaries, import_library=Path(shutil.copy(workspace.root / link_name, folder)))

@@ -37,6 +37,9 @@ def export_conan(archive: Path, reference: str | None, remote: str | None) -> Co
         if record.glue:
             message = f"{archive} is a WebAssembly module."
             raise InputError("not-a-library", message, "Use `ortbuild export npm`.")
+        if record.imported and not record.has_cmake_package:
+            message = f"Nothing can link to {archive}, as {record.imported} has no headers or import library."
+            raise InputError("not-a-library", message, "Import a release archive or NuGet package.")
         parts = _parse_reference(reference or "onnxruntime", record)
         settings, options = _settings(record), _options(record)
         shutil.copyfile(TEMPLATES / "conanfile.txt", scratch / "conanfile.py")

@@ -15,6 +15,9 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 def unpack_checked(archive: Path, into: Path) -> tuple[Record, Path]:
     record, top = unpack_archive(archive, into)
+    if record.is_plugin:
+        message = f"{archive} is a plugin, and only a runtime can be exported."
+        raise InputError("not-a-library", message, "Ship it through a manifest, as an add-on.")
     if errors := differences(record, top):
         raise InputError("damaged-archive", f"{archive}: {'; '.join(errors)}.", "Download or build it again.")
     refuse_secrets(record, archive)

@@ -18,7 +18,8 @@ from ortbuild.util.reporter import Reporter
 from ortbuild.verify.bench import Candidate, Timing, profile, time_candidates
 from ortbuild.verify.launch import is_glue, open_runner
 from ortbuild.verify.options import BROWSERS, RunOptions
-from ortbuild.verify.values import Placement, Session, Value
+from ortbuild.verify.runner import Runner
+from ortbuild.verify.values import LibraryError, ModelRunner, Placement, Session, Value
 
 _ENGINES = ("node", *BROWSERS)
 
@@ -42,6 +43,8 @@ class BenchResult(NamedTuple):
     """None on the CPU provider."""
     operators_ms: Mapping[str, float] | None
     """None if there is nothing to compare with."""
+    device: str | None
+    """Where a plugin computes."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,9 @@ class BenchReport:
                 "placement": placed and placed.operators,
                 "copy_nodes": placed and placed.copies,
                 "operators_ms": operators_ms,
+                "device": device,
             }
-            for batch, timing, placed, operators_ms in self.results
+            for batch, timing, placed, operators_ms, device in self.results
         ]
         return {"model": str(self.model), "threads": self.threads, "results": results}
 
@@ -77,9 +81,14 @@ def bench(
         reporter.step(f"Time {model}"),
         ExitStack() as stack,
     ):
+        runners = [
+            stack.enter_context(open_runner(file, scratch / str(index), run, cache))
+            for index, (_, file, run) in enumerate(runs)
+        ]
+        devices = [_device_of(name, runner) for (name, _, _), runner in zip(runs, runners, strict=True)]
         candidates = [
-            Candidate(name, stack.enter_context(open_runner(file, scratch / str(index), run, cache)), model)
-            for index, (name, file, run) in enumerate(runs)
+            Candidate(f"{name} on {device}" if device else name, runner, model)
+            for (name, _, _), runner, device in zip(runs, runners, devices, strict=True)
         ]
         for batch in dict.fromkeys(options.batches) or [None]:
 
@@ -87,11 +96,21 @@ def bench(
                 return first_sample(model, session, options.dimensions, batch).feeds
 
             timings = time_candidates(candidates, inputs, reporter, seconds=options.seconds, threads=threads)
-            for candidate, (_, _, run), timing in zip(candidates, runs, timings, strict=True):
+            for candidate, (_, _, run), timing, device in zip(
+                candidates, runs, timings, devices, strict=True
+            ):
                 placed = profile(candidate, inputs) if run.ep != "cpu" or len(runs) > 1 else None
                 operators_ms = placed.milliseconds if placed and len(runs) > 1 else None
-                results.append(BenchResult(batch, timing, placed if run.ep != "cpu" else None, operators_ms))
+                placed = placed if run.ep != "cpu" else None
+                results.append(BenchResult(batch, timing, placed, operators_ms, device))
     return BenchReport(model, threads, results)
+
+
+def _device_of(name: str, runner: ModelRunner) -> str | None:
+    try:
+        return runner.describe_device() if isinstance(runner, Runner) else None
+    except LibraryError as error:
+        raise InputError("unusable-library", f"Cannot run {name}: {error}.", "Leave it out.") from error
 
 
 def _runs(files: Sequence[Path], options: BenchOptions) -> Iterator[tuple[str, Path, RunOptions]]:
@@ -112,8 +131,17 @@ def _runs(files: Sequence[Path], options: BenchOptions) -> Iterator[tuple[str, P
     for ep in options.eps:
         if canonical("ep", ep, own) != "cpu" and not any(offered(record, ep) for record in records):
             raise InputError("usage", f"No archive here has {ep}.", f"Leave out --ep {ep}.")
-    for file, record in zip(files, records, strict=True):
+    pairs = list(zip(files, records, strict=True))
+    runtimes = [
+        file for file, each in pairs if not (is_glue(file) or (each and (each.wasm or each.is_plugin)))
+    ]
+    for file, record in pairs:
         name = f"{record.variant}-{record.id[:6]}" if record else str(file)
+        if record and record.is_plugin:
+            if not runtimes:
+                raise InputError("usage", f"{file} is a plugin.", "Name a runtime before it.")
+            yield name, file, replace(options.run, ep=record.eps[0], runtime=runtimes[0])
+            continue
         requested = (each for ep in options.eps for each in offered(record, ep))
         suffixes = {"cpu": ""} | {ep: f" on {ep}" for ep in requested if ep != "cpu"}
         if not (is_glue(file) or (record and record.wasm)):

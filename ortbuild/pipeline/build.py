@@ -1,14 +1,20 @@
 """Build one variant, or many: the archive, then its budgets and its entry in a manifest."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ortbuild.archive.read import profile_of
-from ortbuild.pipeline.checked_archive import PROFILE, build_archive
+from ortbuild.checks.result import Check
+from ortbuild.pipeline.checked_archive import build_archive
+from ortbuild.pipeline.delivery import PROFILE
 from ortbuild.pipeline.options import BuildOptions, BuildResult
 from ortbuild.pipeline.shared_builds import open_shared_cache
 from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.load import load_recipe
+from ortbuild.recipe.model import Variant
+from ortbuild.recipe.packages import package_plan
 from ortbuild.recipe.plan import Plan, Selection
 from ortbuild.recipe.profile import read_profile
 from ortbuild.recipe.resolve import resolve_recipe
@@ -18,6 +24,7 @@ from ortbuild.sources.releases import pinned_plan, pinned_recipe
 from ortbuild.util.cache import Cache
 from ortbuild.util.errors import InputError, OrtbuildError, from_os_error
 from ortbuild.util.reporter import Reporter
+from ortbuild.verify.options import RunOptions
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,14 @@ class VariantOutcome:
 def build(selection: Selection, options: BuildOptions, reporter: Reporter) -> BuildResult:
     _check_options(options, reporter)
     return _build_plan(pinned_plan(selection, reporter, options.bundle), selection, options, reporter)
+
+
+def import_package(
+    recipe: str | None, variant: Variant, options: BuildOptions, reporter: Reporter
+) -> BuildResult:
+    return _build_plan(
+        package_plan(load_recipe(recipe), variant, BuildHost.current()), Selection(), options, reporter
+    )
 
 
 def build_variants(selection: Selection, options: BuildOptions, reporter: Reporter) -> list[VariantOutcome]:
@@ -78,7 +93,9 @@ def _build_plan(plan: Plan, selection: Selection, options: BuildOptions, reporte
     if offer := options.offer:
         from ortbuild.release.add import check_request  # It imports numpy.
 
-        check_request(offer.manifest, offer.host, offer.versions, offer.api, plan.api_version, plan.snapshot)
+        # A package may turn out to be a plugin, which has no API for the host.
+        api_version = None if plan.imports or plan.plugin_target else plan.api_version
+        check_request(offer.manifest, offer.host, offer.versions, offer.api, api_version, plan.snapshot)
     if options.inputs and not plan.all_models:
         raise _usage("--inputs needs --model or --optimize-for.")
     if budgets := (*plan.budgets, *options.budgets):
@@ -87,6 +104,12 @@ def _build_plan(plan: Plan, selection: Selection, options: BuildOptions, reporte
         budget_check = BudgetCheck(budgets, options.against, plan.own_rows)
 
     def build_final(plan: Plan) -> BuildResult:
+        if plan.imports:
+            from ortbuild.pipeline.importing.run import import_archive
+
+            return import_archive(plan, options, cache, reporter)
+        if plan.plugin_target:
+            return _build_plugin(plan, options, host, cache, reporter)
         if not (plan.models or plan.ops_configs):
             return build_archive(plan, options, host, cache, reporter)
         from ortbuild.pipeline.reduce.build import build_reduced
@@ -110,6 +133,20 @@ def _build_plan(plan: Plan, selection: Selection, options: BuildOptions, reporte
 
         add_archives(offer.manifest, [result.archive], offer.host, offer.versions, offer.api)
     return result
+
+
+def _build_plugin(
+    plan: Plan, options: BuildOptions, host: BuildHost, cache: Cache, reporter: Reporter
+) -> BuildResult:
+    from ortbuild.pipeline.importing.run import runtime_for_plugin
+    from ortbuild.verify.suite import verify_archive
+
+    with runtime_for_plugin(plan, options, cache, reporter) as runtime:
+
+        def in_runtime(archive: Path, run: RunOptions) -> Sequence[Check]:
+            return verify_archive(archive, cache, reporter, replace(run, runtime=runtime))
+
+        return build_archive(plan, options, host, cache, reporter, in_runtime if runtime else None)
 
 
 def _with_profile(plan: Plan, file: Path, reporter: Reporter) -> Plan:

@@ -8,14 +8,15 @@ from pathlib import Path
 from ortbuild.util.files import hash_file, hash_value
 
 PACKAGE = Path(__file__).parents[1]
+_MAKE = "pipeline/make.py"
 # Parsing a hundred modules would take longer than all the rest of an unchanged build.
 _IMPORT = re.compile(r"^ *from ortbuild\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-def build_logic_files() -> set[Path]:
-    """`pipeline/make.py`, the modules that it imports, and the other files in their packages."""
+def build_logic_files(start: str = _MAKE) -> set[Path]:
+    """The module that writes an archive, those that it imports, and the other files in their packages."""
     modules: set[Path] = set()
-    waiting = {PACKAGE / "pipeline/make.py"}
+    waiting = {PACKAGE / start}
     while waiting:
         modules.add(module := waiting.pop())
         waiting |= set(_imported_by(module)) - modules
@@ -23,8 +24,9 @@ def build_logic_files() -> set[Path]:
 
 
 @functools.cache
-def build_logic_hash() -> str:
-    return hash_value({file.relative_to(PACKAGE).as_posix(): hash_file(file) for file in build_logic_files()})
+def build_logic_hash(start: str = _MAKE) -> str:
+    files = build_logic_files(start)
+    return hash_value({file.relative_to(PACKAGE).as_posix(): hash_file(file) for file in files})
 
 
 def _imported_by(module: Path) -> Iterator[Path]:

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import functools
-import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ortbuild.archive.attestations import PROVENANCE, PROVENANCE_FILE, SBOM, SBOM_FILE, write_attestations
-from ortbuild.archive.containers import XZ, ZSTD
-from ortbuild.archive.read import hash_tar, models_of, profile_of, read_record, symbols_of
+from ortbuild.archive.containers import ZSTD
+from ortbuild.archive.read import read_record, symbols_of
 from ortbuild.archive.record import Record
-from ortbuild.archive.write import write_xz
-from ortbuild.checks.receipt import RECEIPT, add_to_receipt, read_receipt, receipt_path, write_receipt
+from ortbuild.checks.receipt import read_receipt, write_receipt
 from ortbuild.checks.result import Check, problems
 from ortbuild.compile.workspace import check_location, is_portable
+from ortbuild.pipeline.delivery import check_deliverable, deliver_build, passing
 from ortbuild.pipeline.identity import identify, identify_joined
 from ortbuild.pipeline.options import BuildOptions, BuildResult
 from ortbuild.pipeline.outside_inputs import InputList
 from ortbuild.pipeline.shared_builds import download_build, open_shared_cache, upload_build
-from ortbuild.pipeline.signer import Signer, prepare_signer
+from ortbuild.pipeline.signer import prepare_signer
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import LocalFolder, Plan
 from ortbuild.sources.fetch import keep_patched_paths, lock_plan
@@ -32,29 +30,19 @@ from ortbuild.sources.pins import pin_sources
 from ortbuild.stores.shared import SharedCache
 from ortbuild.toolchains.readiness import Tools, check_readiness
 from ortbuild.util.cache import Cache
-from ortbuild.util.errors import BuildError, CheckFailed, InputError
+from ortbuild.util.errors import BuildError, InputError
 from ortbuild.util.files import (
-    hash_file,
     hash_value,
     is_sealed,
     remove,
-    remove_leftovers,
-    replacing,
     seal,
     write_text,
 )
-from ortbuild.util.outputs import OutputKind
 from ortbuild.util.reporter import Reporter
 from ortbuild.verify.options import RunOptions
 
 if TYPE_CHECKING:
     from ortbuild.pipeline.make import ArchiveMaker, Packed
-
-# These have the build's id in their paths, so their format is enough to know them by, even if damaged.
-_ARCHIVE = OutputKind.matching("an archive", re.escape(ZSTD.magic))
-_XZ_ARCHIVE = OutputKind.matching("an archive", re.escape(XZ.magic))
-CONVERTED_MODEL = OutputKind.matching("a converted model", rb"....ORTM")
-PROFILE = OutputKind.matching("a profile", re.escape(ZSTD.magic))
 
 ExtraChecks = Callable[[Path, RunOptions], Sequence[Check]]
 """Further checks of an archive, which no cache remembers."""
@@ -94,65 +82,16 @@ def build_archive(
             whole = identify_joined(plan, [read_record(part.archive) for part in results])
             result = stack.enter_context(run.joined(whole, results, check_tools))
         result = _with_fallbacks(result, plan, reporter)
-        if signer:
-            result = stack.enter_context(run.signed(result, signer, check_tools))
-        check_deliverable(options.out / result.archive.name, xz=options.xz)
-        if extra_checks:
-            result = run.checked_further(result, extra_checks, check_tools)
-        xz = deliver_xz(result.archive, options.out, reporter) if options.xz else None
-        archive, symbols = (deliver(file, options.out) for file in (result.archive, result.symbols))
-    # The results of a cached build may be older than a failure that `verify --receipt` has found since.
-    failed = {c.name for c in read_receipt(archive) or () if c.status == "failed"} if result.cached else set()
-    add_to_receipt(archive, (check for check in result.checks if check.name not in failed))
-    for each in filter(None, (archive, xz)):
-        write_attestations(each, reused=result.cached and not signer, recipe_files=plan.recipe_files)
-    return replace(result, archive=archive, symbols=symbols, xz=xz)
 
+        def check_further(archive: Path) -> Sequence[Check]:
+            assert extra_checks
+            check_tools.install(cache, reporter)
+            return extra_checks(archive, _run_options(check_tools))
 
-def delivered_files(archive: Path) -> dict[Path, OutputKind]:
-    """An archive, what a build writes beside it, and the converted models and profile that are there."""
-    models = dict.fromkeys(sorted(models_of(archive).glob("*.ort")), CONVERTED_MODEL)
-    profiles = dict.fromkeys(filter(Path.exists, [profile_of(archive)]), PROFILE)
-    return models | profiles | _fixed_files(archive, xz=True)
-
-
-def _fixed_files(archive: Path, *, xz: bool) -> dict[Path, OutputKind]:
-    files = {receipt_path(archive): RECEIPT, symbols_of(archive): _ARCHIVE}
-    return files | (_attested(XZ.beside(archive), _XZ_ARCHIVE) if xz else {}) | _attested(archive, _ARCHIVE)
-
-
-def _attested(archive: Path, kind: OutputKind) -> dict[Path, OutputKind]:
-    return {
-        archive.with_name(archive.name + SBOM): SBOM_FILE,
-        archive.with_name(archive.name + PROVENANCE): PROVENANCE_FILE,
-        archive: kind,
-    }
-
-
-def check_deliverable(archive: Path, *, xz: bool) -> None:
-    for path, kind in _fixed_files(archive, xz=xz).items():
-        kind.check_replaceable(path)
-
-
-def deliver(file: Path, out: Path, kind: OutputKind = _ARCHIVE) -> Path:
-    delivered = out.absolute() / file.name
-    if not delivered.is_file() or hash_file(delivered) != hash_file(file):
-        kind.check_replaceable(delivered)
-        remove_leftovers(delivered)
-        with replacing(delivered) as scratch:
-            shutil.copyfile(file, scratch)
-    return delivered
-
-
-def deliver_xz(archive: Path, out: Path, reporter: Reporter) -> Path:
-    """`archive` is in a locked folder of the cache, where its xz copy stays for the next build."""
-    copy, is_current = XZ.beside(archive), False
-    with suppress(InputError):
-        is_current = hash_tar(copy) == hash_tar(archive)
-    if not is_current:
-        with reporter.step("Compressing with xz"):
-            write_xz(archive)
-    return deliver(copy, out, _XZ_ARCHIVE)
+        verify = functools.partial(run.verify, tools=check_tools)
+        return deliver_build(
+            result, plan, options, signer, verify, extra_checks and check_further, cache, reporter
+        )
 
 
 def _with_fallbacks(result: BuildResult, plan: Plan, reporter: Reporter) -> BuildResult:
@@ -214,22 +153,6 @@ class _Run:
             yield replace(result, compile=total)
 
     @contextmanager
-    def signed(self, unsigned: BuildResult, signer: Signer, tools: Tools) -> Iterator[BuildResult]:
-        """Never from the cache: a signature has a time in it, and its key may have changed."""
-        with self.cache.locked("work", f"signing-{unsigned.id[:16]}", self.reporter) as work:
-            remove(work)
-            with self.reporter.step("Signing"):
-                record, archive = signer.sign_archive(unsigned.archive, work, self.reporter)
-            checks = self._passing(record, archive, self._verify(archive, tools), work)
-            yield replace(unsigned, id=record.id, archive=archive, symbols=symbols_of(archive), checks=checks)
-            remove(work)
-
-    def checked_further(self, result: BuildResult, extra_checks: ExtraChecks, tools: Tools) -> BuildResult:
-        tools.install(self.cache, self.reporter)
-        checks = (*result.checks, *extra_checks(result.archive, _run_options(tools)))
-        return replace(result, checks=self._passing(read_record(result.archive), result.archive, checks))
-
-    @contextmanager
     def _cached(
         self, keyed: Record, tools: Tools, make: Callable[[ArchiveMaker, InputList], Packed]
     ) -> Iterator[BuildResult]:
@@ -268,12 +191,12 @@ class _Run:
                     (record, archive), statistics = place(packed.record), packed.statistics
                     remove(archive.parent)
                     shutil.move(packed.folder, archive.parent)
-                    checks = self._passing(record, archive, self._verify(archive, tools), work)
+                    checks = passing(archive, self.verify(archive, tools), work)
                     if not self.options.keep_work:
                         remove(work)
             elif not checks or problems(checks):
                 tools.install(cache, reporter)
-                checks = self._passing(record, archive, self._verify(archive, tools))
+                checks = passing(archive, self.verify(archive, tools))
             if shared and shared.writes and (not cached or shared.lacks(f"builds/{record.id}")):
                 with reporter.step("Writing to the shared cache"):
                     upload_build(shared, record.id, archive)
@@ -297,7 +220,7 @@ class _Run:
                 return None
         tools.install(self.cache, self.reporter)
         try:
-            checks = self._verify(archive, tools)
+            checks = self.verify(archive, tools)
             failures = [failure.message for failure in problems(checks)]
         except InputError as error:
             failures = [str(error)]
@@ -308,19 +231,9 @@ class _Run:
         seal(archive.parent, [archive, symbols_of(archive)])
         return checks
 
-    def _verify(self, archive: Path, tools: Tools) -> tuple[Check, ...]:
+    def verify(self, archive: Path, tools: Tools) -> tuple[Check, ...]:
         from ortbuild.verify.suite import verify_archive
 
         checks = verify_archive(archive, self.cache, self.reporter, _run_options(tools))
         write_receipt(archive, checks)
-        return checks
-
-    def _passing(
-        self, record: Record, archive: Path, checks: tuple[Check, ...], work: Path | None = None
-    ) -> tuple[Check, ...]:
-        if failures := problems(checks):
-            advice = f"The archive was not delivered. Look into {archive}"
-            advice += f" and the work folder {work}" if work else ""
-            document = {"id": record.id, "variant": record.variant, "checks": list(map(asdict, checks))}
-            raise CheckFailed.of((replace(failure, next=advice) for failure in failures), document)
         return checks

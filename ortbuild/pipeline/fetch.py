@@ -64,4 +64,6 @@ def _fetch_spare(sources: Sequence[Source], cache: Cache, reporter: Reporter) ->
 
 def try_patches(selection: Selection, cache: Cache, reporter: Reporter) -> tuple[Plan, Sequence[PatchResult]]:
     plan = lock_plan(pinned_plan(selection, reporter), cache, reporter)
+    if plan.imports:
+        return plan, ()
     return plan, check_patches(plan, fetch(patched_sources(plan), cache, reporter), reporter)

@@ -12,6 +12,7 @@ from ortbuild.pipeline.build_logic import build_logic_hash
 from ortbuild.recipe.cuda import oldest_driver
 from ortbuild.recipe.plan import CUDA_TOOLKIT, RUNTIME, Flags, Plan, is_on
 from ortbuild.recipe.processor_floor import with_toolchain_floors
+from ortbuild.recipe.rows import rows_in_use
 from ortbuild.recipe.tables import tables
 from ortbuild.sources.pins import pin_source
 from ortbuild.toolchains.readiness import Tools
@@ -28,6 +29,7 @@ def identify(plan: Plan, pins: Sequence[SourceRecord], tools: Tools, *, unity: b
     toolchain = tools.toolchain
     # MSVC has only an undocumented switch to keep paths out, so one that is left does not fail a DLL.
     skipped = ["build-paths"] if toolchain.family == "msvc" and "static" not in plan.features else []
+    plugin = tables(plan.own_rows).eps[plan.eps[0]].plugin if plan.plugin_target else None
     record = Record(
         id="0" * 64,
         recipe=plan.recipe,
@@ -37,8 +39,9 @@ def identify(plan: Plan, pins: Sequence[SourceRecord], tools: Tools, *, unity: b
         variant=plan.variant,
         platform=plan.platform,
         arch=plan.arch,
-        eps=plan.eps,
-        providers=plan.providers,
+        eps=plan.eps[:1] if plugin else plan.eps,
+        providers=plan.providers[:1] if plugin else plan.providers,
+        devices=tuple(plugin.devices) if plugin else (),
         features=plan.features,
         requires=with_toolchain_floors(plan.arch, plan.requires, toolchain.requires),
         library="",
@@ -61,11 +64,7 @@ def identify(plan: Plan, pins: Sequence[SourceRecord], tools: Tools, *, unity: b
         source_set=plan.source_set,
         sources=tuple(pins),
         patches=tuple(PatchRecord(name=p.name, source=p.source, sha256=p.sha256) for p in plan.patches),
-        own_rows={
-            table: used
-            for table, chosen in (("eps", plan.eps), ("features", plan.features))
-            if (used := {name: row for name, row in plan.own_rows.get(table, {}).items() if name in chosen})
-        },
+        own_rows=rows_in_use(plan.own_rows, plan.eps, plan.features),
         cmake=dict(sorted(plan.cmake.items())),
         toolchain=dict(toolchain.identity),
         sdks={name: sdk.identity for name, sdk in tools.sdks.items()},
@@ -77,7 +76,12 @@ def identify(plan: Plan, pins: Sequence[SourceRecord], tools: Tools, *, unity: b
     ]
     unpacking += [[pin_source(source).model_dump(mode="json") for source in plan.spare_sources]]
     unpacking += [[redact_all({name: each.model_dump() for name, each in plan.overrides.items()})]]
-    parts: list[object] = [plan.libraries, [dict(need.cmake) for need in plan.needs], plan.reduction]
+    parts: list[object] = [
+        plan.libraries,
+        plan.plugin_target,
+        [dict(need.cmake) for need in plan.needs],
+        plan.reduction,
+    ]
     parts += [[patch.kind, patch.after] for patch in plan.patches]
     parts += [
         [row.registries, row.reducible, row.operator_pattern]

@@ -66,6 +66,8 @@ def of_selection(selection: Selection, host: BuildHost, cache: Cache, reporter: 
     """It fetches only the runtime and ONNX, so a source set may lack the providers' dependencies."""
     recipe = pinned_recipe(selection, reporter)
     plan = resolve_recipe(recipe, replace(selection, source=None), host)
+    if plan.imports:
+        raise _unknown_kernels(plan.variant, "it is imported")
     if plan.models or plan.ops_configs:
         raise InputError(
             "usage",
@@ -123,11 +125,12 @@ def try_loading(model: Path, archive: Path, cache: Cache, reporter: Reporter) ->
 
 def _kernel_set(build: Plan | Record, kernels: Mapping[str, list[Kernel]]) -> KernelSet:
     if "cpu" not in kernels:
-        raise InputError(
-            "no-kernel-list",
-            f"The kernels of {build.variant} are unknown, as ortbuild cannot read its source's list of them.",
-            "Run the model in it: `ortbuild verify ARCHIVE --model MODEL`.",
-        )
+        raise _unknown_kernels(build.variant, "ortbuild has no list of them from its source")
     rows = ep_rows(build.own_rows)
     known = {ep: kernels[ep] for ep in build.eps if ep in kernels and ep in rows}
     return KernelSet(build.variant, build.eps, build.features, known, build.own_rows)
+
+
+def _unknown_kernels(variant: str, cause: str) -> InputError:
+    advice = "Run the model in it: `ortbuild verify ARCHIVE --model MODEL`."
+    return InputError("no-kernel-list", f"The kernels of {variant} are unknown, as {cause}.", advice)

@@ -1,10 +1,8 @@
 """Arrange the folder that becomes an archive."""
 
 import json
-import re
 import shutil
 from dataclasses import asdict
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ortbuild.archive.apple import (
@@ -14,7 +12,7 @@ from ortbuild.archive.apple import (
     write_framework,
     write_xcframework_index,
 )
-from ortbuild.archive.package import TEMPLATES, write_package_files
+from ortbuild.archive.package import LICENCE_NAME, TEMPLATES, write_package_files
 from ortbuild.archive.privacy import write_privacy_manifest
 from ortbuild.archive.record import Record, SkippedPatchRecord
 from ortbuild.archive.wasm import describe_build, write_loader
@@ -30,8 +28,6 @@ from ortbuild.sources.registries import read_kernels
 from ortbuild.sources.tree import SourceTree
 from ortbuild.util.files import write_text
 from ortbuild.util.reporter import Reporter
-
-_LICENCE = re.compile(r"licen[cs]e|copying|copyright|notice|thirdpartynotices", re.IGNORECASE)
 
 
 def lay_out(
@@ -63,6 +59,9 @@ def lay_out(
     if record.cuda:
         cuda = record.cuda.model_copy(update={"libraries": _vendor_libraries("cuda", binaries)})
         record = record.model_copy(update={"cuda": cuda})
+    _copy_licences(plan, tree, folder / "licenses", reporter)
+    if record.is_plugin:
+        return record
     for alias in binaries.aliases:
         (folder / home / alias).symlink_to(binaries.library.name)
     for header in binaries.headers:
@@ -74,7 +73,6 @@ def lay_out(
     write_text(folder / KERNELS_FILE, json.dumps(read_kernels(plan, tree.folder(RUNTIME), reporter)) + "\n")
     limits = read_limits(tree.folders)
     write_text(folder / LIMITS_FILE, json.dumps(limits and asdict(limits)) + "\n")
-    _copy_licences(plan, tree, folder / "licenses", reporter)
     return record
 
 
@@ -106,17 +104,10 @@ def _inputs_used(record: Record, tree: SourceTree) -> dict[str, object]:
 
 def _vendor_libraries(ep: str, binaries: Binaries) -> tuple[str, ...]:
     row = tables().eps[ep]
-    libraries = [
-        file for file in binaries.providers if any(each.target in file.name for each in row.libraries)
-    ]
-    needed = {
-        name
-        for file in libraries
-        for info in parse_binary(file.read_bytes(), file.name)
-        for name in info.needed
-    }
-    return tuple(
-        sorted(name for name in needed if any(fnmatchcase(name.lower(), each) for each in row.links))
+    files = (binaries.library, *binaries.providers)
+    own = (file for file in files if any(each.target in file.name for each in row.libraries))
+    return row.links_among(
+        name for file in own for info in parse_binary(file.read_bytes(), file.name) for name in info.needed
     )
 
 
@@ -131,7 +122,7 @@ def _copy_licences(plan: Plan, tree: SourceTree, folder: Path, reporter: Reporte
         if source.origin is None or name.startswith(PROTOC):
             continue
         named = [top / path for path in source.licences]
-        licences = named or [path for path in top.iterdir() if _LICENCE.match(path.name)]
+        licences = named or [path for path in top.iterdir() if LICENCE_NAME.match(path.name)]
         for licence in filter(Path.exists, licences):
             _copy(licence, folder / name)
         if missing := [path.name for path in named if not path.exists()]:

@@ -35,6 +35,10 @@ class BuildOptions:
     sign: bool = True
     xz: bool = False
     keep_work: bool = False
+    runtime: Path | None = None
+    """The one that a plugin is verified in."""
+    library_path: tuple[Path, ...] = ()
+    """For the checks of an import, which has no SDK."""
     offer: ManifestOffer | None = None
 
 
@@ -46,7 +50,8 @@ class BuildResult:
     symbols: Path
     checks: tuple[Check, ...]
     cached: bool
-    log: Path
+    log: Path | None
+    """None for an import."""
     compile: dict[str, int] | None
     """What the compile stage did, if it ran."""
     skipped_patches: tuple[dict[str, str], ...] = ()

@@ -8,7 +8,7 @@ from ortbuild.archive.read import read_record, symbols_of
 from ortbuild.archive.record import Record
 from ortbuild.checks.receipt import read_receipt, write_receipt
 from ortbuild.checks.result import Check, problems
-from ortbuild.pipeline.checked_archive import check_deliverable, deliver, deliver_xz
+from ortbuild.pipeline.delivery import check_deliverable, deliver, deliver_xz
 from ortbuild.pipeline.signer import prepare_signer
 from ortbuild.recipe.load import load_recipe
 from ortbuild.util.cache import Cache

@@ -21,6 +21,7 @@ from pydantic import (
 from ortbuild.recipe.budget import parse_budget
 from ortbuild.recipe.cpu_level import parse_levels
 from ortbuild.recipe.cuda import parse_arch
+from ortbuild.recipe.devices import DEVICE
 from ortbuild.recipe.rows import read_tables
 from ortbuild.util.errors import InputError
 
@@ -28,6 +29,7 @@ SourceSet = Literal["git", "debian"]
 PatchKind = Literal["optimization", "fix", "feature"]
 C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx")
 CUSTOM_FILES_LIMIT = 1000
+WHEEL_NAME = r"\w+-[0-9][\w.+!]*(-[\w.]+){3,4}\.whl"
 FLAG_VARIABLE = r"CMAKE_(C|CXX|ASM|(SHARED|MODULE|EXE)_LINKER)_FLAGS"
 
 
@@ -105,6 +107,11 @@ def _future_path(text: str, info: ValidationInfo) -> str:
     if not text or not text.isprintable():
         raise InvalidValue(f"{text!r} is not a path.", 'Write it like "models/encoder.onnx".')
     return str(info.context.folder / text.replace("\\", "/")) if info.context else text
+
+
+def _package_file(text: str, info: ValidationInfo) -> str:
+    is_remote = "://" in text or (re.fullmatch(WHEEL_NAME, text) is not None)
+    return text if is_remote else _future_path(text, info)
 
 
 def _host(text: str, info: ValidationInfo) -> str:
@@ -210,6 +217,10 @@ Digest = Annotated[
 ]
 Regex = Annotated[str, AfterValidator(_regex)]
 VersionRange = Annotated[str, AfterValidator(_version_range)]
+RuntimeRange = Annotated[
+    str, _matching(r">=\d{1,6}(\.\d{1,6}){1,2}(,<\d{1,6}(\.\d{1,6}){0,2})?", "a range", '">=1.24.4,<2"')
+]
+Device = Annotated[str, _lower, _matching(DEVICE, "a kind of device", '"gpu" or "npu:intel"')]
 Url = Annotated[
     str, _matching(r"(?i)(https?|file)://[^\0-\x1f]+", "a URL", '"https://host/file.zip"', may_be_secret=True)
 ]
@@ -301,9 +312,7 @@ class DebianPin(Table):
 
 
 class WheelPin(Table):
-    file: Annotated[
-        str, _matching(r"\w+-[0-9][\w.+!]*(-[\w.]+){3}\.whl", "a wheel's name", '"a-1.0-py3-none-any.whl"')
-    ]
+    file: Annotated[str, _matching(WHEEL_NAME, "a wheel's name", '"a-1.0-py3-none-any.whl"')]
     digest: Digest
     size: int = Field(gt=0)
     take: dict[InnerPath, InnerPath] = Field(default={}, description="As for a Debian file.")
@@ -443,6 +452,23 @@ class BudgetEntry(Table):
     )
 
 
+class PackagePin(Table):
+    """A wheel, NuGet package, npm package or release archive that somebody else built."""
+
+    file: Annotated[str, AfterValidator(_package_file)] = Field(
+        description="A URL, a wheel's name for pip to find, or a path from the recipe's folder."
+    )
+    digest: Digest
+    version: Version | None = Field(default=None, description="Its version, if its name does not show it.")
+
+
+class PackageEntry(PackagePin):
+    licences: list[Annotated[str, beside_recipe("file", Path.is_file)]] = Field(
+        default=[], description="As for `import --licence`, by their paths from the recipe's folder."
+    )
+    runtimes: RuntimeRange | None = Field(default=None, description="As for `import --runtimes`.")
+
+
 class Variant(Table):
     """A named selection."""
 
@@ -471,6 +497,10 @@ class Variant(Table):
     )
     cpu_level: Annotated[str, AfterValidator(_cpu_level)] | None = Field(
         default=None, description="As for --cpu-level."
+    )
+    package: PackageEntry | None = Field(default=None, description="What to import, in place of a build.")
+    verify_with: PackagePin | None = Field(
+        default=None, description="For a plugin, the package of a runtime that its checks load it in."
     )
     cmake: dict[CMakeName, CMakeValue] = Field(default={}, description="As for -D.")
     config: Annotated[str, BeforeValidator(_config)] | None = Field(

@@ -33,6 +33,7 @@ _EXPECTED = {
 # The keys whose URLs may hold credentials. Not flags: upstream compiles them into the library as text.
 _ADDRESSES = re.compile(
     r"(git|dependencies/[^/]+|lock/files/[^/]+)/(url|mirrors/\d+)|ci/(publish|released|cache|write_cache)"
+    r"|variants/[^/]+/(package|verify_with)/file"
     r"|signing/\d+/command/[1-9]\d*|(cases/\d+/|variants/[^/]+/)?cmake/(?!CMAKE_\w+_FLAGS)[^/]+"
 )
 

@@ -19,6 +19,8 @@ RUNTIME = "onnxruntime"
 """The name of the source that holds ONNX Runtime itself."""
 PROTOC = "protoc"
 """Likewise for the prebuilt protobuf compiler, which only runs during a build."""
+PLUGIN = "plugin"
+"""The feature of an archive that holds one provider, and no runtime."""
 MODEL_SET = r"^[a-z0-9][a-z0-9._+-]{0,39}$"
 CUDA_TOOLKIT = "cuda-toolkit"
 AUDIT_CHECKS = (
@@ -135,6 +137,17 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Import:
+    """The package that a Plan imports. It is the Plan's only source."""
+
+    file: str
+    """Its name."""
+    licences: tuple[Path, ...] = ()
+    runtimes: str | None = None
+    """For a plugin, in place of its row's."""
+
+
+@dataclass(frozen=True)
 class Patch:
     name: str
     source: str
@@ -225,7 +238,7 @@ class Plan:
     providers: tuple[str, ...]
     """The same, as `GetAvailableProviders` names them."""
     features: tuple[str, ...]
-    source_set: Literal["git", "debian"]
+    source_set: Literal["git", "debian", "package"]
     sources: tuple[Source, ...]
     """The runtime, then the dependencies that its CMake files are expected to ask for."""
     locked: bool
@@ -275,6 +288,11 @@ class Plan:
     cuda_arches: tuple[str, ...] = ()
     cpu_level: str | None = None
     """The selection's, if it is above the platform's baseline. `flags` and `requires` have its effect."""
+    imports: Import | None = None
+    plugin_target: str | None = None
+    """The CMake target that is built in place of the runtime."""
+    verify_with: Source | None = None
+    """For a plugin, the package of the runtime that its checks load it in."""
     slices: tuple[Plan, ...] = ()
     """The builds that a universal one joins. Its sources, patches and needs are theirs together."""
 

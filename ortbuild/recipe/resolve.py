@@ -12,8 +12,10 @@ from ortbuild.recipe.custom import with_custom_ops
 from ortbuild.recipe.load import Recipe, load_recipe
 from ortbuild.recipe.model import Settings, SourceSet, ToolchainEntry, Variant
 from ortbuild.recipe.names import advice, canonical
+from ortbuild.recipe.packages import package_plan, package_source
 from ortbuild.recipe.plan import (
     MODEL_SET,
+    PLUGIN,
     RUNTIME,
     AuditPolicy,
     CustomOps,
@@ -65,6 +67,8 @@ def resolve_recipe(recipe: Recipe, selection: Selection, host: BuildHost) -> Pla
         except InputError as error:
             problems += error.problems
     _refuse(problems)
+    if named.package:
+        return package_plan(recipe, _with_flags(named, requested, selection), host)
 
     target = _target(recipe, named, requested, host)
     models = tuple(dict.fromkeys([*map(Path, named.models), *selection.models]))
@@ -99,8 +103,35 @@ def resolve_recipe(recipe: Recipe, selection: Selection, host: BuildHost) -> Pla
     plan = _with_optimization(
         joined(replace(whole, models=models, ops_configs=configs), slices), named, selection
     )
+    if PLUGIN in plan.features:
+        plan = _as_plugin(plan, named)
     model_set = selection.model_set or (named.model_set if models or configs else None)
     return _with_model_set(plan, model_set.strip().lower()) if model_set else plan
+
+
+def _with_flags(named: Variant, requested: Variant, selection: Selection) -> Variant:
+    """For a package, which has no source set."""
+    given = requested.model_dump(exclude_defaults=True, exclude={"source"})
+    given |= {key: [*getattr(named, key), *getattr(requested, key)] for key in ("eps", "features")}
+    for key in ("models", "ops_configs", "optimize_for"):
+        given[key] = [*getattr(named, key), *map(str, getattr(selection, key))]
+    return named.model_copy(update=given | ({"profile": str(selection.profile)} if selection.profile else {}))
+
+
+def _as_plugin(plan: Plan, named: Variant) -> Plan:
+    """It is known to work only with the release that it is built from, and so with later ones."""
+    plugin = tables(plan.own_rows).eps[plan.eps[0]].plugin
+    if len(plan.eps) != 2 or not plugin:
+        message = f"A plugin holds one provider, and this build has {', '.join(plan.eps[:-1])}."
+        raise InputError("impossible-selection", message, "Build a plugin for each.")
+    return replace(
+        plan,
+        plugin_target=plugin.target,
+        libraries=(),
+        requires={**plan.requires, "runtime": f">={plan.version}"},
+        verify_with=package_source(RUNTIME, named.verify_with) if named.verify_with else None,
+        slices=tuple(_as_plugin(part, named) for part in plan.slices),
+    )
 
 
 def _with_optimization(plan: Plan, named: Variant, selection: Selection) -> Plan:

@@ -2,7 +2,7 @@
 
 import functools
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ortbuild.util.files import shipped
@@ -11,6 +11,7 @@ _PROVIDER_GROUPS: dict[str, Callable[[dict[str, Any]], object]] = {
     "@bridged": lambda row: row.get("libraries"),
     "@separate": lambda row: _is_separate(row),
     "@linked": lambda row: "cmake" in row and not _is_separate(row),
+    "@plugin-sources": lambda row: row.get("plugin", {}).get("target"),
     "@throws": lambda row: row.get("throws"),
     "@msvc": lambda row: row.get("needs_msvc"),
 }
@@ -44,6 +45,17 @@ def read_tables_with(own: OwnRows) -> dict[str, Any]:
     }
     _expand_groups(document, groups)
     return document
+
+
+def rows_in_use(
+    own: OwnRows, eps: Collection[str], features: Collection[str]
+) -> dict[str, dict[str, dict[str, Any]]]:
+    """Those that a build's record carries."""
+    return {
+        table: used
+        for table, chosen in (("eps", eps), ("features", features))
+        if (used := {name: row for name, row in own.get(table, {}).items() if name in chosen})
+    }
 
 
 def _is_separate(provider: dict[str, Any]) -> bool:

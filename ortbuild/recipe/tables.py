@@ -4,7 +4,9 @@
 
 import functools
 import json
+from collections.abc import Iterable
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import Literal, Self
 
 from pydantic import Field, ValidationError
@@ -12,6 +14,7 @@ from pydantic import Field, ValidationError
 from ortbuild.recipe.model import (
     ArchName,
     Case,
+    Device,
     Digest,
     EpName,
     FeatureName,
@@ -20,6 +23,7 @@ from ortbuild.recipe.model import (
     Pin,
     PlatformName,
     Regex,
+    RuntimeRange,
     SdkName,
     Settings,
     Table,
@@ -98,6 +102,10 @@ class Row(Settings):
     refuse: list[Refusal] = []
     notices: list[str] = []
     """Files in `archive/templates` with the licences of toolchain parts that end up in the library."""
+
+    def links_among(self, needed: Iterable[str]) -> tuple[str, ...]:
+        patterns = [each.lower() for each in self.links]
+        return tuple(sorted({n for n in needed if any(fnmatchcase(n.lower(), each) for each in patterns)}))
 
     @property
     def switch(self) -> tuple[str, str]:
@@ -195,6 +203,33 @@ class UserNeed(Table):
     when: When = Field(default_factory=When)
 
 
+class SoftwareAdapter(Table):
+    """A stand-in for a GPU that computes on the CPU."""
+
+    variables: dict[str, str]
+    """The environment in which the plugin offers one."""
+    drivers: Regex
+    """What tells a Vulkan driver that is one, in its file name."""
+
+
+class PluginRow(Table):
+    """A provider as a library that any runtime from 1.23 on can register."""
+
+    libraries: list[str]
+    """The names that its library may have, without `lib` and the suffix."""
+    runtimes: RuntimeRange
+    """The versions of ONNX Runtime that its vendor's packages work with."""
+    devices: list[Device] = []
+    """A machine needs one of these. None if it also runs on the CPU."""
+    links: list[str] = []
+    """As for the provider, and besides those."""
+    user_needs: list[UserNeed] | None = None
+    """In place of the provider's."""
+    software: SoftwareAdapter | None = None
+    target: str | None = None
+    """Its CMake target, if ONNX Runtime's own source has it."""
+
+
 class EpRow(Row):
     provider: str
     """Its name in `GetAvailableProviders`."""
@@ -202,6 +237,11 @@ class EpRow(Row):
     """The exported function that adds it to a session, or its name for the C API's general one."""
     append_flags: dict[str, int] = {}
     """By name, the arguments of that function that `verify` tries. Everything else passes 0."""
+    append_options: dict[str, str] = {}
+    """The general function's provider options. `{lib}` and `{so}` are a library's prefix and suffix."""
+    preload: list[str] = []
+    """Libraries to load from the vendor's folder first, as the system has older ones of their names."""
+    plugin: PluginRow | None = None
     implies: list[EpName] = []
     instead: dict[PlatformName, EpName] = {}
     """The provider that this name stands for on some platforms."""

@@ -25,9 +25,8 @@ class Target:
 
     @classmethod
     def of(cls, plan: Plan) -> Target:
-        return cls(
-            plan.version, plan.source_set, plan.platform, plan.arch, plan.eps, plan.features, plan.own_rows
-        )
+        source_set: SourceSet = "debian" if plan.source_set == "debian" else "git"
+        return cls(plan.version, source_set, plan.platform, plan.arch, plan.eps, plan.features, plan.own_rows)
 
     def meets(self, when: When) -> bool:
         required_and_present = (

@@ -53,7 +53,7 @@ class _HostReleases:
 
 
 def check_request(
-    manifest: Path, host: str, versions: str, api: int | None, api_version: int, snapshot: bool
+    manifest: Path, host: str, versions: str, api: int | None, api_version: int | None, snapshot: bool
 ) -> None:
     """Before a build, raise the errors that `add_archives` would raise after it. Writes nothing."""
     folder = next(parent for parent in manifest.resolve().parents if parent.exists())
@@ -63,7 +63,7 @@ def check_request(
     releases = _find_releases(read_if_present(manifest), host, versions, api, None)
     for required in releases.required_apis:
         # The build's commit is not known yet, so a host that names one may turn out to match.
-        if shortfall := api_shortfall(required, api_version, snapshot, required.commit):
+        if api_version and (shortfall := api_shortfall(required, api_version, snapshot, required.commit)):
             raise InputError.of([_api_too_old("This build", shortfall, releases, required, api_version)])
 
 
@@ -125,6 +125,7 @@ def _write_side_files(
         make_delta(base_archive, archive, archive.parent, entry.folder)
         for base_archive, base in delta_bases
         if base.id != record.id and (base.platform, base.arch) == (record.platform, record.arch)
+        if base.is_plugin == record.is_plugin
     )
     return with_deltas(entry, list(filter(None, deltas)))
 
@@ -167,7 +168,7 @@ def _make_entry(
         **floors_of(record),
         "platform": record.platform,
         "arch": record.arch,
-        "linkage": "static" if "static" in record.features else "shared",
+        "linkage": "plugin" if record.is_plugin else "static" if record.is_static else "shared",
     }
     if record.model_set:
         requires["model_set"] = record.model_set
@@ -219,7 +220,7 @@ def _with_entries(manifest: Signed, releases: _HostReleases, added: Sequence[Ent
             problems.append(Problem("changed-archive", message, "Use the archive that was added first."))
         if entry.id in manifest.revoked_ids:
             problems.append(Problem("revoked", f"{label} is revoked.", "Add another build."))
-        for required in releases.required_apis:
+        for required in () if entry.is_add_on else releases.required_apis:
             if shortfall := api_shortfall(required, entry.api_version, entry.snapshot, entry.commit):
                 problems.append(_api_too_old(label, shortfall, releases, required, entry.api_version))
                 break

@@ -67,7 +67,7 @@ def gaps(manifest: Signed) -> list[str]:
     hosts = {name: _Coverage(host) for name, host in manifest.hosts.items()}
     groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     by_host: dict[str, list[Span]] = defaultdict(list)
-    for entry in manifest.entries:
+    for entry in (entry for entry in manifest.entries if not entry.is_add_on):
         groups[entry.host, _target_label(entry)].append(entry)
     for (name, target), entries in sorted(groups.items()):
         offered = [_span(entry.versions, hosts[name].scheme) for entry in entries]
@@ -103,7 +103,7 @@ def _by_requirements(manifest: Signed) -> dict[str, dict[str, list[Entry]]]:
     groups: dict[str, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
     revoked = manifest.revoked_ids
     for entry in manifest.entries:
-        if entry.id not in revoked:
+        if entry.id not in revoked and not entry.is_add_on:
             groups[entry.host][entry.requires.model_dump_json()].append(entry)
     return groups
 

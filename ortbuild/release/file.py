@@ -141,6 +141,8 @@ def _parse(text: str, path: str | Path) -> Manifest:
             parse_range(versions, hosts[name].scheme)
         for span in sorted(companions):
             parse_range(span, "semver")
+        for span in sorted({entry.requires.runtime or "*" for entry in manifest.signed.entries}):
+            parse_range(span, "numeric")
     except InputError as error:
         raise _invalid(path, str(error).rstrip(".")) from error
     return manifest

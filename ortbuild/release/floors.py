@@ -19,6 +19,8 @@ def floors_of(record: Record) -> dict[str, object]:
     }
     if cpu := {arch: sorted(extensions) for arch, extensions in beyond.items() if extensions}:
         floors["cpu"] = cpu
+    if record.devices:
+        floors["devices"] = list(record.devices)
     if record.cuda:
         floors |= {"cuda_arches": list(record.cuda.arches), "libraries": list(record.cuda.libraries)}
     return floors | ({"driver": driver} if (driver := _driver(record)) else {})

@@ -59,7 +59,7 @@ class Requires(_Extensible):
     platform: str
     arch: str
     linkage: str
-    """`shared` or `static`."""
+    """`shared` or `static`, or `plugin` for an add-on."""
     features: list[str] = []
     """Features that the host must request, such as `minimal` or `simd`."""
     model_set: str | None = None
@@ -76,6 +76,10 @@ class Requires(_Extensible):
     """Each runs on that GPU and later ones of its major version, or with `+ptx` on every later GPU."""
     libraries: list[str] = Field(default_factory=list)
     """File names of the vendor libraries that the build's providers load."""
+    runtime: _Range | None = None
+    """The versions of ONNX Runtime that can register it. An entry with this is an add-on, and no runtime."""
+    devices: list[str] = Field(default_factory=list)
+    """Kinds of device, such as `gpu` or `npu:intel`, of which the machine needs one."""
     companions: dict[str, _Range] = Field(default_factory=dict)
     """Other libraries that the host uses, each with the SemVer versions of it that the build works with."""
 
@@ -124,7 +128,7 @@ class Entry(File):
     library: str
     """The main library, as a path below the archive's top folder."""
     version: str
-    """ONNX Runtime's version."""
+    """ONNX Runtime's version, or an add-on's own."""
     variant: str
     eps: list[str]
     features: list[str]
@@ -148,6 +152,10 @@ class Entry(File):
     @property
     def key(self) -> tuple[str, str, str]:
         return self.id, self.host, self.versions
+
+    @property
+    def is_add_on(self) -> bool:
+        return self.requires.runtime is not None
 
     @property
     def opt_in_features(self) -> list[str]:

@@ -9,6 +9,7 @@ from typing import TypedDict, Unpack
 
 from ortbuild.recipe import cuda, this_machine
 from ortbuild.recipe.build_host import BuildHost
+from ortbuild.recipe.devices import detect_devices, parse_devices
 from ortbuild.recipe.names import canonical, providers_on
 from ortbuild.recipe.processor import family_of
 from ortbuild.recipe.rows import read_tables
@@ -38,6 +39,7 @@ class QueryOptions(TypedDict, total=False):
     driver: str | None
     cuda_arch: str | int | None
     libraries: Sequence[str]
+    devices: Sequence[str]
     companions: Mapping[str, str]
 
 
@@ -75,6 +77,7 @@ def make_query(host: str, version: str, detect: bool = False, /, **options: Unpa
         driver=options.get("driver"),
         cuda_arch=cuda.number(cuda.parse_arch(str(cuda_arch))) if cuda_arch else None,
         libraries=tuple(options.get("libraries", ())) or None,
+        devices=parse_devices(named) if (named := options.get("devices")) else None,
         companions={name.lower(): version for name, version in options.get("companions", {}).items()},
     )
     if typed := options.get("cpu"):
@@ -98,6 +101,8 @@ def _parse_processor(typed: str, arch: str) -> frozenset[str]:
 def _with_detected(query: Query) -> Query:
     if query.cpu is None:
         query = replace(query, cpu=this_machine.processor(query.arch))
+    if query.devices is None:
+        query = replace(query, devices=detect_devices())
     if query.platform == "linux":
         query = replace(query, glibc=query.glibc or BuildHost.current().glibc or NOT_INSTALLED)
     else:

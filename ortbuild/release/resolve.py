@@ -35,6 +35,7 @@ class Query:
     driver: str | None = None
     cuda_arch: int | None = None
     libraries: tuple[str, ...] | None = None
+    devices: frozenset[str] | None = None
     companions: Mapping[str, str] = field(default_factory=dict)
     unknown_names: Mapping[str, Problem] = field(default_factory=dict)
     """Providers and features that ortbuild has no row for. Each is a mistake, unless a build has it."""
@@ -50,6 +51,8 @@ class Rejection(NamedTuple):
 class Resolution:
     artifacts: tuple[Entry, ...]
     rejected: tuple[Rejection, ...]
+    add_ons: tuple[Entry, ...] = ()
+    """Those that fit the first artifact, in the order of the providers, and for each provider best first."""
 
 
 def api_shortfall(required: HostApi, api_version: int, snapshot: bool, commit: str | None) -> str | None:
@@ -62,13 +65,6 @@ def api_shortfall(required: HostApi, api_version: int, snapshot: bool, commit: s
             f"and the host needs {required.api_version}"
         )
     return None
-
-
-def best_entry(manifest: Signed, query: Query, now: datetime, also_revoked: Collection[str] = ()) -> Entry:
-    resolution = resolve(manifest, query, now, also_revoked)
-    if not resolution.artifacts:
-        raise no_match_error(query, resolution)
-    return resolution.artifacts[0]
 
 
 def no_match_error(query: Query, resolution: Resolution) -> CheckFailed:
@@ -129,8 +125,33 @@ def resolve(manifest: Signed, query: Query, now: datetime, also_revoked: Collect
             rejected.append(Rejection(entry, *rejection))
         else:
             matching.setdefault(entry.id, entry)
-    artifacts, excluded = _rank(list(matching.values()), query)
-    return Resolution(artifacts, (*excluded, *rejected))
+    artifacts, excluded = _rank([entry for entry in matching.values() if not entry.is_add_on], query)
+    add_ons = []
+    for entry in (entry for entry in matching.values() if entry.is_add_on):
+        if rejection := _unfit_add_on(entry, artifacts[0] if artifacts else None, query):
+            rejected.append(Rejection(entry, *rejection))
+        else:
+            add_ons.append(entry)
+    add_ons.sort(key=lambda entry: query.eps.index(entry.eps[0]))
+    return Resolution(artifacts, (*excluded, *rejected), tuple(add_ons))
+
+
+def _requested(query: Query) -> tuple[str, ...]:
+    return query.eps[: (*query.eps, "cpu").index("cpu")]
+
+
+def _unfit_add_on(entry: Entry, runtime: Entry | None, query: Query) -> tuple[str, str] | None:
+    if len(entry.eps) != 1 or entry.eps[0] not in _requested(query):
+        return "eps", f"adds {', '.join(entry.eps)}, which the host does not ask for"
+    if not runtime:
+        return "runtime", "is an add-on, and no runtime fits"
+    if entry.eps[0] in runtime.eps:
+        return "eps", f"adds {entry.eps[0]}, which the runtime has"
+    if "minimal" in runtime.features:
+        return "runtime", "is an add-on, and a minimal runtime takes none"
+    if parse_version(runtime.version, "numeric") not in parse_range(entry.requires.runtime or "*", "numeric"):
+        return "runtime", f"needs the runtime {entry.requires.runtime}, and not {runtime.version}"
+    return None
 
 
 def unmet_requirement(entry: Entry, query: Query, required_apis: list[HostApi]) -> tuple[str, str] | None:
@@ -143,13 +164,14 @@ def unmet_requirement(entry: Entry, query: Query, required_apis: list[HostApi]) 
     if requires.model_extra:
         return "unknown-requirement", f"requires {', '.join(requires.model_extra)}, unknown to this ortbuild"
     linkage = "static" if "static" in query.features else "shared"
-    if requires.linkage != linkage:
+    if requires.linkage != linkage and not entry.is_add_on:
         return "linkage", f"is a {requires.linkage} library, and the host asks for a {linkage} one"
     if missing := [feature for feature in requires.features if feature not in query.features]:
         return "features", f"is only for a host that asks for {', '.join(missing)}"
     # An XCFramework has the simulator's slices too.
     built = [*entry.features, "simulator"] if requires.arch == "universal" else entry.features
-    if missing := [name for name in query.features if name in BINDING_FEATURES and name not in built]:
+    binding = () if entry.is_add_on else BINDING_FEATURES
+    if missing := [name for name in query.features if name in binding and name not in built]:
         return "missing-feature", f"was built without {', '.join(missing)}"
     if "reduced" in entry.features and requires.model_set != query.model_set:
         return "model-set", f"is for the model set {requires.model_set or 'that has no name'}"
@@ -161,6 +183,8 @@ def unmet_requirement(entry: Entry, query: Query, required_apis: list[HostApi]) 
         return "os", f"needs {requires.platform} {requires.os} or later"
     if query.cpu is not None and (missing := sorted(set(requires.cpu.get(query.arch, ())) - query.cpu)):
         return "cpu", f"needs a processor with {', '.join(missing)}"
+    if requires.devices and query.devices is not None and query.devices.isdisjoint(requires.devices):
+        return "devices", f"needs the device {' or '.join(requires.devices)}"
     if requires.driver and query.driver and release_numbers(query.driver) < release_numbers(requires.driver):
         return "driver", f"needs NVIDIA's driver {requires.driver} or later"
     if requires.cuda_arches and query.cuda_arch and not cuda.runs_on(requires.cuda_arches, query.cuda_arch):
@@ -180,7 +204,7 @@ def unmet_requirement(entry: Entry, query: Query, required_apis: list[HostApi]) 
         version = query.companions.get(name)
         if version and parse_version(version, "semver") not in parse_range(span, "semver"):
             return "companion", f"is for {name} {span}"
-    for required in required_apis:
+    for required in () if entry.is_add_on else required_apis:
         if shortfall := api_shortfall(required, entry.api_version, entry.snapshot, entry.commit):
             return "api", shortfall
     return None
@@ -192,8 +216,7 @@ def _contents(entry: Entry) -> tuple[object, ...]:
 
 def _rank(entries: list[Entry], query: Query) -> tuple[tuple[Entry, ...], list[Rejection]]:
     """Sort best first, and reject needless providers. `entries` come latest first, which breaks ties."""
-    eps = (*query.eps, "cpu")
-    requested = eps[: eps.index("cpu")]
+    requested = _requested(query)
 
     def preference(entry: Entry) -> int:
         return next((index for index, ep in enumerate(requested) if ep in entry.eps), len(requested))

@@ -175,7 +175,7 @@ def _analyze(inputs: SizeInput, file: Path) -> tuple[Counter[str], Counter[Place
         sections += sizes + Counter({OUTSIDE_SECTIONS: len(library.data) - sizes.total()})
         library_places = attribute(images, namespaces, by_member=len(parts) > 1 and parts[0].is_member)
         library_places[Place()] += len(library.data) - library_places.total()
-        provider = _provider_of(library, rows) if inputs.record else None
+        provider = _provider_of(library, inputs.record, rows) if inputs.record else None
         if provider:
             for place, size in library_places.items():
                 places[place._replace(component=provider)] += size
@@ -184,8 +184,10 @@ def _analyze(inputs: SizeInput, file: Path) -> tuple[Counter[str], Counter[Place
     return sections, +places, has_symbols
 
 
-def _provider_of(library: SizedLibrary, rows: Mapping[str, EpRow]) -> str | None:
+def _provider_of(library: SizedLibrary, record: Record, rows: Mapping[str, EpRow]) -> str | None:
     """The provider whose shared library this is. All of it counts for that provider, dependencies too."""
+    if record.is_plugin:
+        return record.eps[0]
     name = Path(library.name).name.removeprefix("lib").partition(".")[0]
     return next((ep for ep, row in rows.items() for each in row.libraries if each.target == name), None)
 

@@ -31,7 +31,7 @@ def suggestions(report: SizeReport) -> list[Suggestion]:
         strip = Suggestion("strip", "Strip it", "debuggers need a copy from before", _rounded(removable))
         return [strip] if removable else []
     target = replace(record.target, own_rows=record.own_rows)
-    if not _is_known(target):
+    if record.imported or record.is_plugin or not _is_known(target):
         return []
     found = [*_features(report, record, target), *_providers(report, target)]
     if record.is_static:

@@ -97,6 +97,8 @@ def check_readiness(
 
     An `offline` build has its sources in a bundle.
     """
+    if plan.imports:
+        return Readiness((), ())
     optional = [_SYSROOT] if platform_row(plan.platform).glibc else []
     roots = sdks.parse_sdk_arguments(folders, [*_sdk_names(plan), *optional], plan.own_rows)
     findings: list[Finding] = []

@@ -25,7 +25,7 @@ import zstandard
 
 from ortbuild.util.ar import AR_MAGIC, ar_members
 from ortbuild.util.errors import InputError
-from ortbuild.util.files import remove
+from ortbuild.util.files import open_regular, remove
 from ortbuild.util.link_copies import LINKS_ARE_COPIES, follow
 from ortbuild.util.windows_files import extended, is_unusable_name, patiently
 
@@ -93,6 +93,13 @@ def unpack(
         except _NoSingleTopFolder:
             # Listing the names first would decompress every archive twice, for the sake of a few.
             _Writer(into, label, take, skip).write(_members(stream, require_end))
+
+
+def require_packed(archive: Path) -> None:
+    """Refuse a file that `unpack` cannot read, by its first member."""
+    with _reading(str(archive)), open_regular(archive) as stream:
+        if not next(_members(stream, require_end=False), None):
+            raise EOFError("it holds nothing")
 
 
 def extract_tar(tar: tarfile.TarFile, into: Path, *, label: str) -> None:

@@ -10,11 +10,14 @@ from typing import get_args
 
 from ortbuild.verify.ffi import Ffi, path_bytes
 from ortbuild.verify.values import (
+    DEVICE_KINDS,
     STRING,
     Kind,
     Loaded,
     NotRegistered,
+    PluginDevice,
     Port,
+    ProviderRequest,
     Refused,
     Session,
     Tensor,
@@ -88,6 +91,17 @@ SLOTS = {
 }
 """Positions in `struct OrtApi`, which only ever grows at its end."""
 
+PLUGIN_SLOTS = {
+    "RegisterExecutionProviderLibrary": 301,
+    "GetEpDevices": 303,
+    "SessionOptionsAppendExecutionProvider_V2": 304,
+    "HardwareDevice_Type": 307,
+    "HardwareDevice_Vendor": 309,
+    "EpDevice_EpName": 312,
+    "EpDevice_Device": 316,
+}
+_PLUGIN_API = 22
+
 OLDEST_API = 10
 """The first version that has all of those slots but the last three, which only a provider needs."""
 
@@ -127,9 +141,10 @@ class Library:
         self._sessions: set[int] = set()
         self._word_size = struct.calcsize(ffi.word)
 
-    def load(self, path: Path, api_version: int, threads: int) -> Loaded:
+    def load(self, path: Path, api_version: int, threads: int, preload: Sequence[Path]) -> Loaded:
         ffi = self._ffi
-        ffi.open(path)
+        for each in (*preload, path):
+            ffi.open(each)
         if not (entry := ffi.symbol("OrtGetApiBase")):
             raise Refused(f"dlopen: {path}: undefined symbol: OrtGetApiBase")
         if not (base := ffi.call(entry)):
@@ -138,7 +153,7 @@ class Library:
         version = self._read_string(ffi.call(get_version))
         if not (table := ffi.call(get_api, api_version)):
             raise Refused(f"GetApi({api_version}) returned null from version {version}")
-        self._table = table
+        self._table, self._get_api = table, get_api
 
         on_create, on_join = ffi.thread_hooks()
         with self._handle("ThreadingOptions", "CreateThreadingOptions") as options:
@@ -153,6 +168,18 @@ class Library:
             providers = tuple(map(self._read_string, self._read_words(*self._read_words(out, 2))))
         return Loaded(version, providers, ffi.threads()[0])
 
+    def register(self, plugin: Path) -> list[PluginDevice]:
+        """Returns the devices of all providers."""
+        if not self._ffi.call(self._get_api, _PLUGIN_API):
+            raise NotRegistered(f"this runtime is older than 1.{_PLUGIN_API}, so it takes no plugins")
+        try:
+            self._call("RegisterExecutionProviderLibrary", self._env, b"ortbuild\0", self._path(plugin))
+        except Refused as error:
+            raise NotRegistered(*error.args) from None
+        with self._allocate(2) as out:
+            self._call("GetEpDevices", self._env, out, out + self._word_size)
+            return list(map(self._device, self._read_words(*self._read_words(out, 2))))
+
     def unload(self) -> int:
         for handle in list(self._sessions):
             self.release(handle)
@@ -163,8 +190,7 @@ class Library:
         self,
         model: bytes | Path,
         optimized: Path | None,
-        append: str | None,
-        flags: int,
+        provider: ProviderRequest | None,
         profile: Path | None,
         level: int,
         settings: Mapping[str, str],
@@ -178,9 +204,9 @@ class Library:
                 self._call("SetOptimizedModelFilePath", options, self._path(optimized))
             if profile:
                 self._call("EnableProfiling", options, self._path(profile))
-            if append:
+            if provider:
                 try:
-                    self._append(options, append, flags)
+                    self._append(options, provider)
                 except Refused as error:
                     raise NotRegistered(*error.args) from None
             if isinstance(model, bytes):
@@ -230,12 +256,31 @@ class Library:
             self._call("SynchronizeBoundOutputs", binding)
             return time.perf_counter() - started
 
-    def _append(self, options: int, append: str, flags: int) -> None:
-        if not (function := append.startswith(_APPEND) and self._ffi.symbol(append)):
-            if flags:
-                raise Refused(f"the library does not export {append}, which takes the flags {flags:#x}")
-            name = append.removeprefix(_APPEND).encode() + b"\0"
-            return self._call("SessionOptionsAppendExecutionProvider", options, name, 0, 0, 0)
+    def _device(self, handle: int) -> PluginDevice:
+        def ask(name: str, about: int) -> int:
+            return self._ffi.call(self._function(name), about)
+
+        hardware = ask("EpDevice_Device", handle)
+        # It returns an enum, so the rest of the register is undefined.
+        kind = dict(enumerate(DEVICE_KINDS)).get(ask("HardwareDevice_Type", hardware) & 0xFFFFFFFF, "device")
+        provider, vendor = ask("EpDevice_EpName", handle), ask("HardwareDevice_Vendor", hardware)
+        return PluginDevice(handle, self._read_string(provider), kind, self._read_string(vendor))
+
+    def _append(self, options: int, provider: ProviderRequest) -> None:
+        append, flags, given = provider.append, provider.flags, provider.options
+        with ExitStack() as stack:
+            texts = (
+                self._string_array([t.encode() for t in each], stack) for each in (given, given.values())
+            )
+            pairs = (*texts, len(given))
+            if isinstance(append, PluginDevice):
+                devices = (self._env, self._pack([append.handle]), 1)
+                return self._call("SessionOptionsAppendExecutionProvider_V2", options, *devices, *pairs)
+            if given or not (function := append.startswith(_APPEND) and self._ffi.symbol(append)):
+                if flags:
+                    raise Refused(f"the library does not export {append}, which takes the flags {flags:#x}")
+                name = _c_string(append.removeprefix(_APPEND))
+                return self._call("SessionOptionsAppendExecutionProvider", options, name, *pairs)
         if append.endswith("_DML"):
             self._call("DisableMemPattern", options)  # DirectML refuses a session with it.
         # The number is a device, flags, or whether to use an arena.
@@ -271,7 +316,8 @@ class Library:
 
     def _function(self, name: str) -> int:
         if name not in self._functions:
-            (self._functions[name],) = self._read_words(self._table + SLOTS[name] * self._word_size, 1)
+            slot = (SLOTS | PLUGIN_SLOTS)[name]
+            (self._functions[name],) = self._read_words(self._table + slot * self._word_size, 1)
         return self._functions[name]
 
     def _release(self, kind: str, handle: int) -> None:

@@ -36,9 +36,9 @@ def verify_library(
     from ortbuild.verify.inputs import user_models
     from ortbuild.verify.models import check_model
 
-    if options.ep != "cpu" or options.browser or options.web_package:
+    if options.ep != "cpu" or options.browser or options.web_package or options.runtime:
         message = f"{library} is not an archive, so it runs only on the CPU provider of this host."
-        raise InputError("usage", message, "Leave out --ep, --browser and --web-package.")
+        raise InputError("usage", message, "Leave out --ep, --browser, --web-package and --runtime.")
     given = user_models(models, inputs)
     names = ["load", "known-answers", "unload", *(model.name for model in given)]
     names += ["conformance"] * conformance

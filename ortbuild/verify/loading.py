@@ -1,11 +1,18 @@
 """Load and unload the library as a browser does."""
 
+from dataclasses import replace
+from pathlib import Path
+
 from ortbuild.archive.record import Record
-from ortbuild.checks.result import Check
+from ortbuild.checks.result import PLUGINS, Check
 from ortbuild.util.units import version_numbers
 from ortbuild.verify.capi import OLDEST_API
+from ortbuild.verify.consumer import NO_COMPILER, build_project, compiler_variables
+from ortbuild.verify.options import RunOptions
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.values import LibraryError
+
+_EMPTY_PLUGIN = Path(__file__).with_name("empty_plugin")
 
 
 def check_load(record: Record | None, runner: Runner) -> Check:
@@ -25,9 +32,26 @@ def check_load(record: Record | None, runner: Runner) -> Check:
 
 def check_providers(record: Record, available: tuple[str, ...]) -> Check:
     listed = ", ".join(available) or "none"
-    if sorted(available) != sorted(record.providers):
+    # Another's build may have providers that ortbuild cannot ask for.
+    counted = [name for name in available if name in record.providers] if record.imported else available
+    if sorted(counted) != sorted(record.providers):
         return Check("providers", "failed", f"it has {listed}; the record says {', '.join(record.providers)}")
     return Check("providers", "passed", listed)
+
+
+def check_plugins(library: Path, options: RunOptions, scratch: Path) -> Check:
+    """Size patches and flags can take away what only a plugin's registration runs."""
+    if not options.compiler:
+        return Check(PLUGINS, "unverified", NO_COMPILER)
+    settings = options.toolchain.environment if options.toolchain else {}
+    if cause := build_project(_EMPTY_PLUGIN, scratch, compiler_variables(options), settings):
+        return Check(PLUGINS, "unverified", f"the compiler cannot build a plugin: {cause}")
+    with Runner(library, replace(options, plugin=scratch / "empty.plugin")) as runner:
+        try:
+            runner.register()
+        except LibraryError as error:
+            return Check(PLUGINS, "failed", str(error))
+    return Check(PLUGINS, "passed", "it registers a plugin")
 
 
 def check_unload(runner: Runner) -> Check:

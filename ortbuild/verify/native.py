@@ -5,7 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from ortbuild.archive.record import Record
-from ortbuild.checks.result import RUNTIME_CHECKS, Check, ep_check, unverified, why_no_builtin_models
+from ortbuild.checks.result import (
+    NOT_APPLICABLE,
+    PLUGINS,
+    RUNTIME_CHECKS,
+    Check,
+    ep_check,
+    loads_plugins,
+    unverified,
+    why_no_builtin_models,
+)
 from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
 from ortbuild.verify.consumer import CONSUMER, NO_COMPILER, check_consumer, with_compiler
@@ -13,15 +22,20 @@ from ortbuild.verify.emulation import emulate, why_not_native
 from ortbuild.verify.hosts import HOSTS, check_hosts
 from ortbuild.verify.known_answers import check_known_answers
 from ortbuild.verify.launch import shared_library
-from ortbuild.verify.loading import check_load, check_providers, check_unload
+from ortbuild.verify.loading import check_load, check_plugins, check_providers, check_unload
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.processor import check_processor
 from ortbuild.verify.runner import Runner
 
 
 def check_names(record: Record, options: RunOptions) -> tuple[str, ...]:
+    plugins = [PLUGINS] * loads_plugins(record.api_version, record.features)
+    return (*RUNTIME_CHECKS, *plugins, *_provider_checks(record, options))
+
+
+def _provider_checks(record: Record, options: RunOptions) -> list[str]:
     eps = _other_providers(record, options)
-    return (*RUNTIME_CHECKS, *map(ep_check, eps), *(["fallback"] if eps else []))
+    return [*map(ep_check, eps), *(["fallback"] if eps else [])]
 
 
 def check_standard(
@@ -33,7 +47,7 @@ def check_standard(
         if isinstance(emulated, str):
             # With the toolchain that made the build, a program can at least be linked.
             linked = [check_consumer(record, top, options, reason)] if options.toolchain else []
-            return linked, reason + emulated
+            return _not_linkable(record) or linked, reason + emulated
         options = emulated
     options = with_compiler(record, options, cache)
     # These mostly wait for CMake, so they run in parallel with the others.
@@ -45,10 +59,17 @@ def check_standard(
 
 
 def _check_programs(record: Record, top: Path, options: RunOptions) -> list[Check]:
+    if skipped := _not_linkable(record):
+        return skipped
     if not options.compiler:
         return unverified([CONSUMER, HOSTS], NO_COMPILER)
     consumer = check_consumer(record, top, options)
     return [consumer, check_hosts(record, top, options, consumer)]
+
+
+def _not_linkable(record: Record) -> list[Check]:
+    names = [CONSUMER, HOSTS] if record.imported and not record.has_cmake_package else []
+    return unverified(names, "its package has no headers or import library to link with", NOT_APPLICABLE)
 
 
 def _other_providers(record: Record, options: RunOptions) -> list[str]:
@@ -67,12 +88,12 @@ def _check_library(record: Record, top: Path, options: RunOptions) -> tuple[list
         if load.status == "failed":
             return checks, "the library was not loaded"
         checks.append(check_providers(record, runner.load().providers))
+        if loads_plugins(record.api_version, record.features):
+            checks.append(check_plugins(library, options, top.with_name("plugin")))
         eps = _other_providers(record, options)
         skip = why_no_builtin_models(record.features)
         if skip and ("minimal" in record.features or record.eps == ("cpu",)):
-            checks += unverified(
-                ["known-answers", *check_names(record, options)[len(RUNTIME_CHECKS) :]], *skip
-            )
+            checks += unverified(["known-answers", *_provider_checks(record, options)], *skip)
             return [*checks, check_unload(runner)], runner
         if skip:
             checks += unverified(["known-answers"], *skip)

@@ -41,6 +41,14 @@ class RunOptions:
     """The npm package onnxruntime-web, whose JavaScript then runs a module."""
     ep: str = "cpu"
     """The provider for the user's models."""
+    ep_options: Mapping[str, str] = field(default_factory=dict)
+    """Its provider options, over those of its row."""
+    runtime: Path | None = None
+    """The archive or library that a plugin's archive is loaded in."""
+    plugin: Path | None = None
+    """The library to register for that provider."""
+    device: str | None = None
+    """The kind of device that the plugin is to use."""
     own_rows: OwnRows = field(default_factory=dict)
     """Those of the archive's record."""
     bound: bool = False

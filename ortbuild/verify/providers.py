@@ -58,7 +58,10 @@ def check_placement(
         return Check(name, "failed", f"{sample.name} on {provider}: {mismatch}")
     if not placement.nodes[provider]:
         return Check(name, "failed", _describe_placement(placement, provider), reason="no-nodes")
-    return Check(name, "passed", _describe_placement(placement, provider))
+    device = runner.describe_device() if isinstance(runner, Runner) else None
+    return Check(
+        name, "passed", _describe_placement(placement, provider) + (f", on {device}" if device else "")
+    )
 
 
 def _describe_placement(placement: Placement, provider: str) -> str:
@@ -80,7 +83,7 @@ def check_provider(record: Record, runner: Runner, ep: str) -> Check:
     if ep not in record.eps:
         return Check(name, "unverified", f"the build has no {ep} provider")
     row = ep_rows(record.own_rows).get(ep)
-    if not row or (ep != "cpu" and not row.append):
+    if not row or (ep != "cpu" and not row.append and not record.is_plugin):
         return Check(name, "unverified", "this ortbuild does not know how to ask for it")
     results = []
     for mode, flags in (row.append_flags or {"": 0}).items():
@@ -94,6 +97,9 @@ def check_provider(record: Record, runner: Runner, ep: str) -> Check:
 def _check_mode(record: Record, runner: Runner, row: EpRow) -> Check:
     name, needs = ep_check(runner.provider), record.user_needs.get(runner.provider)
     excused = _EXCUSED[row.unmet_needs_stop] if needs else ()
+    if record.is_plugin:
+        # One that needs no device must run here, unless a device is asked for.
+        excused = _EXCUSED["session"] if record.devices or runner.options.device else ()
     model, sample = _case_for(record)
     try:
         with runner.open(model):
@@ -127,6 +133,20 @@ def check_fallback(record: Record, top: Path, runner: Runner, requested: str) ->
         if row.memory:
             with runner.without_devices():
                 results.append(_falls_back(runner, case, ep, " with no GPU", quote_error=True))
+    return _fallback_result(results)
+
+
+def check_plugin_fallback(record: Record, top: Path, runner: Runner) -> Check:
+    """Register the plugin while its library is missing."""
+    library = top / record.library
+    with runner, _hidden(library):
+        runner.stop()
+        return _fallback_result(
+            [_falls_back(runner, _case_for(record), record.eps[0], f" without {library.name}")]
+        )
+
+
+def _fallback_result(results: list[tuple[bool, str]]) -> Check:
     if failures := [detail for ok, detail in results if not ok]:
         return Check(FALLBACK, "failed", "; ".join(failures))
     return Check(FALLBACK, "passed", "; ".join(detail for _, detail in results))

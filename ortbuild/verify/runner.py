@@ -19,12 +19,25 @@ from pathlib import Path
 from typing import IO, Any, Self, cast
 
 from ortbuild.recipe.kernels import COPIES
-from ortbuild.recipe.tables import ep_rows
+from ortbuild.recipe.tables import EpRow, ep_rows
 from ortbuild.util.errors import InputError
 from ortbuild.util.process import clean_environment, kill_tree
 from ortbuild.verify.capi import OLDEST_API
+from ortbuild.verify.devices import DRIVER_VARIABLES, choose_device, describe_device, has_only_software
 from ortbuild.verify.options import LIBRARY_VARIABLES, RunOptions
-from ortbuild.verify.values import LEVELS, Crashed, Level, Loaded, Placement, Refused, Session, Value
+from ortbuild.verify.values import (
+    LEVELS,
+    Crashed,
+    Level,
+    Loaded,
+    NotRegistered,
+    Placement,
+    PluginDevice,
+    ProviderRequest,
+    Refused,
+    Session,
+    Value,
+)
 
 _LIBRARY_PATH = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")
 _FIRST_WINDOWS_EXCEPTION = 0xC0000000
@@ -92,6 +105,8 @@ class Runner(ProviderSwitch):
         self._api_version = api_version
         self._hides_devices = False
         self._flags = 0
+        self._software_variables: Mapping[str, str] = {}
+        self._devices: list[PluginDevice] | None = None
         self._profiles: dict[int, Path] = {}
         self._loaded: Loaded | None = None
         self._resources = ExitStack()
@@ -106,8 +121,42 @@ class Runner(ProviderSwitch):
         """`dlopen`, `GetApi`, and an environment whose global thread pools run on the host's threads."""
         if self._loaded is None:
             self._start()
-            self._loaded = self._request("load", self.library, self._api_version, self.options.threads)
+            names = {name for row in ep_rows(self.options.own_rows).values() for name in row.preload}
+            folders = (self.library.parent, *self.options.library_path)
+            found = (next(filter(Path.is_file, (each / name for each in folders)), None) for name in names)
+            preload = sorted(filter(None, found))
+            self._loaded = self._request(
+                "load", self.library, self._api_version, self.options.threads, preload
+            )
         return self._loaded
+
+    def register(self) -> list[PluginDevice]:
+        """Register the plugin, unless this process has done so. Returns the devices of all providers."""
+        self.load()
+        if self._devices is None:
+            self._devices = self._request("register", self.options.plugin)
+        return self._devices
+
+    def device(self) -> PluginDevice:
+        """The plugin's device. Only if it has no real one is it allowed a software adapter."""
+        row = self._row()
+        software = row.plugin and row.plugin.software
+        device = choose_device(self.register(), row.provider, self.options.device)
+        if not device and software and not self._software_variables:
+            self._software_variables = software.variables
+            self.stop()
+            return self.device()
+        if not device:
+            raise NotRegistered(f"the plugin offers no {self.options.device or 'device'} on this machine")
+        return device
+
+    def describe_device(self) -> str | None:
+        """Where a plugin computes. None for any other provider."""
+        if not self.options.plugin or self.provider == "cpu":
+            return None
+        device, plugin = self.device(), self._row().plugin
+        is_software = self._software_variables or has_only_software(plugin.software if plugin else None)
+        return describe_device(device, is_software=bool(is_software))
 
     @contextmanager
     def open(
@@ -120,19 +169,12 @@ class Runner(ProviderSwitch):
         settings: Mapping[str, str] = {},
     ) -> Iterator[Session]:
         """A session. External weights need a path. `optimized` receives the graph that the optimizer made."""
+        provider = None if self.provider == "cpu" else self._provider_request()
         loaded = self.load()
         source = model.absolute() if isinstance(model, Path) else model
-        append = None if self.provider == "cpu" else ep_rows(self.options.own_rows)[self.provider].append
-        if not append and self.provider != "cpu":
-            message = f"The row of the provider {self.provider} has no `append`, so nothing can ask for it."
-            raise InputError(
-                "usage", message, "Add that key under [define.eps] in the recipe, and build again."
-            )
         folder = Path(tempfile.mkdtemp(dir=self._scratch)) if profile else None
         saved, prefix = optimized and optimized.absolute(), folder and folder / "profile"
-        session: Session = self._request(
-            "open", source, saved, append, self._flags, prefix, LEVELS[level], settings
-        )
+        session: Session = self._request("open", source, saved, provider, prefix, LEVELS[level], settings)
         if folder:
             self._profiles[session.handle] = folder
         try:
@@ -176,7 +218,7 @@ class Runner(ProviderSwitch):
     def time(self, session: Session, feeds: Mapping[str, Value], *, cpu: bool = False) -> float:
         """The seconds of one run, by the wall clock or the CPU's, without the copying of values."""
         if self.options.bound:
-            memory = ep_rows(self.options.own_rows)[self.provider].memory
+            memory = self._row().memory
             return cast("float", self._request("time_bound", session, dict(feeds), memory))
         return cast("float", self._request("time", session, dict(feeds), cpu))
 
@@ -199,13 +241,29 @@ class Runner(ProviderSwitch):
                 raise EOFError
         self.stop()
 
+    def _row(self) -> EpRow:
+        return ep_rows(self.options.own_rows)[self.provider]
+
+    def _provider_request(self) -> ProviderRequest:
+        row = self._row()
+        if not (append := self.device() if self.options.plugin else row.append):
+            message = f"The row of the provider {self.provider} has no `append`, so nothing can ask for it."
+            advice = "Add that key under [define.eps] in the recipe, and build again."
+            raise InputError("usage", message, advice)
+        prefix, suffix = ("", ".dll") if self.library.suffix.lower() == ".dll" else ("lib", ".so")
+        defaults = {
+            k: v.replace("{lib}", prefix).replace("{so}", suffix) for k, v in row.append_options.items()
+        }
+        return ProviderRequest(append, self._flags, defaults | dict(self.options.ep_options))
+
     def _start(self) -> None:
         self.stop()
         self._output = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._scratch = self._resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         emulator, seconds = self.options.emulator, self.options.seconds
         probe = [*emulator.command, str(emulator.probe)] if emulator else []
-        environment = clean_environment(prefixes=_DEVICE_VARIABLES) | LIBRARY_VARIABLES
+        environment = clean_environment(prefixes=(*_DEVICE_VARIABLES, *DRIVER_VARIABLES))
+        environment |= {**LIBRARY_VARIABLES, **self._software_variables}
         environment["PYTHONPATH"] = str(Path(__file__).parents[2])
         if self._hides_devices:
             environment |= dict.fromkeys(_DEVICE_VARIABLES, "-1")
@@ -229,7 +287,7 @@ class Runner(ProviderSwitch):
         self._requests, self._replies = self._child.stdin, self._child.stdout
 
     def stop(self) -> None:
-        self._loaded = None
+        self._loaded = self._devices = None
         with suppress(OSError):
             self._resources.close()
 

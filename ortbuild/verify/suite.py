@@ -54,6 +54,7 @@ def verify_archive(
     """Every requested check, whether or not it could run."""
     record = read_record(archive)
     check_options(record, options, archive)
+    options = replace(options, ep=record.eps[0]) if record.is_plugin else options
     given = []
     if models:
         from ortbuild.verify.inputs import user_models, with_model_hashes  # It imports onnx.
@@ -66,7 +67,9 @@ def verify_archive(
     with cache.scratch(f"verify-{record.id[:12]}", reporter) as scratch, ExitStack() as stack:
         reference_runner = None
         if reference:
-            opened = open_runner(reference, scratch / "reference", replace(options, ep="cpu"), cache)
+            opened = open_runner(
+                reference, scratch / "reference", replace(options, ep="cpu", runtime=None), cache
+            )
             reference_runner = stack.enter_context(opened)
         with reporter.step("Verify the archive"):
             top = unpack_archive(archive, scratch)[1]
@@ -82,7 +85,7 @@ def verify_archive(
         else:
             with runner:
                 baseline = reference_runner
-                if models and not baseline and isinstance(runner, Runner) and runner.provider != "cpu":
+                if extras and not baseline and isinstance(runner, Runner) and runner.provider != "cpu":
                     baseline = stack.enter_context(runner.cpu_runner())
                 checks += [
                     _check_user_model(record, model, runner, baseline, tolerance, options.ep, reporter)
@@ -93,9 +96,9 @@ def verify_archive(
                 elif conformance:
                     from ortbuild.verify.conformance import check_conformance  # It imports onnx.
 
-                    checks.append(
-                        check_conformance(record, runner, reference_runner, cache, reporter, scratch)
-                    )
+                    # An import names no source to take the cases from.
+                    sourced = None if record.imported else record
+                    checks.append(check_conformance(sourced, runner, baseline, cache, reporter, scratch))
     by_name = {check.name: check for check in (with_model_hashes(checks, given) if models else checks)}
     # A run on the oldest processor shows more than the audit, unless that has found a fault.
     rows = {check.name: check for check in file_checks}
@@ -105,12 +108,13 @@ def verify_archive(
 
 
 def checks_for(record: Record) -> StandardChecks:
-    if not record.wasm:
+    if not record.wasm and not record.is_plugin:
         return native
-    # It imports `onnx`, which takes longer than all the native checks.
+    # These import `onnx`, which takes longer than all the native checks.
+    from ortbuild.verify import plugin
     from ortbuild.verify.web import standard
 
-    return standard
+    return plugin if record.is_plugin else standard
 
 
 def _check_user_model(

@@ -56,6 +56,28 @@ class Loaded:
     """How many workers the library started through the host's callback."""
 
 
+DEVICE_KINDS = ("cpu", "gpu", "npu")
+"""In the order of the C API's `OrtHardwareDeviceType`."""
+
+
+@dataclass(frozen=True)
+class PluginDevice:
+    handle: int
+    provider: str
+    kind: str
+    vendor: str
+
+
+@dataclass(frozen=True)
+class ProviderRequest:
+    """How to add a provider to a session."""
+
+    append: str | PluginDevice
+    """An exported function, or a name for the general one."""
+    flags: int
+    options: Mapping[str, str]
+
+
 @dataclass(frozen=True)
 class Tolerance:
     """A float matches within `atol + rtol * abs(expected)`. Other types must be equal."""

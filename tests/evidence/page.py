@@ -16,10 +16,12 @@ def write_page():
     write_text(PAGE, with_tables(PAGE.read_text(encoding="utf-8"), Record().proved(read_claims())))
 
 
-def with_tables(page, claims):
+def with_tables(page, all_claims):
+    claims = [claim for claim in all_claims if not claim.imported]
     sections = {
         "Platforms": _table(("Platform", "Architecture", "Oldest system", "Evidence"), _platforms(claims)),
         "Execution providers": _table(("Provider", "Targets", "Evidence"), _providers(claims)),
+        "Plugins": _table(("Provider", "Built by ortbuild", "Imported"), _plugins(all_claims)),
         "What a provider needs": _table(
             ("Provider", "SDK", "Further sources", "Further libraries", "On the user's machine"), _needs()
         ),
@@ -93,6 +95,15 @@ def _providers(claims):
             ", ".join(targets),
             _evidence([claim for claim in claims if name in (claim.eps or ["cpu"])]),
         )
+
+
+def _plugins(claims):
+    for name, row in tables().eps.items():
+        if row.plugin:
+            own = [claim for claim in claims if name in claim.eps and "plugin" in claim.features]
+            built, imported = ([claim for claim in own if claim.imported == each] for each in (False, True))
+            from_source = _evidence(built) if built else "unchecked" if row.plugin.target else "no source"
+            yield f"`{name}`", from_source, _evidence(imported) if imported else "unchecked"
 
 
 def _needs():

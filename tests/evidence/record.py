@@ -31,6 +31,7 @@ class Claim:
     how: str = ""
     test: str | None = None
     commit: str | None = None
+    imported: bool = False
 
     def __str__(self):
         return " ".join(

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ortbuild.archive.wasm import WEB
+from ortbuild.recipe.devices import parse_devices
 from ortbuild.release import trust
 from ortbuild.release.file import parse_manifest
 from ortbuild.release.model import HostApi
@@ -100,7 +101,10 @@ def make_case(rng):
             "libraries": rarely(["libcudnn.so.9"]),
             "companions": rarely({"t.js": ">=3,<4"}, {"t.js": "<3"}),
             "later": rarely(None, None, 1),
+            "devices": rarely(["gpu"], ["gpu:nvidia", "npu"]),
         }
+        if is_add_on := rng.random() < 0.25:
+            requires |= {"linkage": "plugin", "runtime": rng.choice(["*", ">=1,<2", ">=1.5"])}
         facts = {
             "url": "a é",
             "sha256": "0" * 64,
@@ -118,7 +122,8 @@ def make_case(rng):
                 "ptx_driver": rng.choice([None, "550", "570"]),
                 "variant": rng.choice("vw"),
                 "added": rng.choice([None, "2029-01-01T00:00:00.000000Z"]),
-                "eps": [*rng.choice([[], [], ["cuda"], ["xnnpack"], ["cuda", "xnnpack"]]), "cpu"],
+                "eps": rng.choice([[], [], ["cuda"], ["xnnpack"], ["cuda", "xnnpack"]])
+                + ["cpu"] * (not is_add_on),
                 "features": [
                     *(features or []),
                     *(rarely(["lto"], ["no-exceptions"], ["custom-ops"], ["static-crt"]) or []),
@@ -139,7 +144,7 @@ def make_case(rng):
         "serial": 1,
         "expires": rarely("2030-01-01T00:00:00Z", "2030-01-01T00:00:01Z", None),
         "hosts": {"app": {"scheme": scheme, "api": rows}, "other": {"scheme": scheme}},
-        "entries": [entry() for _ in range(12)],
+        "entries": [entry() for _ in range(16)],
         "revoked": [{"id": f"{rng.randrange(20):064x}", "reason": 'é "\u2028\n\U0001f642'}],
     }
     query = {
@@ -160,6 +165,7 @@ def make_case(rng):
         "driver": rng.choice([None, "550.54.14"]),
         "cudaArch": rng.choice([None, 75, 86, 100]),
         "libraries": rng.choice([None, ["LIBCUDNN.so.9"], ["x"]]),
+        "devices": rng.choice([None, [], ["gpu:amd"], ["npu:intel"]]),
         "companions": rng.choice([{}, {"t.js": "3.0.0-alpha.1"}]),
     }
     return {
@@ -174,6 +180,7 @@ def in_python(case):
     query["api"] = query.get("api") and HostApi(versions="*", api_version=query["api"])
     query["cuda_arch"] = query.pop("cudaArch", None)
     query["cpu"] = frozenset(query["cpu"]) if "cpu" in query else None
+    query["devices"] = parse_devices(query["devices"]) if "devices" in query else None
     query["model_set"] = query.pop("modelSet", None)
     manifest = parse_manifest(json.dumps(case["manifest"]).encode(), "")
     if "keys" in case:
@@ -186,7 +193,8 @@ def answer(case):
         found = in_python(case)
     except OrtbuildError as error:
         return error.problems[0].code
-    return [[entry.id for entry in found.artifacts], [[each.entry.id, each.code] for each in found.rejected]]
+    artifacts, add_ons = ([entry.id for entry in each] for each in (found.artifacts, found.add_ons))
+    return [artifacts, [[each.entry.id, each.code] for each in found.rejected], add_ons]
 
 
 @needs_node
@@ -226,6 +234,8 @@ def test_the_two_resolvers_agree(tmp_path):
             "cpu",
             "cuda-arch",
             "ptx-driver",
+            "devices",
+            "runtime",
         ],
         *[
             "missing-feature",
@@ -241,6 +251,7 @@ def test_the_two_resolvers_agree(tmp_path):
         ],
     }
     assert sum(isinstance(each, list) and len(each[0]) > 1 for each in from_python) > 300
+    assert sum(isinstance(each, list) and bool(each[2]) for each in from_python) > 10
 
 
 @needs_node

@@ -28,6 +28,7 @@ from ortbuild.recipe.plan import Selection
 from ortbuild.release.add import add_archives
 from tests.archives import make_archive, make_folder, make_record
 from tests.fork import small_fork
+from tests.packages import small_wheel
 from tests.releases import NOISE, PASSED, Key, Publisher
 from tests.sdks import needs_llvm
 from tests.tiny import Tiny
@@ -39,6 +40,7 @@ QUERY = "--host app --version 1.0 --platform linux --arch x86_64"
 CI = "--recipe {inputs}/ci.toml"
 COMMANDS = {
     "build": f"build --recipe {{recipe}} --source-dir {{source}} --toolchain gcc --manifest m.json {OFFER}",
+    "import": f"import {{wheel}} --manifest m.json {OFFER}",
     "sign": "sign {windows} --recipe {inputs}/ci.toml",
     "verify": "verify given/{name} --receipt",
     "fetch": "fetch --recipe {fork} --bundle sources.tar",
@@ -156,12 +158,12 @@ def names(tmp_path_factory):
         patch.setattr("gc.set_threshold", lambda _: None)
         patch.setattr("signal.signal", lambda *_: None)
         patch.setattr("ortbuild.pipeline.ci.steps.build", build_tiny)
-        for user in ("pipeline.ci.steps", "pipeline.sign", "cli.verify"):
+        for user in ("pipeline.ci.steps", "pipeline.sign", "pipeline.importing.run", "cli.verify"):
             patch.setattr(f"ortbuild.{user}.verify_archive", lambda *_, **__: PASSED)
         patch.setattr("ortbuild.verify.suite.verify_archive", check_files)
         names = {"inputs": inputs, "recipe": tiny.recipe, "source": tiny.source, "fork": fork.recipe}
         names |= {"old": old, "archive": archive, "name": archive.name, "id": entry.id, "module": module}
-        names |= {"key": key, "manifest": publisher.manifest}
+        names |= {"key": key, "manifest": publisher.manifest, "wheel": small_wheel(inputs / "wheel")}
         names["windows"] = make_archive(inputs, NOISE, platform="windows", variant="windows-x86_64-cpu")
         for step in ("build cpu", "verify cpu --worker linux-x86_64", "manifest"):
             status, errors = run(f"ci {step} {CI} --artifacts {{inputs}}/artifacts", names)

@@ -32,6 +32,7 @@ GIVEN = {
     "patch check": SELECTION,
     "recipe update": {"--recipe": "{recipe}", "--to": "main"},
     "build": SELECTION | {"--toolchain": "gcc"},
+    "import": {"package": "{archive}"},
     "sign": {"archive": "{archive}"},
     "verify": {"archive": "{archive}", "--model": "{model}"},
     "size": {"files": "{library}"},

@@ -10,7 +10,7 @@ from ortbuild.archive.read import read_member, read_tar
 from ortbuild.archive.write import write_xz
 from ortbuild.checks.receipt import read_receipt, write_receipt
 from ortbuild.checks.result import Check
-from ortbuild.pipeline.checked_archive import delivered_files
+from ortbuild.pipeline.delivery import delivered_files
 from ortbuild.pipeline.sign import sign_archive
 from ortbuild.release.add import add_archives
 from ortbuild.release.edit import revoke

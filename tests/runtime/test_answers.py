@@ -1,6 +1,5 @@
 """The default archive gives the answers that Microsoft's library gives."""
 
-import re
 import shlex
 import shutil
 import subprocess
@@ -20,6 +19,7 @@ from ortbuild.verify.runner import Runner
 from ortbuild.verify.suite import verify_archive
 from ortbuild.verify.tensors import first_difference, from_array, to_array
 from ortbuild.verify.values import Tolerance
+from tests.kernels import api_functions
 from tests.operators import GRAPHS
 from tests.references.microsoft import microsoft_library
 from tests.references.minilm import MODELS, minilm, sentences
@@ -84,11 +84,7 @@ def test_the_library_is_small_and_exports_only_the_c_api(unpacked):
 
 
 def test_the_slots_are_those_of_the_header(unpacked):
-    header = (unpacked[0] / "include/onnxruntime/onnxruntime_c_api.h").read_text()
-    code = re.sub(r"/\*.*?\*/|//[^\n]*", "", header, flags=re.DOTALL)
-    members = re.search(r"^struct OrtApi \{(.*?)^\};", code, re.DOTALL | re.MULTILINE)[1]
-    members = re.sub(r"ORT_CLASS_RELEASE\(", "ORT_API2_STATUS(Release", members)
-    names = re.findall(r"(?:ORT_API2_STATUS\(|ORT_API_CALL\*)\s*(\w+)", members)
+    names = api_functions(unpacked[0] / "include/onnxruntime/onnxruntime_c_api.h")
     assert {name: names.index(name) for name in SLOTS} == SLOTS
 
 

@@ -17,7 +17,7 @@ BUILD_TYPE = "urn:ortbuild:build:1"
 _Json = dict[str, Any]
 _REQUEST = {
     *("recipe", "variant", "platform", "arch", "eps", "features", "source_set"),
-    *("operators", "model_set", "flags", "slice_flags", "own_rows"),
+    *("operators", "model_set", "flags", "slice_flags", "own_rows", "imported"),
 }
 _SETTINGS = {
     *("id", "unsigned_id", "slices", "cmake", "toolchain", "sdks"),

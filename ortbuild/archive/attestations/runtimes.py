@@ -26,7 +26,7 @@ class ToolchainLibrary(Table):
 
 
 def runtimes_in(record: Record) -> list[ToolchainLibrary]:
-    return [row for row in _rows() if any(map(record.target.meets, row.when))]
+    return [row for row in _rows() if not record.imported and any(map(record.target.meets, row.when))]
 
 
 @functools.cache

@@ -75,11 +75,12 @@ function isWithin(version, range, scheme) {
   });
 }
 
-const KNOWN = "platform arch linkage features model_set glibc os cpu driver cuda_arches libraries companions".split(" ");
+const KNOWN = "platform arch linkage features model_set glibc os cpu driver cuda_arches libraries runtime devices companions".split(" ");
 const OPT_IN = "extended-minimal minimal no-exception-catching no-exceptions reduced relaxed-simd simd simulator threads".split(" ");
 const ABI = ["mingw", "static-crt"];
 const BINDING = ["custom-ops", "full-exception-catching", "hardening", "simulator", "unversioned-soname", ...ABI];
 const isBelow = (version, floor) => version && floor && compare(numbers(version), numbers(floor)) < 0;
+const isAddOn = (entry) => Boolean(entry.requires.runtime);
 const major = (arch) => Math.floor(arch / 10);
 const runsOn = (card) => (arch) => parseInt(arch) <= card && (arch.endsWith("+ptx") || major(parseInt(arch)) === major(card));
 
@@ -99,15 +100,17 @@ function unmet(entry, query, needs) {
   if (requires.platform !== query.platform) return "platform";
   if (requires.arch !== query.arch && requires.arch !== "universal") return "arch";
   if (Object.keys(requires).some((key) => !KNOWN.includes(key))) return "unknown-requirement";
-  if (requires.linkage !== (query.features.includes("static") ? "static" : "shared")) return "linkage";
+  if (!isAddOn(entry) && requires.linkage !== (query.features.includes("static") ? "static" : "shared")) return "linkage";
   if (requires.features?.some((name) => !query.features.includes(name))) return "features";
   const built = [...entry.features, ...(requires.arch === "universal" ? ["simulator"] : [])];
-  if (query.features.some((name) => BINDING.includes(name) && !built.includes(name))) return "missing-feature";
+  if (!isAddOn(entry) && query.features.some((name) => BINDING.includes(name) && !built.includes(name))) return "missing-feature";
   if (entry.features.includes("reduced") && (requires.model_set ?? null) !== (query.modelSet ?? null)) return "model-set";
   if (query.platform === "linux" && NO_GLIBC.test(query.glibc)) return "glibc";
   const floor = ["glibc", "os"].find((name) => isBelow(query[name], requires[name]));
   if (floor) return floor;
   if (query.cpu && requires.cpu?.[query.arch]?.some((name) => !query.cpu.includes(name))) return "cpu";
+  const devices = query.devices?.flatMap((name) => [name, name.split(":")[0]]);
+  if (devices && requires.devices?.length && !requires.devices.some((name) => devices.includes(name))) return "devices";
   if (isBelow(query.driver, requires.driver)) return "driver";
   if (query.cudaArch && requires.cuda_arches?.length && !requires.cuda_arches.some(runsOn(query.cudaArch))) return "cuda-arch";
   const hasMachineCode = requires.cuda_arches?.map((arch) => arch.replace("+ptx", "")).some(runsOn(query.cudaArch));
@@ -119,7 +122,16 @@ function unmet(entry, query, needs) {
     if (given.has(name) && !isWithin(parseVersion(given.get(name), "semver"), range, "semver")) return "companion";
   }
   const sure = (need) => entry.api_version - (entry.snapshot && !(entry.commit && entry.commit === need.commit));
-  if (needs.some((need) => sure(need) < need.api_version)) return "api";
+  if (!isAddOn(entry) && needs.some((need) => sure(need) < need.api_version)) return "api";
+}
+
+/** Likewise for an add-on, once the runtime is chosen. */
+function unfit(entry, runtime, wanted) {
+  if (entry.eps.length !== 1 || !wanted.includes(entry.eps[0])) return "eps";
+  if (!runtime) return "runtime";
+  if (runtime.eps.includes(entry.eps[0])) return "eps";
+  if (runtime.features.includes("minimal")) return "runtime";
+  if (!isWithin(parseVersion(runtime.version, "numeric"), entry.requires.runtime, "numeric")) return "runtime";
 }
 
 const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
@@ -143,7 +155,7 @@ function checkFormat(signed) {
   if (field) throw new ManifestError("bad-manifest", `The manifest has no valid signed.${field}`);
 }
 
-/** The builds that fit, best first, and the code of why each other one does not. */
+/** The builds that fit, best first, the add-ons for the best, and the code of why each other one does not. */
 export function resolve({ signed }, asked, now = new Date()) {
   const query = { ...asked, host: asked.host.toLowerCase(), eps: [...(asked.eps ?? []), "cpu"], features: asked.features ?? [] };
   if (query.platform === "linux" && !query.glibc && lacksGlibc()) query.glibc = "none";
@@ -174,7 +186,7 @@ export function resolve({ signed }, asked, now = new Date()) {
   const asksFor = (entry) => query.features.filter((name) => entry.features.includes(name)).length;
   const optIn = (entry) => [...OPT_IN, ...(entry.requires.linkage === "static" ? ABI : [])].filter((name) => entry.features.includes(name));
   const isUnrequested = (entry) => Number(optIn(entry).some((name) => !query.features.includes(name)));
-  const entries = [...fitting.values()];
+  const entries = [...fitting.values()].filter((entry) => !isAddOn(entry));
   // A build that was replaced, as in a revert, does not win by its higher API version.
   const apiRanks = new Map();
   const limits = new Map();
@@ -193,9 +205,12 @@ export function resolve({ signed }, asked, now = new Date()) {
   const order = (entry) => [...suitability(entry), query.cpu && extensions(entry) && isCurrent(entry) ? -extensions(entry) : 0];
   const hasPlain = entries.some((entry) => entry.eps.length === 1 && entry.eps[0] === "cpu" && !mayCrash(entry));
   const isUnwanted = (entry) => hasPlain && preference(entry) === wanted.length && unasked(entry) > 0;
+  const artifacts = entries.filter((entry) => !isUnwanted(entry)).sort((one, other) => compare(order(one), order(other)));
+  const addOns = [...fitting.values()].filter(isAddOn).map((entry) => ({ entry, code: unfit(entry, artifacts[0], wanted) }));
   return {
-    artifacts: entries.filter((entry) => !isUnwanted(entry)).sort((one, other) => compare(order(one), order(other))),
-    rejected: [...entries.filter(isUnwanted).map((entry) => ({ entry, code: "eps" })), ...rejected],
+    artifacts,
+    addOns: addOns.flatMap(({ entry, code }) => (code ? [] : [entry])).sort((one, other) => preference(one) - preference(other)),
+    rejected: [...entries.filter(isUnwanted).map((entry) => ({ entry, code: "eps" })), ...rejected, ...addOns.filter(({ code }) => code)],
   };
 }
 

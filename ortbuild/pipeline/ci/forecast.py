@@ -2,10 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from ortbuild.checks.result import RUNTIME_CHECKS, ep_check, why_no_builtin_models
+from ortbuild.checks.result import (
+    PLUGIN_CHECKS,
+    PLUGINS,
+    RUNTIME_CHECKS,
+    ep_check,
+    loads_plugins,
+    why_no_builtin_models,
+)
 from ortbuild.pipeline.ci.jobs import Job, gpu_providers
 from ortbuild.recipe.load import Recipe
-from ortbuild.recipe.plan import Plan
+from ortbuild.recipe.plan import PLUGIN, Plan
 from ortbuild.recipe.tables import browser_api, platform_row, tables
 from ortbuild.release.gate import Allowed
 from ortbuild.stores.locations import is_github
@@ -16,7 +23,7 @@ def release_blockers(recipe: Recipe, job: Job, workers: Sequence[str]) -> Iterat
     """`workers` are the kinds that will verify it."""
     allowed = Allowed(unverified=recipe.ci.allow)
     for names, cause, remedy in (*_unverified(job, workers), *_unmeasured(recipe, job)):
-        if names := [name for name in names if not allowed.covers(name, "unverified")]:
+        if names := [name for name in dict.fromkeys(names) if not allowed.covers(name, "unverified")]:
             listed = ", ".join(f'"{name}"' for name in names)
             yield Problem(
                 "check-unverified",
@@ -29,9 +36,13 @@ def _unverified(job: Job, workers: Sequence[str]) -> Iterator[tuple[list[str], s
     plan, leave_out = job.plan, "Leave the variant out of `variants`"
     eps = [ep for ep in plan.eps if ep != "cpu"]
     yield left_to_the_final_link(plan), "much of a static library depends on the final link", leave_out
+    if PLUGIN in plan.features and not plan.verify_with:
+        yield [*PLUGIN_CHECKS, *map(ep_check, eps)], "it has no runtime to load in", "Give it `verify_with`"
+        return
     if plan.platform != "wasm" and not _can_run(plan, workers):
         names = [
-            *RUNTIME_CHECKS,
+            *(PLUGIN_CHECKS if PLUGIN in plan.features else RUNTIME_CHECKS),
+            *[PLUGINS] * loads_plugins(plan.api_version, plan.features),
             *map(ep_check, eps),
             *["fallback"] * bool(eps),
             *["model"] * bool(plan.models),

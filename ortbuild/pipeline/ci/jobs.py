@@ -39,13 +39,12 @@ class Job:
     @property
     def arguments(self) -> list[str]:
         """For `ortbuild build`, after `--recipe`."""
-        return [
-            "--variant",
-            self.name,
-            "--source",
-            self.plan.source_set,
-            *(("--toolchain", self.toolchain) if self.toolchain else ()),
-        ]
+        flags = {"--variant": self.name, "--source": self.source, "--toolchain": self.toolchain}
+        return [word for flag, value in flags.items() if value for word in (flag, value)]
+
+    @property
+    def source(self) -> str | None:
+        return None if self.plan.imports else self.plan.source_set
 
 
 def jobs_of(recipe: Recipe, patterns: Sequence[str] = ()) -> list[Job]:
@@ -78,7 +77,7 @@ def job_of(recipe: Recipe, name: str) -> Job:
     sdks = {need.name: shared.sdks[need.name] for need in plan.needs}
     uses_conda = worker == LINUX and not plan.toolchain.compiler and not sdks.keys() & {"android-ndk", "msvc"}
     is_native = f"{plan.platform}-{plan.arch}" == worker
-    is_all_pinned = uses_conda and not plan.toolchain.sdks
+    is_all_pinned = (uses_conda or bool(plan.imports)) and not plan.toolchain.sdks
     is_all_pinned &= all(not row.markers or (is_native and worker in row.wheels) for row in sdks.values())
     installed = None if is_all_pinned else recipe.ci.toolchains.get(worker)
     rows = [row.model_dump(mode="json") for row in (*sdks.values(), *(shared.eps[ep] for ep in plan.eps))]
@@ -103,7 +102,7 @@ def job_of(recipe: Recipe, name: str) -> Job:
         name=name,
         plan=plan,
         worker=worker,
-        toolchain="conda" if uses_conda else None,
+        toolchain="conda" if uses_conda and not plan.imports else None,
         pinned=is_all_pinned or installed is not None,
         digest=hash_value(inputs),
         sources=None if plan.online else hash_value([worker, pins]),
@@ -141,6 +140,9 @@ def _builder(plan: Plan) -> str:
     sdks = (
         tables(plan.own_rows).sdks[need.name] for need in plan.needs if need.name not in plan.toolchain.sdks
     )
+    if plan.imports and plan.signing:
+        # Its signing tools come with the platform's SDK.
+        sdks = (tables().sdks[name] for name in platform_row(plan.platform).needs)
     return next((sdk.worker for sdk in sdks if sdk.worker), LINUX)
 
 
@@ -161,7 +163,12 @@ def _portable(value: object, folder: Path) -> object:
             )
         return hash_file(value)
     if isinstance(value, str):
-        return value.replace(str(folder), ".").replace(folder.as_posix(), ".").replace("\\", "/")
+        return (
+            value.replace(folder.as_uri(), ".")
+            .replace(str(folder), ".")
+            .replace(folder.as_posix(), ".")
+            .replace("\\", "/")
+        )
     if isinstance(value, Table):
         value = value.model_dump()
     if isinstance(value, Mapping):

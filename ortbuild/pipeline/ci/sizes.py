@@ -59,7 +59,7 @@ def measure_all(
         entries = {entry.variant: entry for entry in manifest.entries if entry.id not in manifest.revoked_ids}
     for job in jobs:
         report, earlier = measure(artifacts.archive(job.name)), None
-        if entry := entries.get(job.plan.variant):
+        if entry := report.record and entries.get(report.record.variant):
             with temporary_folder() as scratch:
                 file, urls = scratch / "archive", [str(locate(entry.url, base)) for base in bases]
                 download(entry.label, urls, f"sha256:{entry.sha256}", file, web_transfer, None)

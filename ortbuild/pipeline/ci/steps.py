@@ -15,11 +15,12 @@ from ortbuild.checks.result import Check, problems
 from ortbuild.exports.firefox import export_firefox, firefox_file
 from ortbuild.pipeline.bench import BenchOptions, bench
 from ortbuild.pipeline.build import build
-from ortbuild.pipeline.checked_archive import delivered_files
 from ortbuild.pipeline.ci.artifacts import STEP_ZIP, Artifacts, archives_named_in, remove_outputs, write_zip
 from ortbuild.pipeline.ci.jobs import Job, github_workers, gpu_providers, job_of, jobs_of
 from ortbuild.pipeline.ci.secrets import load_secret
+from ortbuild.pipeline.delivery import delivered_files
 from ortbuild.pipeline.fetch import fetch_sources
+from ortbuild.pipeline.importing.run import runtime_for_plugin
 from ortbuild.pipeline.options import BuildOptions, BuildResult
 from ortbuild.recipe.load import Recipe
 from ortbuild.recipe.plan import Selection
@@ -112,17 +113,16 @@ def verify_step(
     folder = artifacts.checks(job.name, worker)
     receipt.RECEIPT.check_replaceable(receipt_file := folder / receipt.receipt_path(archive).name)
     _prepare(folder, _check_files(folder), zipped)
-    checks = [
-        check
-        for ep in providers or ["cpu"]
-        for check in verify_archive(archive, Cache.default(), reporter, RunOptions(ep=ep), models=models)
-    ]
-    receipt.write_receipt(archive, dict.fromkeys(checks), receipt_file)
-    if not problems(checks, required):
-        if providers:
-            _time_providers(job, archive, models, providers, folder, reporter)
-        if zipped:
-            write_zip(folder, _present(_check_files(folder)), zipped)
+    cache = Cache.default()
+    with runtime_for_plugin(job.plan, BuildOptions(), cache, reporter) as runtime:
+        runs = (RunOptions(ep=ep, runtime=runtime) for ep in providers or ["cpu"])
+        checks = [c for run in runs for c in verify_archive(archive, cache, reporter, run, models=models)]
+        receipt.write_receipt(archive, dict.fromkeys(checks), receipt_file)
+        if not problems(checks, required):
+            if providers:
+                _time_providers(job, [*filter(None, [runtime]), archive], models, providers, folder, reporter)
+            if zipped:
+                write_zip(folder, _present(_check_files(folder)), zipped)
     return archive, checks, required
 
 
@@ -159,18 +159,18 @@ def manifest_step(recipe: Recipe, artifacts: Artifacts, zipped: Path | None, rep
 
 
 def _selection(recipe: Recipe, job: Job) -> Selection:
-    return Selection(recipe.reference, variant=job.name, source=job.plan.source_set)
+    return Selection(recipe.reference, variant=job.name, source=job.source)
 
 
 def _time_providers(
-    job: Job, archive: Path, models: list[Path], providers: list[str], folder: Path, reporter: Reporter
+    job: Job, builds: list[Path], models: list[Path], providers: list[str], folder: Path, reporter: Reporter
 ) -> None:
     if "reduced" not in job.plan.features:
         models, data = [folder / _CONVOLUTION], _convolution()
         OutputKind.exactly("the model", data).write(models[0], data)
     for number, model in enumerate(models, 1):
         _BENCH_REPORT.check_replaceable(file := folder / f"bench-{number}-{model.stem}.json")
-        report = bench([archive], model, BenchOptions(eps=providers), Cache.default(), reporter)
+        report = bench(builds, model, BenchOptions(eps=providers), Cache.default(), reporter)
         write_json(file, report.document)
 
 

@@ -11,7 +11,8 @@ from ortbuild.archive.read import models_of, unpack_archive
 from ortbuild.checks.result import Check, ep_check, unverified, worst_status
 from ortbuild.model.graph import Model
 from ortbuild.model.noise import can_seed, random_operators
-from ortbuild.pipeline.checked_archive import CONVERTED_MODEL, build_archive, deliver
+from ortbuild.pipeline.checked_archive import build_archive
+from ortbuild.pipeline.delivery import CONVERTED_MODEL, deliver
 from ortbuild.pipeline.kernel_set import of_archive
 from ortbuild.pipeline.model_check import refuse_too_new
 from ortbuild.pipeline.options import BuildOptions, BuildResult

@@ -1,0 +1,1 @@
+"""Turn a package that somebody else built into an archive."""
