@@ -72,6 +72,7 @@ NATIVE_PATCHES = [
     "check-spans-once.patch",
     "uniform-random.patch",
     "faster-kernels.patch",
+    "smaller-kernels.patch",
     "faster-session-creation.patch",
     "eigen-with-clang.patch",
     "onnx-without-descriptions.patch",

@@ -11,7 +11,7 @@ from ortbuild.archive.record import Record
 from ortbuild.audit.manylinux import libstdcxx_with
 from ortbuild.binary.info import BinaryInfo
 from ortbuild.checks.result import Status
-from ortbuild.recipe.tables import platform_row
+from ortbuild.recipe.tables import ep_rows, platform_row
 from ortbuild.util.errors import summarize
 
 RuleResult = tuple[Status, str] | None
@@ -66,7 +66,7 @@ class Requirements:
         if "mingw" in features:
             # MinGW's objects leave the choice to the final link.
             c_runtime = None if record.is_static else "system"
-        is_native = record.platform != "wasm"
+        is_native, rows = record.platform != "wasm", ep_rows(record.own_rows)
         required = cls(
             platform=record.platform,
             arch=record.arch,
@@ -80,6 +80,7 @@ class Requirements:
             signed=bool(record.unsigned_id),
             is_runtime=True,
             allow_libraries=record.audit.allow_libraries if is_native else (),
+            allow_exports=tuple(name for ep in record.eps if ep in rows for name in rows[ep].exports),
             skip=record.audit.skip,
             private_paths=tuple(
                 name[:16] for name in (record.unsigned_id or record.id, *record.slices.values())

@@ -12,7 +12,7 @@ from ortbuild.compile.flags import tuned_flags, unrecorded_options
 from ortbuild.compile.outside import ask_cmake_for_its_inputs
 from ortbuild.compile.secrets import refuse_compiled_secrets
 from ortbuild.compile.units import relative_to_work
-from ortbuild.compile.workspace import Workspace
+from ortbuild.compile.workspace import SDK_LINKS, Workspace
 from ortbuild.recipe.model import FLAG_VARIABLE
 from ortbuild.recipe.plan import PROTOC, RUNTIME, Flags, Plan
 from ortbuild.recipe.tables import platform_row
@@ -22,7 +22,7 @@ from ortbuild.toolchains.sdks import Sdk, cmake_options
 from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util import process
 from ortbuild.util.errors import BuildError, Problem
-from ortbuild.util.files import write_text
+from ortbuild.util.files import remove, write_text
 from ortbuild.util.programs import CMAKE, EXE, NINJA
 from ortbuild.util.secrets import scrub
 
@@ -100,7 +100,7 @@ def configure(
     for need in plan.needs:
         if need.cmake:
             sdk = sdks[need.name]
-            hook_options |= cmake_options(need.cmake, sdk, workspace.link(f"sdks/{sdk.name}", sdk.root))
+            hook_options |= cmake_options(need.cmake, sdk, _link_sdk(sdk, workspace))
     flags = tuned_flags(plan, workspace.toolchain, plain=workspace.is_plain, link=link_flags)
     values = variables(plan, tree, workspace, flags)
     values |= nvcc.variables(workspace.toolchain, sdks, flags, plan.cmake.get("CMAKE_CUDA_FLAGS", ""))
@@ -253,3 +253,14 @@ def _overridden_options(planned: Mapping[str, str], effective: Mapping[str, str]
         for name, value in planned.items()
         if not is_kept(name, value)
     }
+
+
+def _link_sdk(sdk: Sdk, workspace: Workspace) -> Path:
+    """As an include folder, `/usr/include` would put the host's C library ahead of the sysroot's."""
+    name = f"{SDK_LINKS}/{sdk.name}"
+    if (files := sdk.own_files) is None:
+        return workspace.link(name, sdk.root)
+    remove(workspace.root / name)
+    for file in files:
+        workspace.link(f"{name}/{file.as_posix()}", sdk.root / file)
+    return workspace.root / name

@@ -34,6 +34,11 @@ foreach(option IN LISTS ORTBUILD_COMPILE_OPTIONS)
   endif()
 endforeach()
 
+# Its package chooses the ABI of std::string for the folder that finds it, and the dependencies must agree.
+if(onnxruntime_USE_OPENVINO)
+  find_package(OpenVINO QUIET COMPONENTS Runtime)
+endif()
+
 function(ortbuild_write name text)
   file(GENERATE OUTPUT "${CMAKE_BINARY_DIR}/ortbuild-${name}.txt" CONTENT "${text}")
 endfunction()

@@ -59,6 +59,19 @@ function(ortbuild_product)
     endif()
   endif()
 
+  if(TARGET onnxruntime_providers_tensorrt AND NOT WIN32)
+    set_property(TARGET onnxruntime_providers_tensorrt PROPERTY LINKER_LANGUAGE CXX)
+  endif()
+
+  # With the old ABI, as in Intel's wheels before 2026, a string is freed unless it is at the one address for
+  # empty ones. Our copies of the C++ runtime must share that with the system's.
+  if(OpenVINO_GLIBCXX_USE_CXX11_ABI STREQUAL "0")
+    ortbuild_write(empty-string "GLIBCXX_3.4 { global: _ZNSs4_Rep20_S_empty_rep_storageE; _ZNSbIwSt11char_traitsIwESaIwEE4_Rep20_S_empty_rep_storageE; };\n")
+    foreach(target onnxruntime onnxruntime_providers_openvino)
+      target_link_options(${target} PRIVATE "LINKER:--version-script=ortbuild-empty-string.txt")
+    endforeach()
+  endif()
+
   # Upstream strips Android's and minimal libraries as it links them, which would leave no symbols to keep.
   set_property(TARGET onnxruntime PROPERTY LINK_FLAGS_MINSIZEREL)
   set_property(TARGET onnxruntime PROPERTY LINK_FLAGS_RELEASE)

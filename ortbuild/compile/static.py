@@ -9,7 +9,7 @@ from ortbuild.binary.elf import read_elf
 from ortbuild.compile.binaries import run_tool
 from ortbuild.compile.ninja import direct_inputs_of
 from ortbuild.compile.symbols import extract_elf_symbols
-from ortbuild.compile.workspace import Workspace
+from ortbuild.compile.workspace import SDK_LINKS, Workspace
 from ortbuild.recipe.plan import Plan
 from ortbuild.recipe.tables import platform_row
 
@@ -18,7 +18,7 @@ _OBJECTS, _ARCHIVES = (".o", ".obj"), (".a", ".lib")
 _DLL_ONLY = re.compile(r"dllmain|delay_load_hook|\.rc\.")
 _THREAD_FUNCTION = re.compile(r"_*(pthread|sched|sem)_\w+")
 _SYSTEM_LIBRARY = re.compile(
-    r"(?<!\S)(?:-l(\S+)|(\w+)\.lib|(-framework \w+)|-Wl,(-framework),(\w+)|\S*/lib(\w+)\.tbd\S?)(?!\S)"
+    r"(?<!\S)(?:-l(\S+)|(?:\S*[\\/])?(\w+)\.lib\"?|(-framework \w+)|-Wl,(-framework),(\w+)|\S*/lib(\w+)\.tbd\S?)(?!\S)"
 )
 
 
@@ -92,7 +92,8 @@ def _require_thread_functions(workspace: Workspace, merged: Path) -> None:
 
 def _bundle(plan: Plan, workspace: Workspace, shared: str, inputs: list[str], folder: Path) -> StaticLibrary:
     """Archive each object once. No symbol is hidden, as lld and MSVC cannot prelink Mach-O or COFF."""
-    built = [name for name in inputs if name.endswith(_ARCHIVES) and not Path(name).is_absolute()]
+    archives = [name for name in inputs if name.endswith(_ARCHIVES) and not Path(name).is_absolute()]
+    built = [name for name in archives if Path(name).parts[0] != SDK_LINKS]
     members = (member for name in built for member in direct_inputs_of(workspace, name))
     direct = [name for name in inputs if not _DLL_ONLY.search(name)]
     objects = list(dict.fromkeys(name for name in (*direct, *members) if name.endswith(_OBJECTS)))

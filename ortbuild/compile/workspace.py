@@ -25,6 +25,7 @@ _MALLOC = (
 _UNUSABLE_CHARACTERS = ';,[]$#"\\\n'
 
 # cl takes paths of 259 characters. Below the cache, DirectML's longest has 150.
+SDK_LINKS = "sdks"
 _LONGEST_WINDOWS_CACHE = 100
 
 

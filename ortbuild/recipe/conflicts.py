@@ -62,11 +62,17 @@ def _impossible(target: Target) -> Iterator[Problem]:
 
 def _nearest(target: Target) -> Target | None:
     """The one with the fewest changes. The platform stays, as the user ships to it."""
-    candidates = [target]
-    for _ in range(_MOST_CHANGES):
-        candidates = list(dict.fromkeys(changed for each in candidates for changed in _changes(each)))
+    shared = tables(target.own_rows)
+
+    def on_platform(names: tuple[str, ...], rows: Mapping[str, Row]) -> tuple[str, ...]:
+        return tuple(name for name in names if target.platform in (rows[name].platforms or [target.platform]))
+
+    eps, features = on_platform(target.eps, shared.eps), on_platform(target.features, shared.features)
+    candidates = [replace(target, eps=eps, features=features)]
+    for _ in range(_MOST_CHANGES + 1):
         if found := next(filter(is_possible, candidates), None):
             return found
+        candidates = list(dict.fromkeys(changed for each in candidates for changed in _changes(each)))
     return None
 
 

@@ -189,6 +189,9 @@ class Need:
     install: str
     cmake: Mapping[str, str] = field(default_factory=dict)
     """The options that say where it is, with `{root}` for its folder."""
+    versions: str = ""
+    libraries: tuple[str, ...] = ()
+    """Its folders that may hold libraries that the build loads."""
 
 
 @dataclass(frozen=True)

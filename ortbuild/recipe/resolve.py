@@ -260,7 +260,7 @@ def _cuda_arches(target: Target, named: Variant, requested: Variant) -> tuple[st
     return ()
 
 
-def _matching_settings(row: Row | SdkRow, target: Target) -> list[Settings]:
+def _matching_settings(row: Row, target: Target) -> list[Settings]:
     return [row, *(case for case in row.cases if target.meets(case.when))]
 
 
@@ -268,7 +268,10 @@ def _needs(rows: Iterable[Row], target: Target) -> Iterator[Need]:
     for name in dict.fromkeys(name for row in rows for name in row.needs):
         sdk = tables(target.own_rows).sdks[name]
         if target.meets(sdk.when):
-            yield Need(name, sdk.why, sdk.install, _cmake(_matching_settings(sdk, target)))
+            cases = [case for case in sdk.cases if target.meets(case.when)]
+            versions = ",".join(filter(None, [sdk.versions, *(case.versions for case in cases)]))
+            libraries = (*sdk.libraries, *(folder for case in cases for folder in case.libraries))
+            yield Need(name, sdk.why, sdk.install, _cmake([sdk, *cases]), versions, libraries)
 
 
 def _floors(target: Target, cmake: Mapping[str, str], toolchains: Sequence[ToolchainEntry]) -> dict[str, str]:

@@ -50,13 +50,19 @@ class SdkWheels(Table):
     files: list[WheelPin]
 
 
+class SdkCase(Case):
+    versions: VersionRange = ""
+    """Narrows the SDK's range, as a release is written for the versions of its time."""
+    libraries: list[str] = []
+
+
 class SdkRow(Settings):
     """An SDK or tool. In its CMake options, `{root}` is its folder and `{beside}` that of its marker."""
 
     why: str
     install: str
     when: When = Field(default_factory=When)
-    cases: list[Case] = []
+    cases: list[SdkCase] = []
     toolchain: bool = False
     """Whether it is part of a toolchain, and not a provider's."""
     worker: str | None = None
@@ -68,6 +74,8 @@ class SdkRow(Settings):
     versions: VersionRange = ""
     parts: list[str] = []
     """Files beside the marker, without which it is incomplete."""
+    own_files: list[InnerPath] = []
+    """Patterns for all that a build may see of it in a folder such as `/usr`, whose C library is the host's."""
     cards: dict[str, str] = {}
     """By GPU architecture, its versions that can compile for that."""
     drivers: dict[str, str] = {}
@@ -239,6 +247,8 @@ class EpRow(Row):
     """By name, the arguments of that function that `verify` tries. Everything else passes 0."""
     append_options: dict[str, str] = {}
     """The general function's provider options. `{lib}` and `{so}` are a library's prefix and suffix."""
+    exports: list[str] = []
+    """Patterns for the symbols that its builds may export beside the C API."""
     preload: list[str] = []
     """Libraries to load from the vendor's folder first, as the system has older ones of their names."""
     plugin: PluginRow | None = None

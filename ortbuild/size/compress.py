@@ -1,23 +1,22 @@
 """Sizes after compression."""
 
 import os
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import brotli
+import deflate
 import zstandard
 
 # The highest levels take most of a minute for a full library.
 LEVELS = {"zstd": 9, "gzip": 6, "brotli": 6}
 BEST_LEVELS = {"zstd": 19, "gzip": 9, "brotli": 11}
-# The header and the trailer. Counting them saves computing the checksum.
-_GZIP_FRAME = 18
 # Slowest first, so that the threads end at about the same time.
 _CODECS: dict[str, Callable[[bytes, int], int]] = {
-    "gzip": lambda data, level: len(zlib.compress(data, level, wbits=-15)) + _GZIP_FRAME,
     "brotli": lambda data, level: len(brotli.compress(data, quality=level, lgwin=24)),
     "zstd": lambda data, level: len(zstandard.compress(data, level)),
+    # libdeflate takes a third of zlib's time, and is the same on every host, which Python's zlib is not.
+    "gzip": lambda data, level: len(deflate.gzip_compress(data, level)),
 }
 
 

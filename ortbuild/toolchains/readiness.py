@@ -123,7 +123,10 @@ def _find_tools(
     findings: list[Finding],
     offline: bool,
 ) -> Tools | None:
-    rows, in_recipe = tables(plan.own_rows).sdks, plan.toolchain
+    rows, in_recipe = dict(tables(plan.own_rows).sdks), plan.toolchain
+    for need in plan.needs:
+        narrowed = {"versions": need.versions, "libraries": need.libraries}
+        rows[need.name] = rows[need.name].model_copy(update=narrowed)
     names = _sdk_names(plan)
     if platform_row(plan.platform).glibc and _SYSROOT in {*roots, *in_recipe.sdks}:
         names.append(_SYSROOT)

@@ -50,8 +50,16 @@ class Sdk:
 
     @property
     def library_folders(self) -> list[Path]:
-        folders = (self.root / name for name in self.row.libraries)
+        folders = (folder for pattern in self.row.libraries for folder in sorted(self.root.glob(pattern)))
         return [folder for folder in folders if folder.is_dir()]
+
+    @property
+    def own_files(self) -> list[Path] | None:
+        """None where the whole folder is the SDK's."""
+        if not self.row.own_files or not (self.root / "include/stdio.h").exists():
+            return None
+        found = (path for pattern in self.row.own_files for path in sorted(self.root.glob(pattern)))
+        return [path.relative_to(self.root) for path in found]
 
 
 def parse_sdk_arguments(
@@ -127,7 +135,7 @@ def find(
         )
     if found.version and found.version not in SpecifierSet(row.versions):
         message = f"{found.root} is {name} {found.version}, and this build needs {row.versions}."
-        raise MissingTool("old-sdk", message, row.install)
+        raise MissingTool("old-sdk", message, f"{row.install} Take a version in that range.")
     if found.missing_parts:
         message = f"The {name} in {found.root} lacks {', '.join(found.missing_parts)}."
         raise MissingTool("missing-sdk", message, row.install)

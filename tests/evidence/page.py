@@ -170,7 +170,12 @@ def _sdks():
             places += [f"`{folder}`" for folder in row.folders]
             yield (
                 f"`{name}`",
-                _names(filter(None, [row.versions])),
+                ", and ".join(
+                    [
+                        *(f"`{each}`" for each in [row.versions] if each),
+                        *(f"`{c.versions}` for releases `{c.when.versions}`" for c in row.cases if c.versions),
+                    ]
+                ),
                 _names(row.markers, " or "),
                 ", ".join(places),
             )

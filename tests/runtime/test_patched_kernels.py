@@ -29,6 +29,10 @@ EXACT = {
     "Mod-integers": op("Mod<fmod=1>", ids(99, 50) - 50, ids(9, 50) + 1, fed=2),
     "Pow-empty": op("Pow", f(0, 3), np.float32(2), fed=2),
     "BitwiseXor": op("BitwiseXor", ids(99, 3, 37), ids(99, 37), fed=2),
+    "Equal-64-bit": op("Equal", ids(3, 77), ids(3, 77), fed=2),
+    "Less-64-bit": op("Less", np.tile(_SIGNED, 3).astype(np.float64), np.float64(1), fed=2),
+    "GatherND": op("GatherND", f(5, 6, 2), ids(5, 9, 2), fed=2),
+    "GatherND-batches": op("GatherND<batch_dims=1>", f(3, 6, 2), ids(6, 3, 4, 1), fed=2),
     "StringSplit": op("StringSplit", _TEXTS, outputs=2),
     "StringSplit-once": op("StringSplit<maxsplit=1>", _TEXTS, outputs=2),
     "Transpose": op("Transpose<perm=[0, 2, 1, 3]>", f(2, 5, 3, 7)),
@@ -64,6 +68,10 @@ for shape in ("strides=[8], pads=[4, 4]", "dilations=[3], pads=[5, 0]", "strides
 
 for shape in ("strides=[2, 2], pads=[1, 1, 1, 1]", "dilations=[2, 3], pads=[0, 4, 1, 3]"):
     EXACT[f"ConvTranspose-{shape}"] = op(f"ConvTranspose<{shape}>", f(1, 2, 5, 3), f(2, 3, 3, 4))
+
+# Whole blocks of channels and a part of one, with rows that end within a tile.
+for channels, side in ((32, 8), (40, 7), (16, 3)):
+    EXACT[f"Conv-{channels}-{side}"] = op("Conv", f(2, channels, side, side), f(channels, channels, 1, 1))
 
 for pads in ([0, 0, 0, 0], [1, 1, 1, 1]):
     EXACT[f"MaxpoolWithMask-{pads[0]}"] = op(

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from ortbuild.archive.read import read_record
 from tests.conftest import run_ortbuild
 from tests.references import networks
-from tests.references.microsoft import microsoft_library
+from tests.references.microsoft import microsoft_library, wheels
 from tests.references.minilm import minilm
 from tests.runtime.assembled import macos_sdk, outside_toolchain
 from tests.sdks import needs_llvm, pinned, script, write
@@ -100,3 +100,13 @@ def test_firefoxs_flags_with_a_compiler_and_sysroot_from_outside(real_build, tmp
     assert (record.toolchain["name"], record.requires) == ("system", {"glibc": "2.17", "cpu": "x86-64"})
     assert (record.library, record.cmake["onnxruntime_DISABLE_EXCEPTIONS"]) == ("lib/libonnxruntime.so", "ON")
     assert "immediate binding" in verified(result, minilm("fp32"), "--require", "all")["hardening"]["detail"]
+
+
+def test_minilm_runs_on_openvino_from_intels_wheel(real_build):
+    sdk = wheels("openvino-2025.0.0", ["openvino==2025.0.0"], "3.11")
+    result = real_build("--ep", "openvino", "--sdk", sdk)
+    assert {check["status"] for check in result["checks"]} == {"passed"}
+    vendor = ("--library-path", sdk / "openvino/libs", "--ep-option", "precision=ACCURACY")
+    model = minilm("fp32")
+    checks = verified(result, model, "--ep", "openvino", *vendor, "--atol", 1e-4, "--require", "all")
+    assert "nodes ran on" in checks[f"model:{model.name}"]["detail"]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ortbuild.compile.workspace import check_location
@@ -57,6 +57,7 @@ def test_each_row_plans_on_any_host_and_only_protoc_depends_on_it(host):
         max_size=1,
     ),
 )
+@example("ios", "x86_64", ["tensorrt", "migraphx"], ["static-crt"])
 def test_the_nearest_selection_that_is_offered_works(platform, arch, eps, features):
     try:
         plan_of(FEDORA, platform=platform, arch=arch, eps=tuple(eps), features=tuple(features))

@@ -137,6 +137,7 @@ def test_every_variant_name_stands_for_one_build():
         "custom-ops",
         "reduced",
         "jspi",
+        "plugin",
     } == set(known_names("feature"))
 
 
