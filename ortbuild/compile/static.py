@@ -18,7 +18,8 @@ _OBJECTS, _ARCHIVES = (".o", ".obj"), (".a", ".lib")
 _DLL_ONLY = re.compile(r"dllmain|delay_load_hook|\.rc\.")
 _THREAD_FUNCTION = re.compile(r"_*(pthread|sched|sem)_\w+")
 _SYSTEM_LIBRARY = re.compile(
-    r"(?<!\S)(?:-l(\S+)|(?:\S*[\\/])?(\w+)\.lib\"?|(-framework \w+)|-Wl,(-framework),(\w+)|\S*/lib(\w+)\.tbd\S?)(?!\S)"
+    r"(?<!\S)(?:-l(\S+)|(?:\S*[\\/])?(\w+)\.lib\"?"
+    r"|(-framework \w+)|-Wl,(-framework),(\w+)|\S*/lib(\w+)\.tbd\S?)(?!\S)"
 )
 
 

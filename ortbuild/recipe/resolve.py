@@ -33,7 +33,7 @@ from ortbuild.recipe.processor import family_of
 from ortbuild.recipe.processor_floor import floor_of, labelled_flags
 from ortbuild.recipe.selection import as_variant
 from ortbuild.recipe.slices import joined, slices_of
-from ortbuild.recipe.tables import Row, SdkRow, platform_row, tables
+from ortbuild.recipe.tables import Row, platform_row, tables
 from ortbuild.recipe.target import Target
 from ortbuild.util.errors import InputError, Problem
 from ortbuild.util.files import hash_file, shipped

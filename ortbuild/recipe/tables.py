@@ -75,7 +75,7 @@ class SdkRow(Settings):
     parts: list[str] = []
     """Files beside the marker, without which it is incomplete."""
     own_files: list[InnerPath] = []
-    """Patterns for all that a build may see of it in a folder such as `/usr`, whose C library is the host's."""
+    """Patterns for all that a build may see of a folder such as `/usr`, whose C library is the host's."""
     cards: dict[str, str] = {}
     """By GPU architecture, its versions that can compile for that."""
     drivers: dict[str, str] = {}

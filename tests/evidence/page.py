@@ -173,7 +173,11 @@ def _sdks():
                 ", and ".join(
                     [
                         *(f"`{each}`" for each in [row.versions] if each),
-                        *(f"`{c.versions}` for releases `{c.when.versions}`" for c in row.cases if c.versions),
+                        *(
+                            f"`{c.versions}` for releases `{c.when.versions}`"
+                            for c in row.cases
+                            if c.versions
+                        ),
                     ]
                 ),
                 _names(row.markers, " or "),

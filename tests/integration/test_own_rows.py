@@ -73,15 +73,19 @@ def test_the_provider_is_built_with_its_sdk_measured_and_offered(tiny, ortbuild,
         == "old-sdk"
     )
     write(tmp_path / "later/include/acme.h", "#define ACME_VERSION 30\n")
-    assert "needs >=20,<30" in tiny.attempt("--variant", "board", "--sdk", tmp_path / "later").error["message"]
+    assert (
+        "needs >=20,<30" in tiny.attempt("--variant", "board", "--sdk", tmp_path / "later").error["message"]
+    )
     write(tmp_path / "new/include/stdio.h", "#error As in /usr, this is not the target's.\n")
     flags = ("--variant", "board", "--sdk", f"acme-sdk={tmp_path / 'new'}")
     assert "has no acme provider" in tiny.attempt(*flags).error["message"]
 
     lists = tiny.source / "cmake/CMakeLists.txt"
     lists.write_text(lists.read_text().replace("file(GLOB kernels", CMAKE))
-    device = "namespace acme { [[gnu::noipa]] int Device() { return ACME_VERSION * TURBO; } }"
-    tiny.add({"device": f"#include <acme.h>\n#include <stdio.h>\n{device}\nint device() {{ return acme::Device(); }}"})
+    device = (
+        "#include <stdio.h>\nnamespace acme { [[gnu::noipa]] int Device() { return ACME_VERSION * TURBO; } }"
+    )
+    tiny.add({"device": f"#include <acme.h>\n{device}\nint device() {{ return acme::Device(); }}"})
     result = tiny.build(*flags, "--manifest", tmp_path / "m.json", "--host", "app", "--versions", "*")
     assert (result["variant"], tiny.answers(result)["device"]) == ("linux-x86_64-acme-turbo", 42)
     assert "acme" in {

@@ -34,7 +34,9 @@ def test_layout(tmp_path, name, marker, text, version):
     assert recognize(name, tables().sdks[name], tmp_path).version == version
 
 
-@pytest.mark.parametrize(("name", "usable", "later"), [("openvino", "2025.4", "2026"), ("tensorrt", "10.14", "11")])
+@pytest.mark.parametrize(
+    ("name", "usable", "later"), [("openvino", "2025.4", "2026"), ("tensorrt", "10.14", "11")]
+)
 def test_a_major_version_from_after_the_release_is_refused(name, usable, later):
     (need,) = (need for need in plan_of(FEDORA, eps=(name,)).needs if need.name == name)
     assert list(SpecifierSet(need.versions).filter([usable, later])) == [usable]
@@ -45,7 +47,9 @@ def test_directml_is_verified_with_the_library_for_its_processor():
     assert [need.libraries for need in needs if need.name == "directml"] == [("bin/arm64-win",)]
 
 
-@pytest.mark.parametrize("path", ["sdks/directml/bin/x64-win/DirectML.lib", r'"C$:\Program Files\DirectML.lib"'])
+@pytest.mark.parametrize(
+    "path", ["sdks/directml/bin/x64-win/DirectML.lib", r'"C$:\Program Files\DirectML.lib"']
+)
 def test_a_static_library_names_an_import_library_that_upstream_gives_by_path(tmp_path, path):
     write(tmp_path / "build.ninja", f"build a.dll: LINK a.obj\n  LINK_LIBRARIES = {path} d3d12.lib\n")
     assert _system_libraries(SimpleNamespace(root=tmp_path), "a.dll") == ["DirectML", "d3d12"]
