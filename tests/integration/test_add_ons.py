@@ -13,7 +13,9 @@ from ortbuild.recipe.devices import on_linux, parse_devices
 from ortbuild.release.check import check_manifest
 from ortbuild.release.file import read_manifest
 from ortbuild.release.resolve import Query, resolve
+from ortbuild.verify import loading
 from tests.releases import HERE, code_of, install, killed_at, name_in
+from tests.tiny import Tiny
 
 RUNTIME = {"version": "1.30.0", "api_version": 30}
 GPU = {"eps": ["webgpu"], "devices": ["gpu:amd"]}
@@ -191,3 +193,20 @@ def test_a_linux_machines_devices_are_those_in_dev(tmp_path):
     assert devices("dev/dri/renderD129") == {"gpu"}
     assert devices("dev/dri/renderD128", "dev/nvidia0") == {"gpu", "gpu:intel", "gpu:nvidia"}
     assert "npu:intel" in devices("dev/accel/accel0", "sys/class/accel/accel0/device/vendor")
+
+
+def test_a_plugin_is_built_without_its_runtime(tmp_path):
+    tiny = Tiny(tmp_path, "gcc")
+    (tiny.source / "VERSION_NUMBER").write_text("1.30.0\n")
+    tiny.recipe.write_text(tiny.recipe.read_text().replace('"1.21"', '"1.30"'))
+    selection = ("--ep", "webgpu", "--feature", "plugin")
+    tiny.extend_project('message(STATUS "${onnxruntime_USE_WEBGPU} ${onnxruntime_USE_EP_API_ADAPTERS}")')
+    assert "no target onnxruntime_providers_webgpu" in tiny.attempt(*selection).stderr
+
+    tiny.add({"unused": "#error The runtime is not compiled."})
+    shutil.copy(loading._EMPTY_PLUGIN / "empty.c", tiny.source / "cmake")
+    tiny.extend_project("add_library(onnxruntime_providers_webgpu MODULE empty.c)")
+    record, top = tiny.unpack(tiny.build(*selection))
+    assert (record.library, record.devices) == ("lib/libonnxruntime_providers_webgpu.so", ("gpu",))
+    assert record.requires["runtime"] == ">=1.30.0"
+    assert [file.name for file in top.glob("lib/*")] == ["libonnxruntime_providers_webgpu.so"]
