@@ -11,7 +11,7 @@ from ortbuild.size.report import SizeReport
 _KERNELS_UNUSED = 0.9
 _DEFINITIONS_UNUSED = 0.6
 _NOT_IN_MINIMAL = {OPTIMIZER: 1.0, "json": 1.0, "onnx": 0.85, CORE: 0.6, "abseil": 0.6}
-_SAVED_BY_LTO = 0.08
+_SAVED_BY_LTO = 0.06
 _EXCEPTION_TABLES = (".gcc_except_table", "__TEXT,__gcc_except_tab")
 _DEBUG_SECTIONS = (".debug_", ".zdebug_", "__DWARF,")
 

@@ -119,7 +119,11 @@ def row(file, name, **promises):
 
 def test_every_requirement_and_flag_is_a_promise_in_the_table():
     assert CHECKS.keys() == PROMISES.keys()
-    assert {each.name for each in fields(Requirements)} - CHECKS.keys() == {"is_runtime", "skip"}
+    assert {each.name for each in fields(Requirements)} - CHECKS.keys() == {
+        "is_runtime",
+        "skip",
+        "unpromised",
+    }
     assert {each.name for each in command.params} - CHECKS.keys() == {"file", "skip", "required", "as_json"}
 
 

@@ -305,5 +305,5 @@ def test_a_client_gets_the_last_build_that_was_published_for_it_and_not_revoked(
                 )
     command = ["node", Path(__file__).with_name("resolve_cases.mjs"), (WEB / "resolve.mjs").as_uri()]
     from_js = json.loads(subprocess.check_output(command, input=json.dumps(cases).encode(), timeout=120))
-    assert [next(iter(artifacts), None) for artifacts, _ in from_js] == answers
+    assert [next(iter(artifacts), None) for artifacts, *_ in from_js] == answers
     assert len(set(answers)) == len(builds) + 1

@@ -52,7 +52,11 @@ GIVEN = {
     "ci sizes": {"--recipe": "{ci}"},
     "ci manifest": {"--recipe": "{ci}"},
 }
-ALONG_WITH = {("build", "--manifest"): OFFER, ("build", "--inputs"): {"--model": "{model}"}}
+ALONG_WITH = {
+    ("build", "--manifest"): OFFER,
+    ("import", "--manifest"): OFFER,
+    ("build", "--inputs"): {"--model": "{model}"},
+}
 
 
 def file_parameters(command=cli, words=()):

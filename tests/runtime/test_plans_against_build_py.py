@@ -62,6 +62,8 @@ OURS_ALONE = {
     "CUDNN_PATH",
     "OpenVINO_DIR",
     "hip_ROOT",
+    "CMAKE_LIBRARY_PATH",
+    "TENSORRT_INCLUDE_DIR",
     "XNNPACK_ENABLE_RISCV_VECTOR",
     "onnxruntime_DNNL_HOME",
 }
@@ -101,7 +103,7 @@ def arguments_for(plan):
     words += [FEATURES[name] for name in features if name in FEATURES]
     if plan.platform == "android" and "qnn" in plan.eps:
         words.insert(words.index("--use_qnn") + 1, "static_lib")
-    if not {"cuda", "openvino"} & {*plan.eps}:
+    if not {"cuda", "openvino", "rocm"} & {*plan.eps}:
         words.append("--disable_rtti")
     if "minimal" in features:
         words += ["--minimal_build", *["extended"] * (plan.eps != ("cpu",))]

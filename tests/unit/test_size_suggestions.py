@@ -38,11 +38,11 @@ def test_savings_follow_from_the_report_and_the_largest_is_first():
     assert list(savings(report_of()).items()) == [
         ("reduced", 4_800_000),
         ("minimal", 3_000_000),
-        ("lto", 660_000),
+        ("lto", 500_000),
         ("no-exceptions", 120_000),
     ]
     grown = savings(report_of(PLACES | {Place("optimizer"): 1_700_000}))
-    assert (grown["reduced"], grown["minimal"], grown["lto"]) == (4_800_000, 4_000_000, 740_000)
+    assert (grown["reduced"], grown["minimal"], grown["lto"]) == (4_800_000, 4_000_000, 560_000)
 
 
 @pytest.mark.parametrize(("ep", "reduced"), [("xnnpack", 3_600_000), ("cuda", 5_400_000)])
@@ -83,7 +83,7 @@ def test_only_what_the_build_lacks_and_can_have_is_offered(record, names):
 
 def test_a_saving_that_the_report_cannot_tell_is_unknown():
     stripped = report_of({Place(): 1_000_000}, {".text": 1_000_000})
-    assert savings(stripped) == dict.fromkeys(ALL) | {"lto": 80_000}
+    assert savings(stripped) == dict.fromkeys(ALL) | {"lto": 60_000}
     assert next_steps(stripped)[1][-1][1:] == ["unknown", ""]
     assert savings(report_of(features=("static",))) == dict.fromkeys(ALL)
 

@@ -45,6 +45,7 @@ def test_each_library_that_the_build_logic_uses_is_in_the_id_or_leaves_the_bytes
         *(
             "_typeshed",
             "brotli",
+            "deflate",
             "filelock",
             "mslex",
             "onnx",

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ortbuild.archive.read import read_record
 from ortbuild.checks.result import Check
 from ortbuild.pipeline.budgets import record_budgets
 from ortbuild.pipeline.ci.artifacts import MANIFEST, Artifacts
@@ -59,7 +60,7 @@ def measure_all(
         entries = {entry.variant: entry for entry in manifest.entries if entry.id not in manifest.revoked_ids}
     for job in jobs:
         report, earlier = measure(artifacts.archive(job.name)), None
-        if entry := report.record and entries.get(report.record.variant):
+        if entry := entries.get(read_record(artifacts.archive(job.name)).variant):
             with temporary_folder() as scratch:
                 file, urls = scratch / "archive", [str(locate(entry.url, base)) for base in bases]
                 download(entry.label, urls, f"sha256:{entry.sha256}", file, web_transfer, None)

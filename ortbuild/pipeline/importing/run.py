@@ -1,5 +1,6 @@
 """An import from end to end: fetch the package, pack it as an archive, check that, and deliver it."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -24,11 +25,13 @@ from ortbuild.recipe.tables import tables
 from ortbuild.sources.fetch import fetch
 from ortbuild.sources.pins import pin_source
 from ortbuild.util.cache import Cache
-from ortbuild.util.files import hash_file, hash_value, is_sealed, remove, seal
+from ortbuild.util.files import hash_value, is_sealed, read_bytes, remove, seal
 from ortbuild.util.reporter import Reporter
 from ortbuild.util.unpack import unpack
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.suite import verify_archive
+
+_LICENCE_LIMIT = 10**7
 
 
 def import_archive(plan: Plan, options: BuildOptions, cache: Cache, reporter: Reporter) -> BuildResult:
@@ -94,10 +97,14 @@ def _identify(plan: Plan) -> str:
         [
             pin_source(plan.sources[0]).model_dump(mode="json"),
             [plan.imports.file, plan.imports.runtimes],
-            {file.name: hash_file(file) for file in plan.imports.licences},
+            {file.name: _digest_of_licence(file) for file in plan.imports.licences},
             [plan.recipe, plan.variant, plan.cpu_level, asdict(plan.audit)],
             rows.model_dump(mode="json", include={"eps", "platforms", "arches", "sdks"}),
             [build_logic_hash("pipeline/importing/repack.py"), compressor_identity()],
             list(map(version, VERSIONED_LIBRARIES)),
         ]
     )
+
+
+def _digest_of_licence(file: Path) -> str:
+    return hashlib.sha256(read_bytes(file, limit=_LICENCE_LIMIT, what="licence")).hexdigest()
