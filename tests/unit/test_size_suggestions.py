@@ -38,11 +38,11 @@ def test_savings_follow_from_the_report_and_the_largest_is_first():
     assert list(savings(report_of()).items()) == [
         ("reduced", 4_800_000),
         ("minimal", 3_000_000),
-        ("lto", 500_000),
+        ("lto", 490_000),
         ("no-exceptions", 120_000),
     ]
     grown = savings(report_of(PLACES | {Place("optimizer"): 1_700_000}))
-    assert (grown["reduced"], grown["minimal"], grown["lto"]) == (4_800_000, 4_000_000, 560_000)
+    assert (grown["reduced"], grown["minimal"], grown["lto"]) == (4_800_000, 4_000_000, 550_000)
 
 
 @pytest.mark.parametrize(("ep", "reduced"), [("xnnpack", 3_600_000), ("cuda", 5_400_000)])
