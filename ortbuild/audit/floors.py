@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from ortbuild.audit.inputs import AuditedFile, RuleResult, member_names
+from ortbuild.audit.resolution import shipped_exports
 from ortbuild.binary.elf import newest_version
 from ortbuild.recipe.tables import arch_name, arch_row, platform_row
 from ortbuild.util.errors import summarize
@@ -84,7 +85,11 @@ def libstdcxx(binary: AuditedFile) -> RuleResult:
     if binary.is_static:
         return _libstdcxx_of_objects(binary)
     floor, versions = binary.required.libstdcxx, binary.collect("versions")
-    unversioned = [name for name in binary.collect("unversioned") if _CXX_RUNTIME.match(name)]
+    # A library that ships with it may specialize a standard template, as in std::hash of its own type.
+    own = shipped_exports(binary)
+    unversioned = [
+        name for name in binary.collect("unversioned") if _CXX_RUNTIME.match(name) and name not in own
+    ]
     needed = binary.collect("needed")
     if not any(name.startswith("libstdc++") for name in needed):
         if unversioned and not any(name.startswith("libc++") for name in needed):

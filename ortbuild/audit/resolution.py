@@ -35,6 +35,12 @@ def unresolved_imports(binary: AuditedFile, is_runtime_symbol: Callable[[str], b
     return faults
 
 
+def shipped_exports(binary: AuditedFile) -> set[str]:
+    """What the libraries that it needs, and that ship with it, define."""
+    paths = (_find(binary.shipped, binary.path, part, name) for part in binary.parts for name in part.needed)
+    return {name for path in paths if path for library in binary.shipped[path] for name in library.exports}
+
+
 def _find(shipped: Mapping[str, object], path: str, part: BinaryInfo, name: str) -> str | None:
     """The path of a needed library, along the run paths of the file at `path` or else beside it."""
     if name.startswith("/"):

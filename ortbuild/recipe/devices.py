@@ -1,4 +1,4 @@
-"""The accelerators of a machine, as `KIND` or `KIND:VENDOR`."""
+"""The devices of a machine, as `KIND` or `KIND:VENDOR`."""
 
 import re
 import sys
@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ortbuild.util.errors import InputError
 
-DEVICE = r"^(gpu|npu)(:[a-z0-9-]{1,40})?$"
+DEVICE = r"^(cpu|gpu|npu)(:[a-z0-9-]{1,40})?$"
 _PCI_VENDORS = {"10de": "nvidia", "1002": "amd", "1022": "amd", "8086": "intel", "qcom": "qualcomm"}
+_CPUS = {"GenuineIntel": "cpu:intel", "AuthenticAMD": "cpu:amd"}
 _WINDOWS_CLASSES = {
     "gpu": "{4d36e968-e325-11ce-bfc1-08002be10318}",
     "npu": "{f01a9d53-3ff6-48d2-9f97-c8a7004be10c}",
@@ -26,9 +27,12 @@ def parse_devices(typed: Iterable[str]) -> frozenset[str]:
 
 
 def detect_devices() -> frozenset[str]:
+    from archspec.cpu import detect
+
+    cpu = _CPUS.get(detect.detect().vendor, "cpu")
     if sys.platform == "darwin":
-        return _with_kinds(["gpu:apple"])
-    return _with_kinds(_on_windows() if sys.platform == "win32" else on_linux(Path("/")))
+        return _with_kinds([cpu, "gpu:apple"])
+    return _with_kinds([cpu, *(_on_windows() if sys.platform == "win32" else on_linux(Path("/")))])
 
 
 def on_linux(root: Path) -> Iterator[str]:

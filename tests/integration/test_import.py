@@ -199,6 +199,24 @@ def test_a_vendors_plugin_needs_only_a_row(imported, ortbuild, tmp_path):
     assert ortbuild("size", archive, "--json").json["components"][0]["name"] == "acme"
 
 
+def test_a_standard_template_may_be_specialized_in_a_library_beside_it(ortbuild, tmp_path):
+    declared = "#include <functional>\nstruct A {};\n"
+    declared += "template <> struct std::hash<A> { int operator()(A) const; };\n"
+    (tmp_path / "a.cc").write_text(declared + "int std::hash<A>::operator()(A) const { return 1; }")
+    (tmp_path / "b.cc").write_text(declared + "int* b() { return new int(std::hash<A>()(A())); }")
+    (tmp_path / "lib").mkdir()
+    for words in ("a.cc -o lib/liba.so", "b.cc -Llib -la -o lib/libb.so"):
+        subprocess.run(["c++", "-shared", "-fPIC", *words.split()], cwd=tmp_path, check=True)
+
+    def status():
+        checks = ortbuild("audit", "lib", "--libstdcxx", "3.4.30", "--json").json["checks"]
+        return next(check["status"] for check in checks if check["name"] == "libstdc++")
+
+    assert status() == "passed"
+    (tmp_path / "lib/liba.so").unlink()
+    assert status() == "failed"
+
+
 def test_a_variant_imports_in_a_build_and_in_ci(ortbuild, tmp_path):
     wheel = small_wheel(tmp_path / "my packages")
     pin = f'{{ file = "my packages/{wheel.name}", digest = "sha256:{hash_file(wheel)}" }}'

@@ -14,6 +14,7 @@ from ortbuild.checks.result import problems
 from ortbuild.pipeline.bench import BenchOptions, bench
 from ortbuild.pipeline.build import import_package
 from ortbuild.pipeline.options import BuildOptions, ManifestOffer
+from ortbuild.recipe.devices import detect_devices
 from ortbuild.recipe.model import PackageEntry, Variant
 from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
@@ -111,11 +112,16 @@ def test_minilm_and_a_4_bit_decoder_give_the_cpus_answers_on_webgpu(release, swi
         assert "ran on WebGpuExecutionProvider" in check.detail and "a software adapter" in check.detail
 
 
-def test_minilm_gives_the_cpus_answers_on_openvino(release, swiftshader, tmp_path):
+@pytest.mark.skipif("cpu:intel" not in detect_devices(), reason="Intel's plugin takes only Intel's CPUs")
+def test_minilm_gives_the_cpus_answers_on_openvino(release, swiftshader):
     (check,) = model_checks(release, "openvino", swiftshader, minilm("fp32"))
     assert "ran on OpenVINOExecutionProvider" in check.detail
-    (add_on,) = install(release[1], tmp_path, release[2], eps=["openvino"], devices=["none"]).add_ons
+
+
+def test_only_a_client_with_an_intel_device_gets_openvino(release, tmp_path):
+    (add_on,) = install(release[1], tmp_path, release[2], eps=["openvino"], devices=["cpu:intel"]).add_ons
     assert add_on.id == read_record(release[0]["openvino"]).id
+    assert not install(release[1], tmp_path, release[2], eps=["openvino"], devices=["cpu:amd"]).add_ons
 
 
 def test_bench_never_calls_a_software_adapter_a_gpu(release, swiftshader, square):
