@@ -29,7 +29,7 @@ def parse_devices(typed: Iterable[str]) -> frozenset[str]:
 def detect_devices() -> frozenset[str]:
     from archspec.cpu import detect
 
-    cpu = _CPUS.get(detect.detect().vendor, "cpu")
+    cpu = _CPUS.get(detect.detected_info().vendor, "cpu")
     if sys.platform == "darwin":
         return _with_kinds([cpu, "gpu:apple"])
     return _with_kinds([cpu, *(_on_windows() if sys.platform == "win32" else on_linux(Path("/")))])

@@ -6,10 +6,11 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
+from archspec.cpu import detect
 
 from ortbuild import client
 from ortbuild.archive.read import read_record
-from ortbuild.recipe.devices import on_linux, parse_devices
+from ortbuild.recipe.devices import detect_devices, on_linux, parse_devices
 from ortbuild.release.check import check_manifest
 from ortbuild.release.file import read_manifest
 from ortbuild.release.resolve import Query, resolve
@@ -210,3 +211,10 @@ def test_a_plugin_is_built_without_its_runtime(tmp_path):
     assert (record.library, record.devices) == ("lib/libonnxruntime_providers_webgpu.so", ("gpu",))
     assert record.requires["runtime"] == ">=1.30.0"
     assert [file.name for file in top.glob("lib/*")] == ["libonnxruntime_providers_webgpu.so"]
+
+
+@pytest.mark.parametrize(("vendor", "named"), [("GenuineIntel", {"cpu:intel"}), ("ARM", set())])
+def test_the_cpu_is_a_device(monkeypatch, vendor, named):
+    found = detect.partial_uarch(vendor=vendor)
+    monkeypatch.setattr(detect, "detected_info", lambda: found)
+    assert {name for name in detect_devices() if name.startswith("cpu")} == {"cpu", *named}
