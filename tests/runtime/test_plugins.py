@@ -31,6 +31,7 @@ from tests.web import browser
 pytestmark = [pytest.mark.runtime, pytest.mark.long]
 
 HOST = Path(__file__).parents[2] / "examples/host/host.c"
+HAS_INTEL_CPU = "cpu:intel" in detect_devices()
 WHEELS = {
     "runtime": (
         "onnxruntime-1.32.0-cp311-cp311-manylinux_2_28_x86_64.whl",
@@ -74,7 +75,7 @@ def release(tmp_path_factory, swiftshader):
         )
         variant = Variant(package=PackageEntry(file=file, digest=f"sha256:{digest}"))
         archives[name] = import_package("1.21", variant, options, Reporter()).archive
-    publisher.publish(folder / "store")
+    publisher.publish(folder / "store", allow=() if HAS_INTEL_CPU else ("ep:openvino",))
     return archives, folder / "store/manifest.json", key
 
 
@@ -112,7 +113,7 @@ def test_minilm_and_a_4_bit_decoder_give_the_cpus_answers_on_webgpu(release, swi
         assert "ran on WebGpuExecutionProvider" in check.detail and "a software adapter" in check.detail
 
 
-@pytest.mark.skipif("cpu:intel" not in detect_devices(), reason="Intel's plugin takes only Intel's CPUs")
+@pytest.mark.skipif(not HAS_INTEL_CPU, reason="Intel's plugin takes only Intel's CPUs")
 def test_minilm_gives_the_cpus_answers_on_openvino(release, swiftshader):
     (check,) = model_checks(release, "openvino", swiftshader, minilm("fp32"))
     assert "ran on OpenVINOExecutionProvider" in check.detail
