@@ -75,7 +75,7 @@ def release(tmp_path_factory, swiftshader):
         )
         variant = Variant(package=PackageEntry(file=file, digest=f"sha256:{digest}"))
         archives[name] = import_package("1.21", variant, options, Reporter()).archive
-    publisher.publish(folder / "store", allow=() if HAS_INTEL_CPU else ("ep:openvino",))
+    publisher.publish(folder / "store", allowed=() if HAS_INTEL_CPU else ("ep:openvino",))
     return archives, folder / "store/manifest.json", key
 
 
