@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from ortbuild.sources.tree import SourceTree
 from ortbuild.toolchains.readiness import check_readiness
 from ortbuild.util import process
 from ortbuild.util.cache import Cache
-from ortbuild.util.files import remove
+from ortbuild.util.files import hash_value, remove, write_text
 from ortbuild.util.programs import NINJA
 from ortbuild.util.reporter import Reporter
 
@@ -56,13 +56,19 @@ def build_upstream(cache: Cache, reporter: Reporter, jobs: int, *, afresh: bool 
         }
         with reporter.step("Building with upstream's configuration"):
             started = time.monotonic()
-            # Configuring again would delete the objects.
-            stamps = [json.loads(stamp.read_bytes()) for stamp in workspace.sources.glob(".*.done")]
-            if not ((folder / "build.ninja").is_file() and all(stamp["patches"] for stamp in stamps)):
+            # Configuring again would delete the objects. Ninja cannot do it, as nothing would answer CMake.
+            configured = folder / "configured.txt"
+            if not configured.is_file() or configured.read_text() != _inputs(workspace.sources, values):
                 run_cmake(
                     tree.folders, workspace, values, FetchContent(tree, host, cache, reporter, None).answer
                 )
+                write_text(configured, _inputs(workspace.sources, values))
             finished = process.run([NINJA, "-j", str(jobs), "onnxruntime"], cwd=folder, log=log)
             if not finished.ok:
                 raise click.ClickException(f"Upstream's build failed:\n{finished.output[-3000:]}")
             return Baseline(folder / "libonnxruntime.so", time.monotonic() - started)
+
+
+def _inputs(sources: Path, values: Mapping[str, object]) -> str:
+    stamps = [stamp.read_text(encoding="utf-8") for stamp in sorted(sources.glob(".*.done"))]
+    return hash_value([stamps, {name: str(value) for name, value in values.items()}])
