@@ -44,6 +44,7 @@ def test_each_library_that_the_build_logic_uses_is_in_the_id_or_leaves_the_bytes
     without_effect = {
         *(
             "_typeshed",
+            "archspec",
             "brotli",
             "deflate",
             "filelock",
