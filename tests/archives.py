@@ -71,6 +71,12 @@ def make_archive(out_dir, contents=b"a library", **changes):
 
 def forge(path, members):
     """An archive that the tool would not write. A member is bytes, or a string for a link's target."""
+    path.write_bytes(zstandard.compress(tar_of(members)))
+    return path
+
+
+def tar_of(members):
+    """A string is a link's target."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as tar:
         for name, value in members.items():
@@ -81,5 +87,4 @@ def forge(path, members):
             else:
                 member.size = len(value)
                 tar.addfile(member, io.BytesIO(value))
-    path.write_bytes(zstandard.compress(packed.getvalue()))
-    return path
+    return packed.getvalue()

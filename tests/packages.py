@@ -1,11 +1,11 @@
 """Packages as others publish them, around the stand-in library and a plugin with no providers."""
 
-import io
+import gzip
 import subprocess
-import tarfile
 import zipfile
 
 from ortbuild.verify import loading
+from tests.archives import tar_of
 from tests.stand_in import HERE, compile_library
 
 VERSION = "1.21.0"
@@ -35,15 +35,7 @@ def write_package(path, files):
             for name, data in files.items():
                 packed.writestr(name, data)
         return path
-    with tarfile.open(path, "w:gz") as tar:
-        for name, data in files.items():
-            member = tarfile.TarInfo(name)
-            if isinstance(data, str):
-                member.type, member.linkname = tarfile.SYMTYPE, data
-                tar.addfile(member)
-            else:
-                member.size = len(data)
-                tar.addfile(member, io.BytesIO(data))
+    path.write_bytes(gzip.compress(tar_of(files)))
     return path
 
 

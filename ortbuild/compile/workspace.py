@@ -25,8 +25,8 @@ _MALLOC = (
 _UNUSABLE_CHARACTERS = ';,[]$#"\\\n'
 
 # cl takes paths of 259 characters. Below the cache, DirectML's longest has 150.
-SDK_LINKS = "sdks"
 _LONGEST_WINDOWS_CACHE = 100
+SDK_LINKS = "sdks"
 
 
 @dataclass(frozen=True)
