@@ -18,7 +18,7 @@ _FOLDERS = {
 
 
 def write_package_files(record: Record, folder: Path) -> None:
-    compile_options, link_options = consumer_options(record.wasm) if record.wasm else ((), ())
+    compile_options, link_options = consumer_options(record) if record.wasm else ((), ())
     libraries = ("onnxruntime", *record.link_libraries)
     flags = [name if name.startswith("-") else f"-l{name}" for name in libraries]
     simulator_library = next((name for name in record.binaries if "-simulator/" in name), record.library)

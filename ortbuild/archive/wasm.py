@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ortbuild.archive.record import Record, WasmRecord
+from ortbuild.archive.record import Record
 from ortbuild.util.files import hash_file, replacing, write_json
 from ortbuild.util.outputs import OutputKind
 
@@ -28,11 +28,14 @@ def describe_build(record: Record, top: Path, prefix: str) -> dict[str, object]:
     return fields | {"glue": file(record.glue), "wasm": file(record.library)}
 
 
-def check_loader_replaceable(folder: Path) -> None:
+def script_kind(script: Path) -> OutputKind:
     """Every release's copy of a script is known by its first line, which therefore must not change."""
+    return OutputKind.matching("a script", re.escape(script.read_bytes().splitlines()[0]))
+
+
+def check_loader_replaceable(folder: Path) -> None:
     for script in sorted(WEB.iterdir()):
-        first_line = re.escape(script.read_bytes().splitlines()[0])
-        OutputKind.matching("a script", first_line).check_replaceable(folder / script.name)
+        script_kind(script).check_replaceable(folder / script.name)
     _INDEX_FILE.check_replaceable(folder / INDEX)
 
 
@@ -44,15 +47,20 @@ def write_loader(folder: Path, builds: Sequence[Mapping[str, object]]) -> None:
     write_json(folder / INDEX, {"format": 1, "builds": builds})
 
 
-def consumer_options(wasm: WasmRecord) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def consumer_options(record: Record) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The compile and link options for a program that uses the static library."""
-    threads = ("-pthread",) if wasm.threads else ()
-    return threads, (
+    assert record.wasm
+    threads = record.wasm.threads
+    native = "wasm-exceptions" in record.features
+    shared = (*(("-pthread",) if threads else ()), *(("-fwasm-exceptions",) if native else ()))
+    through_javascript = record.wasm.exceptions.startswith("caught") and not native
+    return shared, (
         # Without it, emcc leaves out the C++ runtime.
         "-sDEFAULT_TO_CXX",
         "-sALLOW_MEMORY_GROWTH",
         # Upstream's sizes. Its kernels overrun the default stack of 64 KB, with no error.
         "-sSTACK_SIZE=5242880",
-        *((*threads, "-sDEFAULT_PTHREAD_STACK_SIZE=131072") if threads else ()),
-        *(("-sDISABLE_EXCEPTION_CATCHING=0",) if wasm.exceptions.startswith("caught") else ()),
+        *shared,
+        *(("-sDEFAULT_PTHREAD_STACK_SIZE=131072",) if threads else ()),
+        *(("-sDISABLE_EXCEPTION_CATCHING=0",) if through_javascript else ()),
     )

@@ -64,6 +64,8 @@ class Configured:
     """The libraries of providers that are built apart from the main one."""
     unsupported: tuple[str, ...]
     """The optional options that CMake turned off."""
+    notes: tuple[str, ...]
+    """What the hook expected of the source, and did not find."""
 
     def linked(self, workspace: Workspace) -> list[str]:
         """The targets that need all the others."""
@@ -118,9 +120,8 @@ def configure(
         tuple(relative_to_work(line, workspace.root) for line in _read_report(workspace, name))
         for name in ("library", "providers")
     )
-    return Configured(
-        outputs, tuple(map(Path, _read_report(workspace, "headers"))), providers, tuple(overridden)
-    )
+    headers = tuple(map(Path, _read_report(workspace, "headers")))
+    return Configured(outputs, headers, providers, tuple(overridden), tuple(_read_report(workspace, "notes")))
 
 
 def variables(plan: Plan, tree: Mapping[str, Path], workspace: Workspace, flags: Flags) -> dict[str, str]:

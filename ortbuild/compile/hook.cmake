@@ -2,6 +2,7 @@
 
 list(PREPEND CMAKE_MODULE_PATH "${ORTBUILD_MODULES}")
 include(FetchContent)
+file(WRITE "${CMAKE_BINARY_DIR}/ortbuild-notes.txt" "")
 
 # Upstream asks about some thirty warnings, with a compile and a link for each, which is half of the time
 # that is left. Clang names all the unknown ones in one run, and a probe whose answer is in the cache is skipped.

@@ -32,23 +32,42 @@ if(NOT ORTBUILD_PLAIN)
   endforeach()
 endif()
 
+# An exception that is caught only at the API skips every destructor on its way, and leaks a whole run's tensors.
+# With these files catching too, only what a kernel itself holds is lost.
+function(ortbuild_catch_around_kernels core)
+  set(notes "")
+  foreach(name IN ITEMS session/onnxruntime_c_api session/inference_session framework/sequential_executor)
+    if(EXISTS "${core}/${name}.cc")
+      set_source_files_properties("${core}/${name}.cc" PROPERTIES COMPILE_FLAGS "-s DISABLE_EXCEPTION_CATCHING=0")
+    else()
+      string(APPEND notes "The source has no core/${name}.cc, so an exception may leak more memory\n")
+    endif()
+  endforeach()
+  file(APPEND "${CMAKE_BINARY_DIR}/ortbuild-notes.txt" "${notes}")
+endfunction()
+
 function(ortbuild_product)
   cmake_path(GET CMAKE_SOURCE_DIR PARENT_PATH root)
+  string(REGEX MATCH "-fwasm-exceptions" native_exceptions "${CMAKE_CXX_FLAGS}")
+  if(onnxruntime_ENABLE_WEBASSEMBLY_API_EXCEPTION_CATCHING)
+    ortbuild_catch_around_kernels("${root}/onnxruntime/core")
+  endif()
+
   if(NOT onnxruntime_BUILD_WEBASSEMBLY_STATIC_LIB)
     target_link_options(onnxruntime_webassembly PRIVATE --emit-symbol-map)
     # Upstream passes this as one word with a space in it, which emcc ignores. Nothing would be caught.
     if(onnxruntime_ENABLE_WEBASSEMBLY_API_EXCEPTION_CATCHING)
       target_link_options(onnxruntime_webassembly PRIVATE -sDISABLE_EXCEPTION_CATCHING=0)
     endif()
+    if(native_exceptions)
+      # Upstream sets this for JavaScript's exceptions, and emcc refuses it with the other kind.
+      get_target_property(options onnxruntime_webassembly LINK_OPTIONS)
+      list(FILTER options EXCLUDE REGEX "DISABLE_EXCEPTION_THROWING")
+      set_property(TARGET onnxruntime_webassembly PROPERTY LINK_OPTIONS ${options})
+    endif()
     ortbuild_write(headers "")
     ortbuild_write(library "$<TARGET_FILE_NAME:onnxruntime_webassembly>")
     return()
-  endif()
-
-  # Upstream applies this option only to a module.
-  if(onnxruntime_ENABLE_WEBASSEMBLY_API_EXCEPTION_CATCHING)
-    set_source_files_properties("${root}/onnxruntime/core/session/onnxruntime_c_api.cc" PROPERTIES
-      COMPILE_FLAGS "-s DISABLE_EXCEPTION_CATCHING=0")
   endif()
 
   # Nothing else links the library, and only a link shows whether a symbol is missing.
@@ -56,7 +75,7 @@ function(ortbuild_product)
   add_executable(ortbuild_link "${CMAKE_BINARY_DIR}/ortbuild-link.cc")
   target_link_libraries(ortbuild_link PRIVATE onnxruntime_webassembly)
   target_link_options(ortbuild_link PRIVATE -O1 --no-entry -sEXPORTED_FUNCTIONS=_OrtGetApiBase)
-  if(NOT onnxruntime_DISABLE_EXCEPTIONS)
+  if(NOT onnxruntime_DISABLE_EXCEPTIONS AND NOT native_exceptions)
     target_link_options(ortbuild_link PRIVATE -sDISABLE_EXCEPTION_CATCHING=0)
   endif()
 

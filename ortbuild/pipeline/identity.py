@@ -144,6 +144,8 @@ def _wasm(plan: Plan, toolchain: Toolchain) -> WasmRecord | None:
         "onnxruntime_ENABLE_WEBASSEMBLY_API_EXCEPTION_CATCHING": "caught-at-api",
     }
     exceptions = next((mode for name, mode in modes.items() if is_on(plan.cmake.get(name, ""))), "uncaught")
+    if exceptions == "uncaught" and "-fwasm-exceptions" in (*plan.flags.compile, *plan.flags.cxx):
+        exceptions = "caught"
     fields = {"emscripten": toolchain.identity["emscripten"], "threads": "threads" in plan.features}
     return WasmRecord.model_validate(fields | {"exceptions": exceptions})
 

@@ -127,6 +127,8 @@ class ArchiveMaker:
             dependencies.note_unused()
             for name in configured.unsupported:
                 reporter.note(f"CMake has turned {name} off, as this compiler or target cannot have it")
+            for note in configured.notes:
+                reporter.note(note)
         trim(tree.plan, tree.folders, reporter)
         return configured
 

@@ -17,7 +17,7 @@ OPT_IN_FEATURES = (
     *("relaxed-simd", "simd", "simulator", "threads"),
 )
 """A build with one of these fails or aborts where an ordinary one works, so a host must request it."""
-ABI_FEATURES = ("mingw", "static-crt")
+ABI_FEATURES = ("mingw", "static-crt", "wasm-exceptions")
 """Likewise for a static library, which the host must link."""
 BINDING_FEATURES = (
     *("custom-ops", "full-exception-catching", "hardening", "simulator", "unversioned-soname"),
@@ -112,6 +112,12 @@ class WebFiles(_Extensible):
 
     glue: File
     wasm: File
+    licenses: File | None = None
+    """Those of everything in the module, as one text. A loader need not fetch it."""
+
+    @property
+    def files(self) -> list[File]:
+        return [self.glue, self.wasm, *([self.licenses] if self.licenses else [])]
 
 
 class Entry(File):
@@ -172,7 +178,7 @@ class Entry(File):
 
     @property
     def files(self) -> list[File]:
-        return [*self.archives, *self.deltas, *((self.web.glue, self.web.wasm) if self.web else ())]
+        return [*self.archives, *self.deltas, *(self.web.files if self.web else ())]
 
 
 class Revocation(_Extensible):

@@ -94,3 +94,10 @@ def test_a_missing_emscripten_is_reported_before_any_download(ortbuild, cache, t
     assert (outcome.status, [error["code"] for error in outcome.json["errors"]]) == (3, ["missing-compiler"])
     assert "emsdk" in outcome.error["next"]
     assert not (cache.root / "downloads").exists()
+
+
+def test_a_file_that_should_catch_exceptions_and_is_missing_is_named(tmp_path):
+    tiny = Tiny(tmp_path / "one", "conda")
+    outcome = tiny.attempt(*WASM, "--feature", "api-exception-catching")
+    assert tiny.unpack(outcome.json)[0].wasm.exceptions == "caught-at-api"
+    assert "no core/framework/sequential_executor.cc" in outcome.stderr

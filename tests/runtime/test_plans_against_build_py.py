@@ -111,7 +111,8 @@ def arguments_for(plan):
         return [*words, "--build_shared_lib", *["--enable_lto"] * ("lto" in features)]
     if "full-exception-catching" not in features:
         words.append("--disable_wasm_exception_catching")
-    if not {"full-exception-catching", "no-exception-catching", "no-exceptions"} & {*features}:
+    others = {"full-exception-catching", "no-exception-catching", "no-exceptions"}
+    if not others & {*features} and "-fwasm-exceptions" not in plan.flags.compile:
         words.append("--enable_wasm_api_exception_catching")
     return [*words, *["--enable_wasm_debug_info"] * ("debug-info" in features)]
 
@@ -210,6 +211,9 @@ WITHOUT_EFFECT = {
     "onnxruntime_USE_TENSORRT_BUILTIN_PARSER": lambda plan: "tensorrt" not in plan.eps,
     "onnxruntime_USE_CUDA_NHWC_OPS": lambda plan: "cuda" not in plan.eps,
     "onnxruntime_ENABLE_WEBASSEMBLY_EXCEPTION_CATCHING": lambda plan: plan.platform != "wasm",
+    "onnxruntime_ENABLE_WEBASSEMBLY_API_EXCEPTION_CATCHING": lambda plan: (
+        "-fwasm-exceptions" in plan.flags.compile
+    ),
 }
 
 

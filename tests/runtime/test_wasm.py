@@ -1,5 +1,7 @@
 """Real WebAssembly builds, which are all `long`, and the custom operator example."""
 
+import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -7,15 +9,18 @@ import onnx
 import pytest
 
 from examples.depthwise.rewrite import fuse
-from ortbuild.archive.read import read_record
+from ortbuild.archive.read import read_record, unpack_archive
+from ortbuild.recipe.build_host import BuildHost
+from ortbuild.toolchains.select import available_emscriptens
 from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
+from ortbuild.verify.consumer import build_consumer
 from ortbuild.verify.launch import open_runner
 from ortbuild.verify.models import generate_inputs
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.suite import verify_archive
-from ortbuild.verify.tensors import first_difference, to_array
+from ortbuild.verify.tensors import first_difference, from_array, to_array
 from ortbuild.verify.values import LibraryError, Refused, Tolerance, UnsupportedValue
 from tests.conftest import run_ortbuild
 from tests.operators import GRAPHS
@@ -39,6 +44,7 @@ XNNPACK_LIBRARY = (
 )
 BUILDS = SELECTIONS | {
     "library": XNNPACK_LIBRARY,
+    "catching library": (*XNNPACK_LIBRARY[:-1], "static,simd,threads,wasm-exceptions"),
     "scalar library": ("--recipe", EXAMPLE, "--platform", "wasm", "--ep", "xnnpack", "--feature", "static"),
     "native example": ("--recipe", EXAMPLE),
 }
@@ -73,13 +79,11 @@ def assert_same(runner, model, reference, its_model=None, feeds=None, tolerance=
 
 
 @long
-def test_it_is_at_least_15_percent_smaller_than_microsofts_and_names_no_folder_of_ours(
-    built, opened, tmp_path
-):
+def test_it_is_at_most_60_percent_of_microsofts_size_and_names_no_folder_of_ours(built, opened, tmp_path):
     record = read_record(built("threads"))
     theirs = microsoft_glue().with_suffix(".wasm")
     assert Path(record.library).name == theirs.name
-    assert record.files[record.library].size <= 0.85 * theirs.stat().st_size
+    assert record.files[record.library].size <= 0.6 * theirs.stat().st_size
     with opened("threads"):
         for name in (record.library, record.glue):
             assert (
@@ -190,6 +194,25 @@ def test_mobilenet_runs_on_xnnpack(built, tmp_path, name):
     outcome = run_ortbuild("verify", built(name), *compared, "--ep", "xnnpack", "--require", "all", "--json")
     assert outcome.status == 0, outcome.stdout
     assert "27 of 29 nodes ran on XnnpackExecutionProvider" in outcome.json["checks"][-1]["detail"]
+
+
+@long
+def test_a_cxx_program_with_webassemblys_exceptions_catches_one_and_runs_a_model(built, native, tmp_path):
+    record, top = unpack_archive(built("catching library"), tmp_path / "unpacked")
+    emscripten = available_emscriptens(BuildHost.current(), Cache.default())[0]
+    project, folder = Path(__file__).with_name("consumers") / "exceptions", tmp_path / "build"
+    variables = {"CMAKE_TOOLCHAIN_FILE": emscripten.cmake_file}
+    assert not build_consumer(project, record, top, folder, variables, os.environ | emscripten.environment)
+    model = networks.depthwise((1, 2, 4, 4))
+    said = subprocess.check_output(
+        [emscripten.node, folder / "app.js"], input=model.SerializeToString(), timeout=120
+    )
+    caught, providers, values = said.decode().splitlines()
+    assert "protobuf parsing failed" in caught and "XnnpackExecutionProvider" in providers
+    ones = {model.graph.input[0].name: from_array(np.ones((1, 2, 4, 4), np.float32))}
+    expected = to_array(outputs_of(native, model, ones)[1][0]).ravel()
+    np.testing.assert_allclose(list(map(float, values.split())), expected, atol=1e-5)
+    assert expected.any()
 
 
 @long

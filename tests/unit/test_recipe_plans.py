@@ -272,3 +272,23 @@ def test_firefoxs_recipes_get_the_fix_for_a_module_without_threads():
     for recipe in ("firefox", "firefox-1.30"):
         patches = plan_of(recipe=recipe, platform="wasm").patches
         assert "wasm-module-link.patch" in [patch.name for patch in patches]
+
+
+@pytest.mark.parametrize(
+    ("eps", "features", "native", "at_api"),
+    [
+        ((), (), True, False),
+        (("xnnpack",), ("simd", "wasm-exceptions"), True, False),
+        ((), ("static", "wasm-exceptions"), True, False),
+        ((), ("static",), False, True),
+        (("webgpu",), (), False, True),
+        ((), ("api-exception-catching",), False, True),
+        ((), ("full-exception-catching",), False, False),
+        ((), ("no-exception-catching",), False, False),
+        ((), ("no-exceptions",), False, False),
+    ],
+)
+def test_a_module_has_webassemblys_own_exceptions_wherever_it_can(eps, features, native, at_api):
+    plan = plan_of(platform="wasm", eps=eps, features=features)
+    assert plan.flags.compile.count("-fwasm-exceptions") == native
+    assert (plan.cmake["onnxruntime_ENABLE_WEBASSEMBLY_API_EXCEPTION_CATCHING"] == "ON") == at_api

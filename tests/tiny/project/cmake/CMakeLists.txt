@@ -26,12 +26,12 @@ add_library(onnxruntime_providers STATIC ${kernels})
 target_include_directories(onnxruntime_providers PUBLIC "${root}/onnxruntime")
 
 if(EMSCRIPTEN)
-  string(APPEND CMAKE_CXX_FLAGS " -flto -s DISABLE_EXCEPTION_CATCHING=0")
+  string(APPEND CMAKE_CXX_FLAGS " -flto")
   add_executable(onnxruntime_webassembly "${root}/onnxruntime/core/framework/api.cc")
   target_link_libraries(onnxruntime_webassembly PRIVATE onnxruntime_providers)
   target_link_options(onnxruntime_webassembly PRIVATE
     --no-entry -sALLOW_MEMORY_GROWTH -sEXPORTED_FUNCTIONS=_OrtGetApiBase -sEXPORTED_RUNTIME_METHODS=UTF8ToString
-    --post-js "${root}/onnxruntime/post.js")
+    "SHELL:-s DISABLE_EXCEPTION_THROWING=0" --post-js "${root}/onnxruntime/post.js")
   set_target_properties(onnxruntime_webassembly PROPERTIES OUTPUT_NAME tiny SUFFIX .mjs)
   return()
 endif()

@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.16)
+project(app CXX)
+file(TOUCH "${CMAKE_BINARY_DIR}/compiler-works")
+set(CMAKE_CXX_STANDARD 17)
+string(APPEND CMAKE_CXX_FLAGS " -fwasm-exceptions")
+
+find_package(onnxruntime CONFIG REQUIRED PATHS "${PACKAGE}" NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
+add_executable(app main.cc)
+target_link_libraries(app PRIVATE onnxruntime::onnxruntime)
+target_link_options(app PRIVATE -O1 -sPTHREAD_POOL_SIZE=2 -sEXIT_RUNTIME)
