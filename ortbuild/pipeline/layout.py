@@ -12,6 +12,7 @@ from ortbuild.archive.apple import (
     write_framework,
     write_xcframework_index,
 )
+from ortbuild.archive.licences import part_for
 from ortbuild.archive.package import LICENCE_NAME, TEMPLATES, write_package_files
 from ortbuild.archive.privacy import write_privacy_manifest
 from ortbuild.archive.record import Record, SkippedPatchRecord
@@ -26,7 +27,7 @@ from ortbuild.recipe.target import Target
 from ortbuild.sources.model_limits import LIMITS_FILE, read_limits
 from ortbuild.sources.registries import read_kernels
 from ortbuild.sources.tree import SourceTree
-from ortbuild.util.files import write_text
+from ortbuild.util.files import write_bytes, write_text
 from ortbuild.util.reporter import Reporter
 
 
@@ -125,6 +126,8 @@ def _copy_licences(plan: Plan, tree: SourceTree, folder: Path, reporter: Reporte
         licences = named or [path for path in top.iterdir() if LICENCE_NAME.match(path.name)]
         for licence in filter(Path.exists, licences):
             _copy(licence, folder / name)
+            if licence.is_file():
+                write_bytes(folder / name / licence.name, part_for(name, licence.read_bytes()))
         if missing := [path.name for path in named if not path.exists()]:
             reporter.note(f"The archive lacks the licence file {', '.join(missing)}, as {name} has none")
         elif not licences:

@@ -200,7 +200,7 @@ def _make_entry(
         values["xz"] = File(url=folder_url + name, sha256=hash_file(xz), size=xz.stat().st_size)
     try:
         if record.glue:
-            values["web"] = describe_web_files(record, folder_url)
+            values["web"] = describe_web_files(archive, record, folder_url)
         if opt_in := Entry.model_validate(values).opt_in_features:
             requires["features"] = opt_in
         return Entry.model_validate(values)

@@ -211,7 +211,7 @@ def _release_files(artifacts: Artifacts) -> Iterator[tuple[Path, OutputKind]]:
     folder = artifacts.release
     for entry in read_manifest(artifacts.manifest).signed.entries:
         archive = folder / Path(unquote(entry.url)).name
-        for served in (entry.web.glue, entry.web.wasm) if entry.web else ():
+        for served in entry.web.files if entry.web else ():
             file = folder / stem_of(archive) / Path(unquote(served.url)).name
             yield file, OutputKind("the file of this build", partial(_has_hash, served.sha256))
         for file in folder.glob(f"receipts/*-{glob.escape(receipt.receipt_path(archive).name)}"):
