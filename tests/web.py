@@ -50,7 +50,7 @@ def microsoft_archive(folder, *features, eps=("cpu",), edit=None, version="1.21.
     stage = folder / f"stage-{record.id}"
     for name in ("lib", "licenses"):
         (stage / name).mkdir(parents=True)
-    (stage / "licenses/LICENSE").write_text("A licence.")
+    (stage / "licenses/LICENSE").write_text("A licence, too long for a bundler to inline.\n" * 100)
     for file in (glue, module):
         # Theirs names the folder that it was built in, which the audit would fail.
         (stage / "lib" / file.name).write_bytes(re.sub(rb"(?<=\0)/(?=mnt/)", b"_", file.read_bytes()))

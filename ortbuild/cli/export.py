@@ -7,6 +7,7 @@ import click
 
 from ortbuild.cli.options import (
     FILE,
+    FOLDER,
     OUTPUT_FOLDER,
     json_option,
     print_json,
@@ -17,6 +18,7 @@ from ortbuild.exports.firefox import export_firefox
 from ortbuild.exports.npm import export_npm
 from ortbuild.exports.web import export_web
 from ortbuild.exports.wheel import export_wheel
+from ortbuild.verify.web.package import WEB_PACKAGE
 
 _archives = click.argument("archives", metavar="ARCHIVE...", type=FILE, nargs=-1, required=True)
 _out = click.option(
@@ -45,13 +47,27 @@ def web(archives: tuple[Path, ...], into: Path, as_json: bool) -> None:
 @command.command("npm")
 @_archives
 @_out
-@click.option("--name", default="onnxruntime-wasm", show_default=True, help="The package's.")
+@click.option("--name", help="The package's. Default: onnxruntime-wasm, or the one that it replaces.")
 @_version
+@click.option(
+    "--replaces", type=click.Choice([WEB_PACKAGE]), help="Have that package's interface, to stand in for it."
+)
+@click.option(
+    "--web-package", type=FOLDER, help=f"An installed {WEB_PACKAGE}, whose script a WebGPU build needs."
+)
 @json_option
-def npm(archives: tuple[Path, ...], out: Path, name: str, version: str | None, as_json: bool) -> None:
+def npm(
+    archives: tuple[Path, ...],
+    out: Path,
+    name: str | None,
+    version: str | None,
+    replaces: str | None,
+    web_package: Path | None,
+    as_json: bool,
+) -> None:
     """Pack WebAssembly modules and the loader into a tarball for npm."""
 
-    tarball, builds = export_npm(archives, out, name, version)
+    tarball, builds = export_npm(archives, out, name, version, replaces, web_package)
     print_result({"file": tarball, "builds": builds}, tarball, as_json=as_json)
 
 

@@ -184,7 +184,7 @@ def test_a_node_program_uses_it_as_the_manual_says(site, tmp_path):
             "The input x has the unknown type float",
             "The session has been released",
             "threads must be 1 or more",
-            "The model must be a URL, an ArrayBuffer or a typed array",
+            "The model must be a URL, a Blob, an ArrayBuffer or a typed array",
         ],
     }
 

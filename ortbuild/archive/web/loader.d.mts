@@ -1,8 +1,8 @@
 interface Storage {
   float32: Float32Array;
   float64: Float64Array;
-  /** The bits of each value. */
-  float16: Uint16Array;
+  /** An output is a Float16Array where the engine has one, and elsewhere the bits of each value. An input may be either. */
+  float16: Uint16Array | (typeof globalThis extends { Float16Array: { prototype: infer Array } } ? Array : never);
   int8: Int8Array;
   int16: Int16Array;
   int32: Int32Array;
@@ -20,10 +20,19 @@ interface Storage {
 
 export type Tensor = { [T in keyof Storage]: { type: T; data: Storage[T]; dims: readonly number[] } }[keyof Storage];
 
+export type Source = string | URL | Blob | ArrayBufferLike | ArrayBufferView;
+
+export type Metadata =
+  | { name: string; isTensor: true; type: keyof Storage; shape: readonly (number | string)[] }
+  | { name: string; isTensor: false };
+
 export interface Session {
   readonly inputNames: readonly string[];
   readonly outputNames: readonly string[];
-  /** Every output, or only the named ones. On the CPU it keeps the calling thread busy. */
+  /** From ONNX Runtime 1.22 on. */
+  readonly inputMetadata?: readonly Metadata[];
+  readonly outputMetadata?: readonly Metadata[];
+  /** Every output, or only the named ones. On the CPU it keeps the calling thread busy, unless `worker` is set. */
   run(feeds: Record<string, Tensor>, outputs?: readonly string[]): Promise<Record<string, Tensor>>;
   /** With `enableProfiling`, writes the runtime's profile to the console. */
   endProfiling(): void;
@@ -36,7 +45,8 @@ export interface Build {
   version: string;
   eps: string[];
   features: string[];
-  glue: { path: string; sha256: string; size: number };
+  /** A bundler may rewrite the glue, so through `index.mjs` it has only a path. */
+  glue: { path: string; sha256?: string; size?: number };
   wasm: { path: string; sha256: string; size: number };
 }
 
@@ -57,27 +67,51 @@ export interface ManifestOptions {
   /** Versions of other libraries, by name. */
   companions?: Record<string, string>;
   api?: number;
+  commit?: string;
+}
+
+export interface Progress {
+  url: string;
+  loaded: number;
+  /** If it is known. A file's last report has `loaded` equal to this. */
+  total?: number;
 }
 
 export interface Options {
   /** Take the builds from a published manifest, and not from `builds.json`. */
   manifest?: ManifestOptions;
-  /** The URL of `builds.json`. Default: beside the loader. */
+  /** The URL of `builds.json`. Default: the builds that were exported with the loader. */
   builds?: string | URL;
-  /** `() => import("onnxruntime-web/webgpu")`, which has the kernels. It is called only if there is an adapter. */
-  webgpu?: () => Promise<unknown>;
+  /** `() => import("onnxruntime-web/webgpu")`, which has the kernels. It is called only if there is an adapter.
+   * Default: the script that `export npm --web-package` packed. */
+  webgpu?: (() => Promise<unknown>) | false;
   /** Accept a WebGPU adapter that runs on the CPU. Default: false. */
   softwareAdapter?: boolean;
-  /** Use XNNPACK in a build that has it. Default: true. */
+  /** Use XNNPACK in a build that has it. Default: if the module has one thread. */
   xnnpack?: boolean;
   /** Default: the cores, up to 4. The first session on a build decides. */
   threads?: number;
   /** The milliseconds that a downloaded build has to start. Default: 30,000. */
   timeout?: number;
-  graphOptimizationLevel?: "disabled" | "basic" | "extended" | "all";
+  /** Run the module in a worker, so that the page stays responsive. WebGPU stays on the calling thread. Default: false. */
+  worker?: boolean;
+  /** Cancels the downloads and the start. The promise is rejected with its reason. */
+  signal?: AbortSignal;
+  /** Called as the model, its weights and the build's files arrive. */
+  onProgress?: (progress: Progress) => void;
+  /** Default: "all". Older releases lack "layout". */
+  graphOptimizationLevel?: "disabled" | "basic" | "extended" | "layout" | "all";
+  /** Sizes for the model's named dimensions. */
+  freeDimensionOverrides?: Record<string, number>;
+  enableCpuMemArena?: boolean;
+  enableMemPattern?: boolean;
   enableProfiling?: boolean;
-  /** A model's files of weights, each by the path that the model gives. */
-  externalData?: readonly { path: string; data: Uint8Array }[];
+  /** From 0, verbose, to 4, fatal. */
+  logSeverityLevel?: 0 | 1 | 2 | 3 | 4;
+  /** The session's configuration entries, such as `{ session: { disable_prepacking: true } }`. */
+  extra?: Record<string, unknown>;
+  /** A model's files of weights, each by the path that the model gives. A bare URL's path is its file name. */
+  externalData?: readonly (string | URL | { path: string; data: Source })[];
 }
 
 export interface Skipped {
@@ -93,10 +127,12 @@ export interface Choice {
   threads: number;
   /** The better ways to run, each with why it was passed over. */
   skipped: Skipped[];
+  /** Frees the module: its memory, its threads and every session on it. On WebGPU, only the sessions. */
+  unload(): Promise<void>;
 }
 
-/** If no build works, the error has `skipped`. */
-export function createSession(model: string | URL | ArrayBuffer | ArrayBufferView, options?: Options): Promise<Choice>;
+/** If no build works, the error has `skipped`. If the page's policy forbids them all, its `code` is "policy". */
+export function createSession(model: Source, options?: Options): Promise<Choice>;
 
 /** What this engine and page allow. */
 export function probe(): { simd: boolean; relaxedSimd: boolean; jspi: boolean; sharedMemory: boolean; threads: boolean };

@@ -1,11 +1,17 @@
 // Starts a session on the best build that works here. loader.d.mts describes the interface.
-import { OrtError, open, start } from "./binding.mjs";
+import { OrtError, PolicyError } from "./binding.mjs";
+import { builtin, bytesOf, downloadJson, toUrl, unlessAborted } from "./download.mjs";
+import { checkOptions, sessionOptions } from "./options.mjs";
+import { webBuilds } from "./resolve.mjs";
+import { startOnCpu, startOnGpu, withPlainTensors } from "./runtimes.mjs";
+import { beside } from "./scripts.mjs";
+import { isKept, shared } from "./shared.mjs";
 
-export { OrtError };
+export { OrtError, withPlainTensors };
 
 const NOT_A_MODEL = 7;
-const MOST_THREADS = 4;
-const started = new Map();
+/** The last manifest that was accepted from each URL. */
+const manifests = new Map();
 
 /** Whether the engine accepts a module with these sections. */
 const validates = (...sections) => WebAssembly.validate(Uint8Array.of(0, 97, 115, 109, 1, 0, 0, 0, ...sections));
@@ -17,12 +23,13 @@ const SHARED_MEMORY = [5, 4, 1, 3, 1, 1];
 
 export function probe() {
   const sharedMemory = validates(...SHARED_MEMORY);
+  const hasWorkers = typeof Worker === "function" || Boolean(builtin("worker_threads"));
   return {
     simd: validates(...returning(...SPLAT_ZERO)),
     relaxedSimd: validates(...returning(...SPLAT_ZERO, ...SPLAT_ZERO, ...RELAXED_SWIZZLE)),
     jspi: typeof WebAssembly.Suspending === "function",
     sharedMemory,
-    threads: sharedMemory && typeof SharedArrayBuffer === "function" && globalThis.crossOriginIsolated !== false,
+    threads: sharedMemory && hasWorkers && typeof SharedArrayBuffer === "function" && globalThis.crossOriginIsolated !== false,
   };
 }
 
@@ -43,165 +50,115 @@ function attempts(builds, engine) {
   const gpu = ranked.filter((build) => has(build, "webgpu") || has(build, "jsep"));
   const cpu = ranked.filter((build) => !gpu.includes(build));
   const idle = (build) => has(build, "threads") && !engine.threads && !lack(build, engine);
+  const why = globalThis.crossOriginIsolated ? "no worker can start here" : "the page is not cross-origin isolated";
   return [
     ...gpu.map((build) => ({ build, webgpu: true })),
-    ...cpu.map((build) => ({ build, refusal: idle(build) && "the page is not cross-origin isolated" })),
+    ...cpu.map((build) => ({ build, refusal: idle(build) && why })),
     ...[...cpu.filter(idle), ...gpu.filter((build) => !lack(build, engine))].map((build) => ({ build })),
   ];
 }
 
-/** The bytes, and the URL that they came from after any redirects. */
-async function download(url, sha256, cache) {
-  const wrong = `${url} is not the file that the list of builds names`;
-  if (url.protocol === "file:" && globalThis.process?.getBuiltinModule) {
-    const data = await process.getBuiltinModule("fs/promises").readFile(url);
-    const found = sha256 && process.getBuiltinModule("crypto").createHash("sha256").update(data).digest("hex");
-    if (found !== sha256) throw new Error(wrong);
-    return { bytes: new Uint8Array(data.buffer, data.byteOffset, data.byteLength), url };
-  }
-  const digest = sha256?.replace(/../g, (pair) => String.fromCharCode(parseInt(pair, 16)));
-  const response = await fetch(url, digest ? { integrity: `sha256-${btoa(digest)}` } : { cache }).catch((cause) => {
-    throw new Error(sha256 ? `${wrong}, or cannot be fetched` : `${url} cannot be fetched`, { cause });
-  });
-  if (!response.ok) throw new Error(`${url} gave HTTP status ${response.status}`);
-  return { bytes: new Uint8Array(await response.arrayBuffer()), url: response.redirected ? new URL(response.url) : url };
-}
+/** A module that was started without a signature never serves a caller who requires one. */
+const keyOf = (build, place, signed) => [build.id, build.glue.sha256, build.wasm.sha256, place, signed].join(" ");
+const placeOf = (webgpu, options) => (webgpu ? "gpu" : options.worker ? "worker" : "here");
 
-/** A document, and the bases to try for its relative URLs. A redirect may end at a URL that is signed for one file. */
-async function downloadJson(address, cache) {
-  const { bytes, url } = await download(address, undefined, cache);
-  const text = new TextDecoder().decode(bytes);
-  if (/^\s*</.test(text)) throw new Error(`${address} gave a web page, not JSON: check the address, or sign in to the network`);
-  return { json: JSON.parse(text), bases: url === address ? [url] : [url, address] };
-}
-
-async function downloadBeside(file, [base, ...others]) {
-  const url = new URL(file.path, base);
+async function manifestBuilds(options, signal) {
+  const url = toUrl(options.manifest.url);
+  const signed = Boolean(options.manifest.keys?.length);
+  const choose = ({ json }) => webBuilds(json, url, options.manifest, options.xnnpack !== false);
+  let document;
   try {
-    return { bytes: (await download(url, file.sha256)).bytes, url };
+    document = await downloadJson(url, "no-cache", signal);
   } catch (error) {
-    if (!others.length) throw error;
-    return downloadBeside(file, others);
+    // While the manifest cannot be had, the modules that it has started still serve, until it expires.
+    const last = manifests.get(url.href);
+    const isRunning = (build) => [true, false].some((webgpu) => isKept(keyOf(build, placeOf(webgpu, options), signed)));
+    const builds = last ? (await choose(last)).filter(isRunning) : [];
+    if (!builds.length) throw error;
+    return { builds, bases: last.bases, signed };
   }
+  const builds = await choose(document);
+  manifests.set(url.href, document);
+  return { builds, bases: document.bases, signed };
 }
 
-/** Both files, each checked against its hash: glue from one build fails in obscure ways on the module of another. */
-async function downloadPair(build, bases) {
-  const [{ bytes: text, url }, wasm] = await Promise.all([build.glue, build.wasm].map((file) => downloadBeside(file, bases)));
-  // A worker's script must come from the page's own origin.
-  const foreign = globalThis.location && url.origin !== location.origin;
-  return [foreign ? URL.createObjectURL(new Blob([text], { type: "text/javascript" })) : url.href, wasm.bytes, wasm.url.href];
-}
-
-/** A worker that is blocked never answers, and neither does the module that waits for it. */
-function within(milliseconds, promise) {
-  let timer;
-  const late = new Promise((_, reject) => {
-    timer = setTimeout(() => reject(new Error(`it did not start within ${milliseconds} ms`)), milliseconds);
+async function listedBuilds(options, watch) {
+  const source = options.builds ? toUrl(options.builds) : beside.builds;
+  if (Array.isArray(source)) return { builds: source, bases: [undefined], signed: false };
+  return shared(`list ${source}`, watch, async ({ signal }) => {
+    const { json, bases } = await downloadJson(source, undefined, signal);
+    if (json?.format !== 1 || !Array.isArray(json.builds)) throw new Error(`${source} is not a list of builds that this loader can read`);
+    return { builds: json.builds, bases, signed: false };
   });
-  return Promise.race([promise, late]).finally(() => clearTimeout(timer));
 }
 
-/** Each runtime starts once a page. One that failed is tried again on the next call. */
-function once(key, begin) {
-  if (!started.has(key)) {
-    started.set(key, begin());
-    started.get(key).catch(() => started.delete(key));
-  }
-  return started.get(key);
+async function downloadModel(source, { externalData = [] }, watch) {
+  // A bare URL stands for the file of that name beside the model.
+  const described = (file) => (file.path === undefined ? { path: decodeURIComponent(toUrl(file).pathname.split("/").pop()), data: file } : file);
+  const weights = async ({ path, data }) => ({ path, data: await bytesOf(data, `The data of ${path}`, watch) });
+  const [bytes, ...files] = await Promise.all([bytesOf(source, "The model", watch), ...externalData.map(described).map(weights)]);
+  return { bytes, files };
 }
 
-async function onCpu({ build, bases, threads, model, options }) {
-  const runtime = await once(`cpu ${build.id}`, async () => {
-    const [glue, wasm] = await downloadPair(build, bases);
-    return { module: await within(options.timeout, start(glue, wasm, threads)), threads };
+async function openOn(attempt, model, options, watch) {
+  const { build, webgpu, signed } = attempt;
+  const { runtime, withoutThreads, forget } = await shared(keyOf(build, placeOf(webgpu, options), signed), watch, async (watch, forget) => {
+    const started = await (webgpu ? startOnGpu : startOnCpu)(attempt, options, watch);
+    // onnxruntime-web cannot let go of its module, so that one stays for later sessions.
+    return { ...started, forget: webgpu ? () => {} : forget };
   });
-  const provider = has(build, "xnnpack") && options.xnnpack ? "xnnpack" : "cpu";
-  const session = await open(runtime.module, model, provider === "xnnpack" && "XNNPACK", options);
-  return { session, provider, threads: runtime.threads };
+  // In a module XNNPACK has one thread, so the CPU provider is the faster where there are more.
+  const xnnpack = !webgpu && has(build, "xnnpack") && (options.xnnpack ?? runtime.threads === 1);
+  const { bytes, files } = await model;
+  const opening = runtime.open(bytes, xnnpack && "XNNPACK", { ...sessionOptions(options), externalData: files });
+  const session = await unlessAborted(opening, watch.signal, (late) => late.release());
+  const unload = () => (forget(), runtime.close());
+  return { session, provider: webgpu ? "webgpu" : xnnpack ? "xnnpack" : "cpu", threads: runtime.threads, unload, withoutThreads };
 }
 
-async function onGpu({ build, bases, threads, model, options }) {
-  if (!options.webgpu) throw new Error("the option webgpu was not given");
-  const { ort, used } = await once(`gpu ${build.id}`, async () => {
-    const adapter = await globalThis.navigator?.gpu?.requestAdapter();
-    if (!adapter) throw new Error("there is no WebGPU adapter");
-    if ((adapter.info?.isFallbackAdapter ?? adapter.isFallbackAdapter) && !options.softwareAdapter) {
-      throw new Error("the only WebGPU adapter is in software");
-    }
-    const ort = await options.webgpu();
-    const release = (version) => version.split(".", 2).join(".");
-    if (release(ort.env.versions.web) !== release(build.version)) {
-      throw new Error(`onnxruntime-web is ${ort.env.versions.web}, and the build is ${build.version}`);
-    }
-    const [mjs, wasmBinary, wasm] = await downloadPair(build, bases);
-    const wasmPaths = { mjs, wasm };
-    Object.assign(ort.env.wasm, { wasmPaths, wasmBinary, numThreads: threads, initTimeout: options.timeout });
-    ort.env.webgpu.adapter = adapter;
-    return { ort, used: threads };
-  });
-  const { graphOptimizationLevel, enableProfiling, externalData } = options;
-  const settings = { executionProviders: ["webgpu"], graphOptimizationLevel, enableProfiling, externalData };
-  return { session: withPlainTensors(ort, await ort.InferenceSession.create(model, settings)), provider: "webgpu", threads: used };
-}
-
-/** One of onnxruntime-web's sessions, taking and giving tensors as ours do. */
-export function withPlainTensors(ort, session) {
-  const mapped = (tensors, change) => Object.fromEntries(Object.entries(tensors).map(([name, t]) => [name, change(t)]));
-  return {
-    inputNames: session.inputNames,
-    outputNames: session.outputNames,
-    async run(feeds, wanted = session.outputNames) {
-      const outputs = await session.run(mapped(feeds, (t) => new ort.Tensor(t.type, t.data, t.dims)), wanted);
-      return mapped(outputs, ({ type, data, dims }) => ({ type, data, dims }));
-    },
-    endProfiling: () => session.endProfiling(),
-    release: () => session.release(),
-  };
-}
-
-function bytesOf(model) {
-  if (typeof model === "string" || model instanceof URL) return download(new URL(model, here())).then(({ bytes }) => bytes);
-  if (ArrayBuffer.isView(model)) return new Uint8Array(model.buffer, model.byteOffset, model.byteLength);
-  if (model instanceof ArrayBuffer) return new Uint8Array(model);
-  throw new TypeError("The model must be a URL, an ArrayBuffer or a typed array");
-}
-
-const here = () =>
-  globalThis.document?.baseURI ?? globalThis.location?.href ?? process.getBuiltinModule("url").pathToFileURL("./");
-
-async function readBuilds(base, { manifest, xnnpack }) {
-  if (manifest) {
-    const [{ webBuilds }, { json, bases }] = await Promise.all([import("./resolve.mjs"), downloadJson(base, "no-cache")]);
-    return { builds: await webBuilds(json, base, manifest, xnnpack), bases };
-  }
-  const { json: list, bases } = await once(`list ${base}`, () => downloadJson(base));
-  if (list?.format !== 1) throw new Error(`${base} is not a list of builds that this loader can read`);
-  return { builds: list.builds, bases };
-}
-
-export async function createSession(source, given = {}) {
-  const cores = globalThis.navigator?.hardwareConcurrency ?? globalThis.process?.getBuiltinModule("os").availableParallelism();
-  const defaults = { threads: Math.min(cores ?? 1, MOST_THREADS), timeout: 30_000, xnnpack: true };
-  const options = { ...defaults, ...Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)) };
-  if (!Number.isInteger(options.threads) || options.threads < 1) throw new RangeError("threads must be 1 or more");
-  const named = options.manifest?.url ?? options.builds;
-  const base = named ? new URL(named, here()) : new URL("builds.json", import.meta.url);
-  const [model, { builds, bases }] = await Promise.all([bytesOf(source), readBuilds(base, options)]);
+async function chooseBuild(model, options, watch) {
+  const { builds, bases, signed } = await (options.manifest ? manifestBuilds(options, watch.signal) : listedBuilds(options, watch));
   const engine = probe();
   const skipped = [];
   for (const { build, webgpu, refusal } of attempts(builds, engine)) {
+    const skip = (reason) => skipped.push({ variant: build.variant, provider: webgpu ? "webgpu" : "cpu", reason });
     const threads = has(build, "threads") && engine.threads ? options.threads : 1;
-    let reason = lack(build, engine) || refusal;
     try {
-      if (!reason) return { ...(await (webgpu ? onGpu : onCpu)({ build, bases, threads, model, options })), build, skipped };
+      const reason = lack(build, engine) || refusal || (webgpu && options.webgpu === false && "the option webgpu is false");
+      if (reason) throw new Error(reason);
+      const { withoutThreads, ...choice } = await openOn({ build, bases, signed, webgpu, threads }, model, options, watch);
+      if (withoutThreads) skip(`it has one thread, as ${withoutThreads}`);
+      return { ...choice, build, skipped };
     } catch (error) {
-      // No other build would read it either, so none is downloaded.
-      if (error instanceof OrtError && error.code === NOT_A_MODEL) throw error;
-      reason = String(error?.message ?? error);
+      // No other build would do better, so none is downloaded.
+      if (watch.signal.aborted || error instanceof PolicyError || (error instanceof OrtError && error.code === NOT_A_MODEL)) throw error;
+      skip(String(error?.message ?? error));
     }
-    skipped.push({ variant: build.variant, provider: webgpu ? "webgpu" : "cpu", reason });
   }
   const reasons = skipped.map(({ variant, provider, reason }) => `\n${variant} on ${provider}: ${reason}`);
   throw Object.assign(new Error(`No build could start a session.${reasons.join("")}`), { skipped });
+}
+
+export async function createSession(source, given = {}) {
+  const options = checkOptions(given);
+  const { signal, onProgress } = options;
+  signal?.throwIfAborted();
+  // The first failure ends every download of this call.
+  const stop = new AbortController();
+  const cancel = () => stop.abort(signal.reason);
+  signal?.addEventListener("abort", cancel);
+  // A callback that throws is the page's own error, and no reason to pass over a build.
+  const watch = { signal: stop.signal, onProgress: onProgress && ((progress) => queueMicrotask(() => onProgress(progress))) };
+  const model = downloadModel(source, options, watch);
+  model.catch((error) => stop.abort(error));
+  try {
+    return await chooseBuild(model, options, watch);
+  } catch (error) {
+    const isAddress = typeof source === "string" || source instanceof URL;
+    if (isAddress && error instanceof OrtError) error.message = `${toUrl(source)}: ${error.message}`;
+    stop.abort(error);
+    throw stop.signal.reason;
+  } finally {
+    signal?.removeEventListener("abort", cancel);
+  }
 }

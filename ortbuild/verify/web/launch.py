@@ -1,6 +1,5 @@
 """Create a runner for a WebAssembly build."""
 
-import json
 import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -19,6 +18,7 @@ from ortbuild.util.process import clean_environment
 from ortbuild.verify.consumer import CONSUMER, build_consumer
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.web.engines import NO_NODE, find_browser, find_node
+from ortbuild.verify.web.package import web_package_version
 from ortbuild.verify.web.runner import WebOptions, WebRunner
 
 _RELAXED_NODE = (22, 0)
@@ -27,7 +27,7 @@ _RELAXED_NODE = (22, 0)
 def web_options(options: RunOptions, cache: Cache, features: Collection[str] = ()) -> WebOptions | None:
     """None if there is no Node. A requested browser or package that is missing is an error."""
     if options.web_package:
-        _require_package(options.web_package)
+        web_package_version(options.web_package)
 
     def nodes() -> Iterator[Path | str]:
         if options.emscripten:
@@ -100,16 +100,3 @@ def _write_loader_for(glue: Path, metadata: dict[str, object]) -> None:
     files = {"glue": glue, "wasm": glue.with_suffix(".wasm")}
     pair = {kind: {"path": file.name, "sha256": hash_file(file)} for kind, file in files.items()}
     write_loader(glue.parent, [{"id": glue.stem, **metadata, **pair}])
-
-
-def _require_package(folder: Path) -> None:
-    try:
-        name = json.loads((folder / "package.json").read_bytes())["name"]
-    except (OSError, ValueError, KeyError, TypeError):
-        name = None
-    if name != "onnxruntime-web":
-        raise InputError(
-            "usage",
-            f"{folder} is not the npm package onnxruntime-web.",
-            "Run `npm install onnxruntime-web@VERSION`, and name node_modules/onnxruntime-web.",
-        )

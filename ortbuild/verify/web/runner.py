@@ -25,16 +25,9 @@ from ortbuild.verify.options import DEFAULT_SECONDS
 from ortbuild.verify.runner import ProviderSwitch, describe_failure, read_placement
 from ortbuild.verify.values import Crashed, Level, Placement, Refused, Session, Value
 from ortbuild.verify.web.engines import HARNESS, Engine
+from ortbuild.verify.web.package import browser_script
 from ortbuild.verify.web.serialize import from_message, onnx_model_info, ort_model_info, to_message
 from ortbuild.verify.web.server import HarnessServer, pack, unpack
-
-# The script of onnxruntime-web that drives a module with this provider or feature. The first that holds wins.
-_SCRIPTS = {
-    "jspi": "ort.jspi.min.mjs",
-    "jsep": "ort.all.min.mjs",
-    "webgpu": "ort.webgpu.min.mjs",
-    "webnn": "ort.webgpu.min.mjs",
-}
 
 
 @dataclass(frozen=True)
@@ -129,13 +122,10 @@ class WebRunner(ProviderSwitch):
         options = self._options
         builds = json.loads((self._folder / INDEX).read_bytes())["builds"]
         names = {name for build in builds for name in (*build["eps"], *build["features"])}
-        browser_script = next(
-            (script for name, script in _SCRIPTS.items() if name in names), "ort.wasm.min.mjs"
-        )
-        script = "ort.node.min.mjs" if options.engine.name == "node" else browser_script
+        script = "dist/ort.node.min.mjs" if options.engine.name == "node" else browser_script(names)
         return {
             "loader": self._url("build", "loader.mjs"),
-            "package": options.package and self._url("package", f"dist/{script}"),
+            "package": options.package and self._url("package", script),
             **{name: self._url("build", builds[0][name]["path"]) for name in ("glue", "wasm")},
             "dropIn": options.drop_in,
             "threads": options.threads,
