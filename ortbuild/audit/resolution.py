@@ -36,8 +36,9 @@ def unresolved_imports(binary: AuditedFile, is_runtime_symbol: Callable[[str], b
 
 
 def shipped_exports(binary: AuditedFile) -> set[str]:
-    """What the libraries that it needs, and that ship with it, define."""
-    paths = (_find(binary.shipped, binary.path, part, name) for part in binary.parts for name in part.needed)
+    """What the libraries that it needs, and that ship with it, define. The C++ runtime is not counted."""
+    needed = ((part, name) for part in binary.parts for name in part.needed if "libstdc++" not in name)
+    paths = (_find(binary.shipped, binary.path, part, name) for part, name in needed)
     return {name for path in paths if path for library in binary.shipped[path] for name in library.exports}
 
 

@@ -12,6 +12,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from ortbuild.recipe.budget import parse_budget
+from ortbuild.recipe.devices import KINDS_BEST_FIRST
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.profile import read_profile
 from ortbuild.util.errors import CheckFailed, Problem
@@ -108,7 +109,7 @@ runtime_option = click.option(
 
 device_option = click.option(
     "--device",
-    type=click.Choice(("gpu", "npu", "cpu"), case_sensitive=False),
+    type=click.Choice(KINDS_BEST_FIRST, case_sensitive=False),
     help="For a plugin: the kind of device to run on. Default: the first of these that it offers.",
 )
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from ortbuild.util.errors import InputError
 
 DEVICE = r"^(cpu|gpu|npu)(:[a-z0-9-]{1,40})?$"
+KINDS_BEST_FIRST = ("gpu", "npu", "cpu")
 _PCI_VENDORS = {"10de": "nvidia", "1002": "amd", "1022": "amd", "8086": "intel", "qcom": "qualcomm"}
 _CPUS = {"GenuineIntel": "cpu:intel", "AuthenticAMD": "cpu:amd"}
 _WINDOWS_CLASSES = {

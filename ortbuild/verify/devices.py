@@ -4,19 +4,19 @@ import os
 import re
 from collections.abc import Iterable
 
+from ortbuild.recipe.devices import KINDS_BEST_FIRST
 from ortbuild.recipe.tables import SoftwareAdapter
 from ortbuild.verify.values import PluginDevice
 
 DRIVER_VARIABLES = ("VK_", "OCL_ICD_")
 """Those by which Vulkan and OpenCL find their drivers."""
 SOFTWARE = "a software adapter"
-_BEST_FIRST = ("gpu", "npu", "cpu")
 
 
 def choose_device(devices: Iterable[PluginDevice], provider: str, kind: str | None) -> PluginDevice | None:
     own = [device for device in devices if device.provider == provider]
     return next(
-        (each for name in ([kind] if kind else _BEST_FIRST) for each in own if each.kind == name), None
+        (each for name in ([kind] if kind else KINDS_BEST_FIRST) for each in own if each.kind == name), None
     )
 
 

@@ -222,14 +222,15 @@ LIBCXX = ("libc++", "libc++abi")
             "wasm",
             (),
             EMSCRIPTEN,
-            {"emscripten": "4.0.9", "musl": "1.2.5", "dlmalloc": "2.8.6"}
+            {"emscripten": "4.0.9", "musl": "1.2.5", "dlmalloc": "2.8.6", "libunwind": "20.1.4"}
             | dict.fromkeys([*LIBCXX, "compiler-rt"], "19.1.6"),
         ),
         (
             "wasm",
             (),
             {"emscripten": "5.0.1"},
-            {"emscripten": "5.0.1"} | dict.fromkeys([*LIBCXX, "compiler-rt", "musl", "dlmalloc"]),
+            {"emscripten": "5.0.1"}
+            | dict.fromkeys([*LIBCXX, "compiler-rt", "musl", "dlmalloc", "libunwind"]),
         ),
     ],
 )

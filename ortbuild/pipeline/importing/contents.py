@@ -67,7 +67,7 @@ def library_name(file: Path) -> str | None:
 
 
 def read_parts(file: Path) -> tuple[BinaryInfo, ...]:
-    """None for a file that is no binary."""
+    """Empty for a file that is no binary."""
     with file.open("rb") as stream:
         if not is_binary(stream.read(MAGIC_BYTES)):
             return ()
