@@ -165,17 +165,19 @@ def test_a_file_that_is_no_model_costs_one_download(site):
         assert sum(name.endswith(".wasm") for name in runner.served) == 1
 
 
-def test_a_node_program_uses_it_as_the_manual_says(site, tmp_path):
+@pytest.mark.parametrize(("place", "workers"), [("here", 2), ("worker", 1)])
+def test_a_node_program_uses_it_as_the_manual_says(site, tmp_path, place, workers):
     graph = "(float[2] x, string[N] s) => (float[2] y, string[N] t) { y = Neg(x) t = Identity(s) }"
     onnx.save(
         onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> g {graph}'), tmp_path / "a b.onnx"
     )
     script = Path(__file__).with_name("use_loader.mjs")
     said = subprocess.check_output(
-        ["node", script, (site / "loader.mjs").as_uri()], cwd=tmp_path, timeout=120
+        ["node", script, (site / "loader.mjs").as_uri(), place], cwd=tmp_path, timeout=120
     )
     assert json.loads(said) == {
         "chosen": ["cpu", 3],
+        "workers": [workers, 0],
         "y": [-1, 2],
         "t": ["", "naïve", "\U0001f642"],
         "errors": [

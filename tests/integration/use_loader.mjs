@@ -1,5 +1,5 @@
 const { createSession } = await import(process.argv[2]);
-const { session, provider, threads } = await createSession("a b.onnx", { threads: 3 });
+const { session, provider, threads, unload } = await createSession("a b.onnx", { threads: 3, worker: process.argv[3] === "worker" });
 const x = { type: "float32", data: Float32Array.of(1, -2), dims: [2] };
 const s = { type: "string", data: ["", "naïve", "🙂"], dims: [3] };
 const { y, t } = await session.run({ x, s });
@@ -15,4 +15,8 @@ for (const attempt of [
 ]) {
   await attempt().catch((error) => errors.push(error.message));
 }
-console.log(JSON.stringify({ chosen: [provider, threads], y: [...y.data], t: t.data, errors }));
+const workers = () => process.report.getReport().workers.length;
+const running = workers();
+await unload();
+await new Promise((resolve) => setTimeout(resolve, 500));
+console.log(JSON.stringify({ chosen: [provider, threads], workers: [running, workers()], y: [...y.data], t: t.data, errors }));

@@ -177,7 +177,4 @@ def test_the_npm_package_and_a_published_manifest_run_a_model(real_build, s3, ke
     }
     with pytest.raises(AssertionError, match="companion"):
         run("node", script, model, json.dumps({"manifest": asked | {"companions": {"t.js": "4.0.0"}}}))
-    # Node imports no script from the web, so it takes a copy of what was published.
-    ok("publish", manifest, "--to", tmp_path / "copy", "--key", key.private)
-    asked["url"] = (tmp_path / "copy/manifest.json").as_uri()
     assert run("node", script, model, json.dumps({"manifest": asked})) == "1 4 9\n"

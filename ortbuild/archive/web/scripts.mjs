@@ -20,7 +20,7 @@ export const blobUrl = (text) => URL.createObjectURL(new Blob([text], { type: "t
  * A URL that gives the downloaded script, and `dispose`. With `exact` it can give no other bytes, as a server could
  * answer a second request differently. Otherwise it is the script's own where that works, as policies often forbid blobs.
  */
-export async function scriptUrl({ bytes, url, type }, exact) {
+export async function scriptUrl({ bytes, url, type = "text/javascript" }, exact) {
   const files = !globalThis.location && builtin("fs/promises");
   // A worker's script must come from the page's own origin, and with the media type of JavaScript.
   const isUsable = files ? url.protocol === "file:" : url.origin === location.origin && /(java|ecma)script/i.test(type);
