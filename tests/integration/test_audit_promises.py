@@ -464,3 +464,10 @@ def test_only_a_processor_that_the_user_names_holds_back_require_all(make, tmp_p
     archive = make_archive(tmp_path, make.elf().read_bytes(), requires={"cpu": "x86-64"})
     assert problems([row(archive, "processor")], ["all"]) == []
     assert problems([row(archive, "processor", cpu="x86-64")], ["all"])
+
+
+@pytest.mark.parametrize(("library", "status"), [("libvendor.so", "passed"), ("libstdc++.so.6", "failed")])
+def test_a_shipped_library_may_specialize_a_standard_template_unless_it_is_libstdcxx(make, library, status):
+    symbol = "_ZNKSt4hashI4MineEclERKS0_"
+    make.elf(calling(symbol), make.elf(f"void {symbol}(void) {{}}", name=library))
+    assert row(make.folder, "libstdc++", libstdcxx="3.4.19").status == status
