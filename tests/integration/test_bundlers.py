@@ -170,7 +170,8 @@ def test_transformers_js_gives_minilms_embeddings_on_the_stand_in(archive, tool,
         result = host.visit(browser("chromium"), f"{page}?host={host.url}&device={device}", seconds=300)
     pooled = expected.mean(0)
     np.testing.assert_allclose(result["values"], pooled / np.linalg.norm(pooled), atol=1e-4)
-    (module,) = (url for url in result["fetched"] if ".wasm" in url)
+    module, *others = (url for url in result["fetched"] if ".wasm" in url)
+    assert not others, result["warnings"]
     assert (module.startswith("http://127.0.0.1"), ".jsep" in module) == (True, device == "webgpu")
     assert [path.parent.name for path in project.rglob("onnxruntime-web/package.json")] == ["onnxruntime-web"]
 

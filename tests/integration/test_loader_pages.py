@@ -49,7 +49,7 @@ def make_site(folder, archives):
         onnx.save(model, site / f"{name}.onnx", **weights)
     ok("export", "web", *archives, "--into", site / "ort")
     ok("manifest", "add", manifest, *archives, "--host", "site", "--versions", "*")
-    ok("publish", manifest, "--to", site / "store", "--key", key.private, "--allow", "receipt")
+    ok("publish", manifest, "--to", site / "store", "--key", key.private, "--allow", "receipt,providers")
     signed = {"url": "store/manifest.json", "host": "site", "version": "1", "keys": [key.public.read_text()]}
     (site / "signed.json").write_text(json.dumps({"manifest": signed}))
     return site

@@ -204,10 +204,11 @@ def test_a_cxx_program_with_webassemblys_exceptions_catches_one_and_runs_a_model
     variables = {"CMAKE_TOOLCHAIN_FILE": emscripten.cmake_file}
     assert not build_consumer(project, record, top, folder, variables, os.environ | emscripten.environment)
     model = networks.depthwise((1, 2, 4, 4))
+    numbers = " ".join(map(str, model.SerializeToString()))
     said = subprocess.check_output(
-        [emscripten.node, folder / "app.js"], input=model.SerializeToString(), timeout=120
+        [emscripten.node, folder / "app.js"], input=numbers, text=True, timeout=120
     )
-    caught, providers, values = said.decode().splitlines()
+    caught, providers, values = said.splitlines()
     assert "protobuf parsing failed" in caught and "XnnpackExecutionProvider" in providers
     ones = {model.graph.input[0].name: from_array(np.ones((1, 2, 4, 4), np.float32))}
     expected = to_array(outputs_of(native, model, ones)[1][0]).ravel()

@@ -3,6 +3,8 @@ import { LEVELS } from "./binding.mjs";
 import { builtin } from "./download.mjs";
 
 const MOST_THREADS = 4;
+/** A longer one would fire at once. */
+const LONGEST_TIMER = 2 ** 31 - 1;
 
 const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 const isUrl = (value) => typeof value === "string" || value instanceof URL;
@@ -75,7 +77,7 @@ export function checkOptions(given) {
     if (missing) throw new TypeError(`manifest.${missing} is missing`);
   }
   const cores = globalThis.navigator?.hardwareConcurrency ?? builtin("os")?.availableParallelism() ?? 1;
-  return { threads: Math.min(cores, MOST_THREADS), timeout: 30_000, ...options };
+  return { threads: Math.min(cores, MOST_THREADS), ...options, timeout: Math.min(options.timeout ?? 30_000, LONGEST_TIMER) };
 }
 
 /** Those that describe the session. They have the names that onnxruntime-web gives them. */

@@ -18,7 +18,7 @@ async function within(timeout, signal, begin) {
   const stop = new AbortController();
   const cancel = () => stop.abort(signal.reason);
   const late = () => stop.abort(new Error(`it did not start within ${timeout} ms`));
-  const timer = setTimeout(late, Math.min(timeout, 2 ** 31 - 1));
+  const timer = setTimeout(late, timeout);
   signal.addEventListener("abort", cancel);
   try {
     return await unlessAborted(begin(stop.signal), stop.signal, (runtime) => runtime.close());

@@ -33,7 +33,9 @@ const backend = {
   },
 
   async createInferenceSessionHandler(model, options) {
-    const { session } = await createSession(model, loaderOptions(options));
+    const asked = loaderOptions(options);
+    const { session, provider, skipped } = await createSession(model, asked);
+    if (asked.webgpu !== false && provider !== "webgpu") console.warn(`The session runs on the CPU, as ${skipped[0].reason}`);
     const { inputNames, outputNames, inputMetadata, outputMetadata } = session;
     return {
       ...{ inputNames, outputNames, inputMetadata, outputMetadata },

@@ -1,4 +1,4 @@
-// Fails to open a model, then runs the one on standard input with XNNPACK, on an input of ones.
+// Fails to open a model, then runs one with XNNPACK on an input of ones. Standard input has its bytes as numbers.
 #include <onnxruntime_cxx_api.h>
 
 #include <iostream>
@@ -18,7 +18,7 @@ int main() {
   for (const auto& provider : Ort::GetAvailableProviders()) std::cout << provider << " ";
   std::cout << "\n";
 
-  const std::string model(std::istreambuf_iterator<char>(std::cin), {});
+  const std::vector<unsigned char> model(std::istream_iterator<int>(std::cin), {});
   Ort::Session session(env, model.data(), model.size(), options);
   Ort::AllocatorWithDefaultOptions allocator;
   const auto shape = session.GetInputTypeInfo(0).GetTensorTypeAndShapeInfo().GetShape();
