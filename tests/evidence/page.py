@@ -103,7 +103,7 @@ def _plugins(claims):
             own = [claim for claim in claims if name in claim.eps and "plugin" in claim.features]
             built, imported = ([claim for claim in own if claim.imported == each] for each in (False, True))
             from_source = _evidence(built) if built else "unchecked" if row.plugin.target else "no source"
-            yield f"`{name}`", from_source, _evidence(imported) if imported else "unchecked"
+            yield f"`{name}`", from_source, "; ".join(_evidence([each]) for each in imported) or "unchecked"
 
 
 def _needs():
