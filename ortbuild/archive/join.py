@@ -30,13 +30,15 @@ def join(record: Record, archives: Sequence[Path], staging: Path) -> Record:
         library, *others = _write_frameworks(slices, top)
     else:
         library, others = slices[0][0].library, []
-        (top / library).write_bytes(_fat(slices))
+        for name in (library, *slices[0][0].bindings.values()):
+            (top / name).write_bytes(fat_file([(part.arch, (at / name).read_bytes()) for part, at in slices]))
     link_libraries = dict.fromkeys(name for part, _ in slices for name in part.link_libraries)
     parts = [part for part, _ in slices]
     record = record.model_copy(
         update={
             "library": library,
             "libraries": tuple(others),
+            "bindings": parts[0].bindings,
             "link_libraries": tuple(link_libraries),
             "plain": any(part.plain for part in parts),
             "sources": tuple({source.name: source for part in parts for source in part.sources}.values()),

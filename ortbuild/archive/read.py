@@ -106,7 +106,7 @@ def read_record(archive: Path) -> Record:
         record = _parse_record(_member_bytes(tar, member), archive)
     if member.name != f"{record.stem}/{RECORD_NAME}":
         raise _not_an_archive(archive, f"its record is at {member.name!r}, not in the folder {record.stem}")
-    for path in (*record.binaries, record.glue or record.library, *record.files, *record.links):
+    for path in (*record.binaries_and_bindings, record.glue or record.library, *record.files, *record.links):
         if not path or escapes(path):
             raise _unsafe_path(archive, path)
     for path, target in record.links.items():

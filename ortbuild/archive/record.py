@@ -103,6 +103,8 @@ class Record(_Frozen):
     """The main library, as a path below the top folder."""
     libraries: tuple[str, ...] = ()
     """Paths of provider libraries, and of the other slices of an XCFramework."""
+    bindings: dict[str, str] = {}
+    """For `python` and `java`, the path of the native module. The rest is in `share/bindings/NAME`."""
     import_library: str | None = None
     link_libraries: tuple[str, ...] = ()
     """Libraries that a program must link along with the static library."""
@@ -149,6 +151,10 @@ class Record(_Frozen):
     @property
     def binaries(self) -> tuple[str, ...]:
         return (self.library, *self.libraries)
+
+    @property
+    def binaries_and_bindings(self) -> tuple[str, ...]:
+        return (*self.binaries, *self.bindings.values())
 
     def provider_named(self, name: str) -> str:
         """A provider's canonical name, as this build has it."""

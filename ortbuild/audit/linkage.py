@@ -16,6 +16,10 @@ _C_API = re.compile(
 )
 _PROVIDER_API = re.compile(r"GetProvider|Provider_[GS]etHost|(Create|Release)EpFactor(y|ies)|_binary_\w+")
 _PROVIDER = re.compile(r"(?:lib)?onnxruntime_providers_(\w+)\.(\w+)")
+_BINDING_APIS = {
+    "onnxruntime_pybind11_state": re.compile(r"PyInit_onnxruntime_pybind11_state"),
+    "onnxruntime4j_jni": re.compile(r"Java_ai_onnxruntime_\w+|JNI_OnLoad"),
+}
 _DEPENDENCY = re.compile(
     r"(xnn|pthreadpool|cpuinfo)_|Mlas|_Z\w{0,4}(4absl|3re2|6google8protobuf|4onnx|11onnxruntime|11flatbuffers)"
     r"|\?[^@]*@(\w+@)*(absl|re2|protobuf|onnx|onnxruntime)@"
@@ -29,19 +33,22 @@ def exports(binary: AuditedFile) -> RuleResult:
     # A module's exports are those of Emscripten and its glue, so only the user can say which are meant.
     if not allowed if binary.format == "wasm" else binary.parts[0].kind == "program":
         return None
-    is_provider = bool(_PROVIDER.fullmatch(binary.name))
-    if not (required.is_runtime or is_provider or _ENTRY in names or allowed):
+    own_api = _BINDING_APIS.get(binary.name.removeprefix("lib").partition(".")[0])
+    is_binding = bool(own_api)
+    own_api = _PROVIDER_API if _PROVIDER.fullmatch(binary.name) else own_api
+    if not (required.is_runtime or own_api or _ENTRY in names or allowed):
         why = f"it is not ONNX Runtime, so which of its {len(names)} are meant is not known (--allow-export)"
         return "unverified", why
-    if required.is_runtime and not is_provider and binary.format != "wasm" and _ENTRY not in names:
+    if required.is_runtime and not own_api and binary.format != "wasm" and _ENTRY not in names:
         return "failed", f"{_ENTRY} is not exported"
     if binary.is_static and binary.format != "ELF":
         return "unverified", f"a {binary.format} static library hides none of its symbols"
-    api = _PROVIDER_API if is_provider else _C_API
+    api = own_api or _C_API
     leaked = [name for name in names if not api.fullmatch(name) and not _matches(name, allowed)]
     if leaked:
         return "failed", f"not part of the C API: {summarize(leaked)}"
-    return "passed", f"only {'what is allowed' if allowed else 'the C API'}: {summarize(names)}"
+    meant = "what is allowed" if allowed else "its entry points" if is_binding else "the C API"
+    return "passed", f"only {meant}: {summarize(names)}"
 
 
 def needed_libraries(binary: AuditedFile) -> RuleResult:

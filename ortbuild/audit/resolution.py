@@ -20,9 +20,9 @@ def unresolved_imports(binary: AuditedFile, is_runtime_symbol: Callable[[str], b
     for name in part.needed:
         if (path := _find(binary.shipped, binary.path, part, name)) is None:
             continue
-        if library := _slice_for(binary.shipped[path], part):
+        if library := slice_for(binary.shipped[path], part):
             loaded[path] = library
-            if missing := _missing(part.takes.get(name, ()), library):
+            if missing := missing_imports(part.takes.get(name, ()), library):
                 versions = [each for each in library.offers if "@" not in each and part.format == "ELF"]
                 has = f" (it has {summarize(versions, 3)})" if versions and "@" not in missing[0] else ""
                 faults.append(f"it needs {summarize(missing, 3)}, which {path} does not define{has}")
@@ -57,12 +57,12 @@ def _find(shipped: Mapping[str, object], path: str, part: BinaryInfo, name: str)
     return None
 
 
-def _slice_for(parts: tuple[BinaryInfo, ...], user: BinaryInfo) -> BinaryInfo | None:
+def slice_for(parts: tuple[BinaryInfo, ...], user: BinaryInfo) -> BinaryInfo | None:
     linked = (part for part in parts if part.kind != "object")
     return next((part for part in linked if (part.format, part.machine) == (user.format, user.machine)), None)
 
 
-def _missing(wanted: tuple[str, ...], library: BinaryInfo) -> list[str]:
+def missing_imports(wanted: tuple[str, ...], library: BinaryInfo) -> list[str]:
     offered = {*library.offers, *library.exports}
     if "*" in offered:
         return []
@@ -87,7 +87,7 @@ def _missing_without_version(
         path, user = pending.pop()
         for name in user.needed:
             found = _find(binary.shipped, path, user, name)
-            library = _slice_for(binary.shipped[found], part) if found else None
+            library = slice_for(binary.shipped[found], part) if found else None
             if not (found and library):
                 external.add(name)
             elif found not in loaded:

@@ -53,7 +53,7 @@ def audit_build(record: Record, top: Path, overrides: Mapping[str, Any] = {}) ->
     for link, target in record.links.items():
         targets[link] = posixpath.normpath(posixpath.join(posixpath.dirname(link), target))
     try:
-        checks = apply_rules(_read_binaries(top, record.binaries, targets, required))
+        checks = apply_rules(_read_binaries(top, record.binaries_and_bindings, targets, required))
     except InputError as error:
         promised = (name for name in AUDIT_CHECKS[1:] if name in required.promised)
         return [Check("architecture", "failed", str(error)), *unverified(promised, "it cannot be read")]

@@ -1,12 +1,14 @@
 """`ortbuild verify`: unpack an archive and run it."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from ortbuild.archive.read import read_record
+from ortbuild.audit.consumers import CONSUMER
 from ortbuild.checks.receipt import RECEIPT, add_to_receipt, receipt_path
 from ortbuild.checks.result import PLUGINS, RUNTIME_CHECKS
 from ortbuild.cli.checks import report_checks
@@ -21,6 +23,7 @@ from ortbuild.cli.options import (
     web_package_option,
 )
 from ortbuild.cli.progress import make_reporter
+from ortbuild.recipe.bindings import BINDINGS
 from ortbuild.recipe.names import canonical
 from ortbuild.recipe.plan import AUDIT_CHECKS
 from ortbuild.util.cache import Cache
@@ -39,6 +42,8 @@ _REQUIRABLE = (
     "ep",
     "fallback",
     "module",
+    *BINDINGS,
+    CONSUMER,
     "model",
     "conformance",
     "all",
@@ -54,6 +59,14 @@ _REQUIRABLE = (
     multiple=True,
     metavar="FILE.npz",
     help="Arrays to run a --model on, named after its inputs. Repeat it for several.",
+)
+@click.option(
+    "--consumer",
+    "consumers",
+    type=FILE,
+    multiple=True,
+    metavar="BINARY",
+    help="Also tell whether it can serve this program or library, which is linked to ONNX Runtime.",
 )
 @click.option("--conformance", is_flag=True, help="Also run ONNX's test cases for every operator.")
 @click.option("--reference", type=FILE, metavar="LIBRARY|GLUE|ARCHIVE", help="The runtime to compare with.")
@@ -91,6 +104,7 @@ def command(
     archive: Path,
     models: tuple[Path, ...],
     inputs: tuple[Path, ...],
+    consumers: tuple[Path, ...],
     conformance: bool,
     reference: Path | None,
     required: tuple[str, ...],
@@ -105,7 +119,11 @@ def command(
     """Unpack an archive somewhere else, and run it. Or run anyone's shared library."""
 
     required = tuple(name.lower().replace("_", "-") for name in required)
-    _check_usage(required, {"model": bool(models), "conformance": conformance}, reference)
+    extras = {"model": bool(models), "conformance": conformance}
+    _check_usage(required, extras | {CONSUMER: bool(consumers)})
+    if reference and not any(extras.values()):
+        message = "There is nothing to compare with the reference."
+        raise InputError("usage", message, "Add --model or --conformance.")
     if inputs and not models:
         raise InputError("usage", "--inputs needs --model.", "Name the model that takes them.")
     given = {name: value for name, value in (("rtol", rtol), ("atol", atol)) if value is not None}
@@ -116,9 +134,12 @@ def command(
     if is_bare and receipt:
         message = f"{archive} is a library, and only an archive has a receipt."
         raise InputError("usage", message, "Leave out --receipt.")
+    if is_bare and consumers:
+        message = f"{archive} is a library, and --consumer needs an archive."
+        raise InputError("usage", message, "Put the two into one folder, and run `ortbuild audit` on that.")
     if receipt:
         RECEIPT.check_replaceable(receipt_path(archive))
-    checks = (verify_library if is_bare else verify_archive)(
+    checks = (verify_library if is_bare else partial(verify_archive, consumers=consumers))(
         archive,
         Cache.default(),
         make_reporter(),
@@ -130,11 +151,12 @@ def command(
         tolerance=Tolerance(**given) if given else None,
     )
     if receipt:
-        add_to_receipt(archive, checks)
+        # Those say nothing against the archive, which serves other programs.
+        add_to_receipt(archive, [check for check in checks if not check.name.startswith(f"{CONSUMER}:")])
     report_checks({"archive": str(archive)}, checks, required, as_json=as_json)
 
 
-def _check_usage(required: tuple[str, ...], extras: dict[str, bool], reference: Path | None) -> None:
+def _check_usage(required: tuple[str, ...], extras: dict[str, bool]) -> None:
     for name in required:
         if name not in _REQUIRABLE:
             match = nearest(name, _REQUIRABLE)
@@ -142,7 +164,3 @@ def _check_usage(required: tuple[str, ...], extras: dict[str, bool], reference: 
             raise InputError("usage", f"There is no check {name!r}.", advice)
         if not extras.get(name, True):
             raise InputError("usage", f"The check {name} is required, but not asked for.", f"Add --{name}.")
-    if reference and not any(extras.values()):
-        raise InputError(
-            "usage", "There is nothing to compare with the reference.", "Add --model or --conformance."
-        )

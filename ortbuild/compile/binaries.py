@@ -1,6 +1,7 @@
 """The output of the compile stage, and helpers for the steps after the link."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ortbuild.compile.compiler import Statistics
@@ -27,6 +28,10 @@ class Binaries:
     """The other libraries that a user of the static library must link, as CMake names them."""
     breakpad: Path | None = None
     """A folder of symbol files."""
+    bindings: Mapping[str, Path] = field(default_factory=dict)
+    """The native module of each binding."""
+    binding_files: Path | None = None
+    """A folder with the rest of each, under its name."""
 
 
 def empty_folder(workspace: Workspace, name: str) -> Path:

@@ -13,6 +13,7 @@ from ortbuild.compile.outside import ask_cmake_for_its_inputs
 from ortbuild.compile.secrets import refuse_compiled_secrets
 from ortbuild.compile.units import relative_to_work
 from ortbuild.compile.workspace import SDK_LINKS, Workspace
+from ortbuild.recipe.bindings import BINDINGS
 from ortbuild.recipe.model import FLAG_VARIABLE
 from ortbuild.recipe.plan import PROTOC, RUNTIME, Flags, Plan
 from ortbuild.recipe.tables import platform_row
@@ -43,6 +44,7 @@ _REQUEST_OPTIONS = {
     # Upstream leaves out some patches unless it finds this program. It is never run.
     "Patch_EXECUTABLE": "patch",
 }
+_PATCH_RELEASES = 6
 _TRUE = {"ON", "1", "TRUE", "YES", "Y"}
 _FALSE = {"OFF", "0", "FALSE", "NO", "N", ""}
 _FLAG_VARIABLES = {
@@ -62,6 +64,8 @@ class Configured:
     headers: tuple[Path, ...]
     providers: tuple[str, ...]
     """The libraries of providers that are built apart from the main one."""
+    bindings: Mapping[str, str]
+    """The native module of each binding."""
     unsupported: tuple[str, ...]
     """The optional options that CMake turned off."""
     notes: tuple[str, ...]
@@ -69,7 +73,8 @@ class Configured:
 
     def linked(self, workspace: Workspace) -> list[str]:
         """The targets that need all the others."""
-        return [self.outputs[-1 if workspace.toolchain.emscripten else 0], *self.providers]
+        main = self.outputs[-1 if workspace.toolchain.emscripten else 0]
+        return [main, *self.providers, *self.bindings.values()]
 
 
 def configure(
@@ -80,6 +85,7 @@ def configure(
     provide: Provide,
     link_flags: Sequence[str] = (),
 ) -> Configured:
+    bindings = [name for name in BINDINGS if name in plan.features]
     hook_options = {
         "CMAKE_PROJECT_onnxruntime_INCLUDE": Path(__file__).with_name("hook.cmake").as_posix(),
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
@@ -91,6 +97,8 @@ def configure(
         "ORTBUILD_UNVERSIONED_SONAME": str("unversioned-soname" in plan.features),
         "ORTBUILD_LTO": str("lto" in plan.features),
         "ORTBUILD_LIBRARIES": ";".join(plan.libraries),
+        "ORTBUILD_BINDINGS": ";".join(bindings),
+        "ORTBUILD_EARLIER_VERSIONS": ",".join(_earlier_versions(plan)),
         "ORTBUILD_PLUGIN": plan.plugin_target or "",
         "ORTBUILD_AVAILABILITY": str(platform_row(plan.platform).is_apple and workspace.toolchain.lld),
         "ORTBUILD_COMPILE_OPTIONS": ";".join(unrecorded_options(plan, workspace)),
@@ -116,12 +124,20 @@ def configure(
     overridden = _overridden_options(plan.cmake, effective)
     if problems := [problem for name, problem in overridden.items() if name not in plan.optional_cmake]:
         raise BuildError.of(problems)
-    outputs, providers = (
+    outputs, providers, modules = (
         tuple(relative_to_work(line, workspace.root) for line in _read_report(workspace, name))
-        for name in ("library", "providers")
+        for name in ("library", "providers", "bindings")
     )
     headers = tuple(map(Path, _read_report(workspace, "headers")))
-    return Configured(outputs, headers, providers, tuple(overridden), tuple(_read_report(workspace, "notes")))
+    by_binding, notes = dict(zip(bindings, modules, strict=True)), tuple(_read_report(workspace, "notes"))
+    return Configured(outputs, headers, providers, by_binding, tuple(overridden), notes)
+
+
+def _earlier_versions(plan: Plan) -> list[str]:
+    """Every release whose API this one serves, which includes its own later patch releases."""
+    newest = plan.api_version - plan.snapshot if "earlier-versions" in plan.features else 0
+    versions = (f"1.{minor}.{patch}" for minor in range(1, newest + 1) for patch in range(_PATCH_RELEASES))
+    return [version for version in versions if version != plan.version]
 
 
 def variables(plan: Plan, tree: Mapping[str, Path], workspace: Workspace, flags: Flags) -> dict[str, str]:

@@ -80,6 +80,8 @@ class RecurringFailure(BuildError):
     objects: tuple[str, ...] = ()
     """For a compiler's failure, the objects that CMake's own rules make of the same sources."""
     in_symbols = False
+    culprit: str | None = None
+    """The optimization patch that causes such a failure, where that is known."""
 
 
 def first_error(text: str) -> str:

@@ -1,5 +1,7 @@
 # The part of hook.cmake for native libraries.
 
+include("${CMAKE_CURRENT_LIST_DIR}/bindings.cmake")
+
 # Sources that ask for @available call into compiler-rt, which only Xcode's clang has for Apple's systems.
 if(ORTBUILD_AVAILABILITY)
   configure_file("${CMAKE_CURRENT_LIST_DIR}/availability.c" ortbuild-availability.c COPYONLY)
@@ -36,6 +38,17 @@ function(ortbuild_plugin target)
   ortbuild_write(library "$<TARGET_FILE:${target}>\n$<TARGET_FILE_NAME:${target}>")
 endfunction()
 
+function(ortbuild_define_earlier_versions)
+  if(NOT SYMBOL_FILE)
+    message(FATAL_ERROR "This source names no version script in SYMBOL_FILE, so it cannot have earlier-versions.")
+  endif()
+  set(script ortbuild-earlier-versions.ld)
+  add_custom_command(TARGET onnxruntime PRE_LINK VERBATIM
+    COMMAND "${CMAKE_COMMAND}" "-DSYMBOLS=${SYMBOL_FILE}" "-DVERSIONS=${ORTBUILD_EARLIER_VERSIONS}" "-DOUTPUT=${script}"
+      -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/earlier_versions.cmake")
+  target_link_options(onnxruntime PRIVATE "LINKER:${script}")
+endfunction()
+
 function(ortbuild_product)
   if(ORTBUILD_PLUGIN)
     ortbuild_plugin(${ORTBUILD_PLUGIN})
@@ -48,6 +61,10 @@ function(ortbuild_product)
   endforeach()
   list(JOIN files "\n" files)
   ortbuild_write(providers "${files}")
+  ortbuild_bindings()
+  if(ORTBUILD_EARLIER_VERSIONS)
+    ortbuild_define_earlier_versions()
+  endif()
 
   if(TARGET onnxruntime_providers_cuda AND NOT WIN32)
     # The C++ compiler has the sysroot and the linker. A reduced build learns from the link what to compile.

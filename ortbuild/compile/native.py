@@ -6,11 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ortbuild.compile.binaries import Binaries, empty_folder
+from ortbuild.compile.bindings import check_type_information, collect_binding_files
 from ortbuild.compile.compiler import Compilation, CompileOptions
 from ortbuild.compile.configure import Configured
 from ortbuild.compile.static import make_static_library
 from ortbuild.compile.symbols import dump_breakpad, split_symbols
 from ortbuild.compile.workspace import Workspace
+from ortbuild.recipe.bindings import PYTHON
 from ortbuild.recipe.plan import Plan
 from ortbuild.recipe.tables import platform_row
 from ortbuild.toolchains.sdks import Sdk
@@ -43,11 +45,16 @@ def build_binaries(
             merged = make_static_library(plan, workspace, shared, folder)
         binaries = Binaries(merged.library, merged.symbols, configured.headers, compilation.statistics)
         return replace(binaries, link_libraries=merged.link_libraries)
-    library, *providers = (folder / Path(name).name for name in linked)
-    symbols = tuple(split_symbols(plan, workspace, name, folder / Path(name).name) for name in linked)
-    binaries = Binaries(
-        library, symbols, configured.headers, compilation.statistics, providers=tuple(providers)
-    )
+    finished = {name: folder / Path(name).name for name in linked}
+    library = finished[shared]
+    symbols = tuple(split_symbols(plan, workspace, *each) for each in finished.items())
+    providers = tuple(finished[name] for name in configured.providers)
+    binaries = Binaries(library, symbols, configured.headers, compilation.statistics, providers=providers)
+    if modules := {name: finished[module] for name, module in configured.bindings.items()}:
+        if PYTHON in modules:
+            check_type_information(modules[PYTHON])
+        files = collect_binding_files(modules, workspace, folder / "bindings")
+        binaries = replace(binaries, bindings=modules, binding_files=files)
     if "breakpad" in plan.features:
         with reporter.step("Writing Breakpad symbols"):
             pairs = zip(linked, symbols, strict=True)

@@ -1,28 +1,18 @@
 """WebAssembly modules and the loader, as a tarball that npm installs."""
 
-import gzip
-import io
-import re
 import shutil
-import tarfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ortbuild.archive.read import read_record, without_symbols
 from ortbuild.archive.record import Record
-from ortbuild.archive.wasm import INDEX
-from ortbuild.archive.write import MTIME
+from ortbuild.exports.npm_tarball import check_name, release_of, write_tarball
 from ortbuild.exports.unpacked import TEMPLATES
 from ortbuild.exports.web import Build, export_web, is_for_gpu
 from ortbuild.util.errors import InputError
-from ortbuild.util.files import replacing, temporary_folder, write_json, write_text
-from ortbuild.util.outputs import OutputKind
+from ortbuild.util.files import temporary_folder, write_text
 from ortbuild.verify.web.package import WEB_PACKAGE, browser_script, web_package_version
-
-_NAME = r"(@[a-z0-9][a-z0-9._-]*/)?[a-z0-9][a-z0-9._-]{0,200}"
-_VERSION = r"(0|[1-9]\d*)(\.(0|[1-9]\d*)){2}(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?"
 
 
 def export_npm(
@@ -36,10 +26,7 @@ def export_npm(
     """With `replaces`, or under that name, the package has the interface of onnxruntime-web."""
     name = name or replaces or "onnxruntime-wasm"
     is_stand_in = WEB_PACKAGE in (replaces, name)
-    if not re.fullmatch(_NAME, name):
-        raise InputError("usage", f"{name!r} cannot name an npm package.", "Write it like @acme/onnxruntime.")
-    if version and not re.fullmatch(_VERSION, version):
-        raise InputError("usage", f"{version!r} is not an npm version.", "Write it like 1.21.0-acme.2.")
+    check_name(name, version)
     records = [read_record(archive) for archive in without_symbols(archives)]
     script = _webgpu_script(records, web_package, is_required=is_stand_in)
     with temporary_folder() as folder:
@@ -60,15 +47,7 @@ def export_npm(
         }
         if is_stand_in:
             package |= _add_stand_in(folder, records)
-        write_json(folder / "package.json", package)
-        tarball = into / f"{name.lstrip('@').replace('/', '-')}-{version}.tgz"
-        OutputKind("an npm package", _is_export).check_replaceable(tarball)
-        _pack(folder, tarball)
-    return tarball, builds
-
-
-def _release(version: str) -> str:
-    return ".".join(version.split(".")[:2])
+        return write_tarball(folder, package, into), builds
 
 
 def _webgpu_script(records: Sequence[Record], package: Path | None, *, is_required: bool) -> Path | None:
@@ -89,7 +68,7 @@ def _webgpu_script(records: Sequence[Record], package: Path | None, *, is_requir
         raise InputError("usage", message, "Leave out that option, or change the archives.")
     (script,) = scripts
     if others := [
-        each for each in gpu if _release(each.version) != _release(version) or not script.is_file()
+        each for each in gpu if release_of(each.version) != release_of(version) or not script.is_file()
     ]:
         message = f"{WEB_PACKAGE} {version} cannot drive {others[0].stem}."
         raise InputError("usage", message, f"Install {WEB_PACKAGE}@{others[0].version}.")
@@ -98,7 +77,7 @@ def _webgpu_script(records: Sequence[Record], package: Path | None, *, is_requir
 
 def _add_stand_in(folder: Path, records: Sequence[Record]) -> dict[str, Any]:
     """Returns its keys for `package.json`."""
-    if len(releases := sorted({_release(record.version) for record in records})) > 1:
+    if len(releases := sorted({release_of(record.version) for record in records})) > 1:
         message = f"A stand-in has the interface of one release, and these are {' and '.join(releases)}."
         raise InputError("usage", message, "Pass the archives of one.")
     entry = {"types": f"./{WEB_PACKAGE}.d.mts", "default": f"./{WEB_PACKAGE}.mjs"}
@@ -109,24 +88,3 @@ def _add_stand_in(folder: Path, records: Sequence[Record]) -> dict[str, Any]:
         "types": entry["types"],
         "exports": dict.fromkeys((".", "./all", "./jspi", "./wasm", "./webgpu"), entry) | {"./*": "./*"},
     }
-
-
-def _is_export(tarball: Path) -> bool:
-    try:
-        with tarfile.open(tarball, "r:gz") as tar:
-            return tar.getmember(f"package/{INDEX}").mtime == MTIME
-    except (tarfile.TarError, KeyError, EOFError, zlib.error, gzip.BadGzipFile):
-        return False
-
-
-def _pack(folder: Path, tarball: Path) -> None:
-    with (
-        replacing(tarball) as scratch,
-        scratch.open("wb") as file,
-        gzip.GzipFile("", "wb", 6, file, mtime=0) as packed,
-        tarfile.open(fileobj=packed, mode="w") as tar,
-    ):
-        for path in sorted(path for path in folder.rglob("*") if path.is_file()):
-            member = tarfile.TarInfo(f"package/{path.relative_to(folder).as_posix()}")
-            member.size, member.mtime = path.stat().st_size, MTIME
-            tar.addfile(member, io.BytesIO(path.read_bytes()))

@@ -1,22 +1,28 @@
-"""A build as a platform wheel of library, headers and CMake files, for extensions to build against."""
+"""A build as a wheel: the package `onnxruntime`, or a library and headers for extensions to use."""
 
 import keyword
 import re
 import shutil
 import sys
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tomlkit
+from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
+from ortbuild.archive.bindings import BINDINGS_FOLDER, assemble_python
 from ortbuild.archive.package import write_package_files
+from ortbuild.archive.read import read_record
 from ortbuild.archive.record import RECORD_NAME, Record
 from ortbuild.audit.run import audit_build
 from ortbuild.binary.elf import newest_version
 from ortbuild.binary.formats import parse_binary
 from ortbuild.checks.result import problems
 from ortbuild.exports.unpacked import TEMPLATES, require_package, require_success, unpack_checked
+from ortbuild.recipe.bindings import PYTHON, python_versions
 from ortbuild.recipe.tables import platform_row
 from ortbuild.util import process
 from ortbuild.util.errors import CheckFailed, InputError
@@ -26,21 +32,44 @@ from ortbuild.util.units import version_numbers
 
 _OLDEST_MANYLINUX = (2, 17)
 _BUILD = "import sys, scikit_build_core.build as backend; backend.build_wheel(sys.argv[1])"
+_UPSTREAM_NAMES = r"onnxruntime(_(gpu|directml|openvino|qnn|rocm|migraphx|training|silicon|coreml|azure))?"
 
 
-def export_wheel(archive: Path, into: Path, name: str, version: str | None) -> Path:
+@dataclass(frozen=True)
+class _Contents:
+    module: str
+    python_tags: str
+    metadata: dict[str, Any]
+
+
+def export_wheel(
+    archive: Path, into: Path, name: str | None, version: str | None, *, tools: bool = False
+) -> Path:
     require_package("scikit-build-core")
-    module = re.sub(r"[-.]+", "_", name.lower())
+    has_binding = PYTHON in read_record(archive).bindings
+    name = name or ("onnxruntime" if has_binding else "libonnxruntime")
+    module = re.sub(r"[-_.]+", "_", name.lower())
     if not re.fullmatch(r"[a-z](\w*[a-z0-9])?", module, re.ASCII) or keyword.iskeyword(module):
         raise InputError("usage", f"{name!r} is not a valid package name.", "Use letters, digits and dashes.")
+    if not has_binding and (tools or re.fullmatch(_UPSTREAM_NAMES, module)):
+        what = (
+            "It has no Python tools"
+            if tools
+            else f"As {name}, it would hide upstream's package from its users"
+        )
+        message = f"{archive} holds only the C library. {what}."
+        raise InputError("no-binding", message, "Build it with `--feature python`, or leave out that option.")
     with temporary_folder() as project:
-        record, top = unpack_checked(archive, project)
-        tag = f"py3-none-{platform_tag(record, top)}"
-        _remove_links(record, top)
-        shutil.copyfile(TEMPLATES / "wheel-module.txt", top / "__init__.py")
-        rename(top, project / module)
-        version = _normalize_version(version or record.version)
-        write_text(project / "pyproject.toml", _pyproject(record, name, module, version, tag))
+        record, top = unpack_checked(archive, project / "archive")
+        platform = platform_tag(record, top)
+        if has_binding:
+            contents = _binding_contents(record, top, project, name, tools=tools)
+        else:
+            contents = _library_contents(record, top, project / module)
+        metadata = (
+            contents.metadata | {"name": name} | ({"version": _normalize_version(version)} if version else {})
+        )
+        write_text(project / "pyproject.toml", _pyproject(record, contents, metadata, platform))
         command = [sys.executable, "-P", "-c", _BUILD, str(project / "built")]
         environment = process.clean_environment() | {"SOURCE_DATE_EPOCH": "946684800"}
         require_success("scikit-build-core", process.run(command, cwd=project, env=environment))
@@ -49,6 +78,38 @@ def export_wheel(archive: Path, into: Path, name: str, version: str | None) -> P
         with replacing(into / built.name) as scratch:
             shutil.copyfile(built, scratch)
     return into / built.name
+
+
+def _binding_contents(record: Record, top: Path, project: Path, name: str, *, tools: bool) -> _Contents:
+    package = assemble_python(record, top, project, name, tools=tools)
+    shutil.copytree(top / "licenses", package / "licenses")
+    shutil.copy(top / RECORD_NAME, package)
+    lines = (top / BINDINGS_FOLDER / PYTHON / "requirements.txt").read_text(encoding="utf-8-sig").splitlines()
+    requirements = [Requirement(text) for line in lines if (text := line.partition("#")[0].strip())]
+    code = "\n".join(file.read_text(encoding="utf-8") for file in package.rglob("*.py"))
+    imported = {"numpy", *re.findall(r"^\s*(?:from|import) (\w+)", code, re.MULTILINE)}
+    (python,) = python_versions(record.features)
+    metadata = {
+        # With a local part, pip replaces upstream's installed wheel, and requirements on that still hold.
+        "version": f"{Version(record.version).public}+ortbuild.{record.id[:12]}",
+        "description": f"ONNX Runtime: {record.variant}, build {record.id[:12]}",
+        "requires-python": f"=={python}.*",
+        "dependencies": [str(each) for each in requirements if tools or each.name in imported],
+    }
+    return _Contents(package.name, "cp{0}-cp{0}".format(python.replace(".", "")), metadata)
+
+
+def _library_contents(record: Record, top: Path, package: Path) -> _Contents:
+    _remove_links(record, top)
+    shutil.copyfile(TEMPLATES / "wheel-module.txt", top / "__init__.py")
+    rename(top, package)
+    metadata = {
+        "version": _normalize_version(record.version),
+        "description": f"The ONNX Runtime library and headers: {record.variant}, build {record.id[:12]}",
+        "requires-python": ">=3.8",
+        "entry-points": {"cmake.prefix": {package.name: package.name}},
+    }
+    return _Contents(package.name, "py3-none", metadata)
 
 
 def _is_export(wheel: Path) -> bool:
@@ -79,7 +140,8 @@ def platform_tag(record: Record, top: Path) -> str:
         return machine if platform.is_windows else f"{record.platform}_{minimum[0]}_{machine}"
     if not record.is_static and not {"glibc", "needed-libraries"} <= passed:
         return f"linux_{machine}"
-    binaries = (part for name in record.binaries for part in parse_binary((top / name).read_bytes(), name))
+    names = record.binaries_and_bindings
+    binaries = (part for name in names for part in parse_binary((top / name).read_bytes(), name))
     versions = (version for binary in binaries for version in binary.versions)
     newest = newest_version(versions) or record.requires["glibc"]
     return "manylinux_{}_{}_".format(*max(version_numbers(newest)[:2], _OLDEST_MANYLINUX)) + machine
@@ -110,18 +172,11 @@ def _normalize_version(text: str) -> str:
         ) from None
 
 
-def _pyproject(record: Record, name: str, module: str, version: str, tag: str) -> str:
-    project = {
-        "name": name,
-        "version": version,
-        "description": f"The ONNX Runtime library and headers: {record.variant}, build {record.id[:12]}",
-        "requires-python": ">=3.8",
-        "license-files": [
-            f"{module}/{file}" for file in record.files if re.fullmatch(r"licenses/[\w./-]+", file)
-        ],
-        "entry-points": {"cmake.prefix": {module: module}},
-    }
-    wheel = {"cmake": False, "platlib": True, "packages": [module]}
-    overrides = [{"if": {"state": ".*"}, "wheel": {"tags": [tag]}}]
+def _pyproject(record: Record, contents: _Contents, metadata: dict[str, object], platform: str) -> str:
+    licences = [
+        f"{contents.module}/{file}" for file in record.files if re.fullmatch(r"licenses/[\w./-]+", file)
+    ]
+    wheel = {"cmake": False, "platlib": True, "packages": [contents.module]}
+    overrides = [{"if": {"state": ".*"}, "wheel": {"tags": [f"{contents.python_tags}-{platform}"]}}]
     tool = {"scikit-build": {"wheel": wheel, "overrides": overrides}}
-    return tomlkit.dumps({"project": project, "tool": tool})
+    return tomlkit.dumps({"project": metadata | {"license-files": licences}, "tool": tool})

@@ -15,7 +15,9 @@ from ortbuild.util.reporter import Reporter
 def leave_out_culprits(failure: RecurringFailure, tree: SourceTree, reporter: Reporter) -> bool:
     """Take the optimization patches that may have caused it out of the tree. False if there are none."""
     suspects, culprits = tree.applied_optimizations, []
-    if suspects and failure.compiles_now:
+    if failure.culprit in suspects:
+        culprits = [failure.culprit]
+    elif suspects and failure.compiles_now:
         with reporter.step("Trying that file without the optimizations"):
             culprits = _culprits(failure, suspects, tree)
     elif failure.in_symbols and tree.plan.fallback:

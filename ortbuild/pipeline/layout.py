@@ -12,6 +12,7 @@ from ortbuild.archive.apple import (
     write_framework,
     write_xcframework_index,
 )
+from ortbuild.archive.bindings import BINDINGS_FOLDER
 from ortbuild.archive.licences import part_for
 from ortbuild.archive.package import LICENCE_NAME, TEMPLATES, write_package_files
 from ortbuild.archive.privacy import write_privacy_manifest
@@ -49,6 +50,7 @@ def lay_out(
         update={
             "library": placed(binaries.library),
             "libraries": tuple(map(placed, binaries.providers)),
+            "bindings": {name: placed(module) for name, module in binaries.bindings.items()},
             "import_library": binaries.import_library and placed(binaries.import_library),
             "glue": binaries.glue and placed(binaries.glue),
             "link_libraries": binaries.link_libraries,
@@ -65,6 +67,8 @@ def lay_out(
         return record
     for alias in binaries.aliases:
         (folder / home / alias).symlink_to(binaries.library.name)
+    if binaries.binding_files:
+        shutil.copytree(binaries.binding_files, folder / BINDINGS_FOLDER)
     for header in binaries.headers:
         _copy(header, folder / "include/onnxruntime")
     if binaries.glue:

@@ -94,7 +94,7 @@ class Signer:
 
 def _subjects(record: Record, top: Path) -> dict[Path, Path]:
     """What to sign, from the inside out, each with the file that must change."""
-    libraries = [] if record.is_static else [top / name for name in record.binaries]
+    libraries = [] if record.is_static else [top / name for name in record.binaries_and_bindings]
     if not platform_row(record.platform).framework:
         return {library: library for library in libraries}
     # Apple signs a framework as a whole. Xcode checks the XCFramework's signature, which seals all in it.

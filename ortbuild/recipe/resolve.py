@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ortbuild.recipe import checkout, cpu_flags, cpu_level, cuda, deps
+from ortbuild.recipe.bindings import with_one_python
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.conflicts import refusals, rows_of, with_implied
 from ortbuild.recipe.custom import with_custom_ops
@@ -359,6 +360,7 @@ def _target(recipe: Recipe, named: Variant, requested: Variant, host: BuildHost)
     for layer in (named, requested):
         chosen |= dict.fromkeys(layer.features, True) | dict.fromkeys(layer.no_features, False)
     features = with_implied(chosen, shared.features, without=[name for name in chosen if not chosen[name]])
+    features = with_one_python(features, shared.features)
     preferred = tuple(name for name in shared.eps if name in eps)
     return Target(recipe.version, "git", platform, arch, preferred, tuple(sorted(features)), recipe.own_rows)
 
@@ -382,25 +384,28 @@ def _cmake(settings: Iterable[Settings]) -> dict[str, str]:
 
 
 def _contradictions(recipe: Recipe, target: Target, own: Sequence[Settings]) -> Iterator[Problem]:
-    """The user's options that would give the build other providers or features than its name says."""
+    """The user's options that would give the build other parts than its name says."""
     options, typed = _cmake(own), own[-1].cmake
     shared = tables(target.own_rows)
+
+    def refusal(option: str, why: str, next: str) -> Problem:
+        who = f"-D sets {option}" if option in typed else f"The recipe {recipe.name} sets cmake.{option}"
+        code = "usage" if option in typed else "bad-recipe"
+        return Problem(code, f"{who} to {options[option]}, but {why}.", next)
+
     kinds = (("ep", shared.eps, target.eps), ("feature", shared.features, target.features))
     for flag, rows, chosen in kinds:
         for name, row in rows.items():
             switch, value = row.switch
             if switch in options and (is_on(options[switch]) == is_on(value)) != (name in chosen):
-                who = (
-                    f"-D sets {switch}"
-                    if switch in typed
-                    else f"The recipe {recipe.name} sets cmake.{switch}"
-                )
-                yield Problem(
-                    "usage" if switch in typed else "bad-recipe",
-                    f"{who} to {options[switch]}, "
-                    f"but this build is {'with' if name in chosen else 'without'} {name}.",
+                yield refusal(
+                    switch,
+                    f"this build is {'with' if name in chosen else 'without'} {name}",
                     f"Remove that option, and choose with `--{flag} {name}` or in a variant.",
                 )
+    for option, instead in shared.refused_options.items():
+        if is_on(options.get(option, "")):
+            yield refusal(option, "nothing that it compiles would be in the archive", instead)
 
 
 def _debian_problem(recipe: Recipe, target: Target, *, is_local: bool) -> Problem | None:
@@ -422,7 +427,9 @@ def _runtime(recipe: Recipe, target: Target, folder: Path | None) -> Source:
     source = Source(RUNTIME, recipe.version, LocalFolder(folder.resolve()) if folder else recipe.git)
     if target.source_set == "debian" and recipe.debian and not folder:
         source = deps.debian_source(RUNTIME, recipe.debian.files[RUNTIME])
-    return replace(source, version=recipe.version, skip=tuple(row.skip), licences=tuple(row.licences))
+    features = tables(target.own_rows).features
+    skip = (name for name in row.skip if not any(name in features[each].unpacks for each in target.features))
+    return replace(source, version=recipe.version, skip=tuple(skip), licences=tuple(row.licences))
 
 
 def _dependencies(

@@ -57,7 +57,9 @@ class SdkCase(Case):
 
 
 class SdkRow(Settings):
-    """An SDK or tool. In its CMake options, `{root}` is its folder and `{beside}` that of its marker."""
+    """An SDK or tool. In its CMake options, `{root}` is its folder, `{beside}` that of its marker, and
+    `{version}` its version.
+    """
 
     why: str
     install: str
@@ -73,7 +75,7 @@ class SdkRow(Settings):
     """A regular expression that the marker must match. Its groups are the parts of the version."""
     versions: VersionRange = ""
     parts: list[str] = []
-    """Files beside the marker, without which it is incomplete."""
+    """Files in the marker's folder, without which it is incomplete."""
     own_files: list[InnerPath] = []
     """Patterns for all that a build may see of a folder such as `/usr`, whose C library is the host's."""
     cards: dict[str, str] = {}
@@ -87,9 +89,15 @@ class SdkRow(Settings):
     xcrun: str | None = None
     vswhere: bool = False
     program: str | None = None
-    """A program on PATH that is the marker."""
+    """A program on PATH that is the marker, or is in its `bin`."""
     pinned: bool = False
-    """Whether `toolchains/conda.toml` has it, under the same name."""
+    """Whether `toolchains/conda.toml` has a package of the same name."""
+    package: str | None = None
+    """A Python package that is installed beside ortbuild."""
+    interpreters: list[str] = []
+    """Pythons on PATH whose installation it may be, after the one that runs ortbuild."""
+    any_arch: bool = False
+    """Whether those three serve every architecture of the host's platform, and not only the host's."""
     folders: list[str] = []
     wheels: dict[str, SdkWheels] = {}
     """By host. They come first with `--toolchain conda`."""
@@ -295,6 +303,8 @@ class EpRow(Row):
 
 class FeatureRow(Row):
     implies: list[FeatureName] = []
+    unpacks: list[str] = []
+    """The folders of the runtime's source that it needs, of those that other builds leave packed."""
 
 
 class DependencyRow(Table):
@@ -332,6 +342,7 @@ class RuntimeRow(Table):
 
 class Tables(Table):
     defaults: Settings
+    refused_options: dict[str, str]
     runtime: RuntimeRow
     patches: list[PatchEntry]
     platforms: dict[str, PlatformRow]

@@ -14,14 +14,14 @@ COMMIT = r"^[0-9a-f]{40}$"
 DOTTED = r"^[0-9]{1,9}(\.[0-9]{1,9})*$"
 OPT_IN_FEATURES = (
     *("extended-minimal", "minimal", "no-exception-catching", "no-exceptions", "reduced"),
-    *("relaxed-simd", "simd", "simulator", "threads"),
+    *("relaxed-simd", "simd", "simulator", "threads", "java", "python"),
 )
-"""A build with one of these fails or aborts where an ordinary one works, so a host must request it."""
+"""A host must request these. Such a build fails where an ordinary one works, or holds a binding too."""
 ABI_FEATURES = ("mingw", "static-crt", "wasm-exceptions")
 """Likewise for a static library, which the host must link."""
 BINDING_FEATURES = (
     *("custom-ops", "full-exception-catching", "hardening", "simulator", "unversioned-soname"),
-    *ABI_FEATURES,
+    *("java", "python", *ABI_FEATURES),
 )
 """A host that requests one of these gets no build without it. Any other it accepts, and can do without."""
 _Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]

@@ -144,7 +144,7 @@ def _find_tools(
                 folder,
                 host,
                 cache,
-                pinned=is_native,
+                pinned=is_native or (rows[name].any_arch and plan.platform == host.platform),
                 offline=offline,
                 only_pinned=only_pinned,
             )

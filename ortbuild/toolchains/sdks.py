@@ -4,8 +4,11 @@ import glob
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -44,9 +47,13 @@ class Sdk:
         return f"{self.version} {self.digest[:16]}".strip()
 
     @property
+    def is_in_range(self) -> bool:
+        return not self.version or self.version in SpecifierSet(self.row.versions)
+
+    @property
     def missing_parts(self) -> list[str]:
         parts = [] if self.pins else self.row.parts
-        return [part for part in parts if not self.marker.with_name(part).is_file()]
+        return [part for part in parts if not (self.marker.parent / part).is_file()]
 
     @property
     def library_folders(self) -> list[Path]:
@@ -114,7 +121,7 @@ def find(
     offline: bool,
     only_pinned: bool = False,
 ) -> Sdk:
-    """Find an SDK. `pinned` allows ortbuild's pinned copy for this host, after those that the user set up."""
+    """Find an SDK. `pinned` allows the copies that suit only this host, after those that the user set up."""
     found: Sdk | None
     if folder:
         found = recognize(name, row, folder)
@@ -133,7 +140,7 @@ def find(
             f"This selection needs {name}, which was not found. {row.why}.",
             f"{row.install} To name its folder, {' or '.join(options)}.",
         )
-    if found.version and found.version not in SpecifierSet(row.versions):
+    if not found.is_in_range:
         message = f"{found.root} is {name} {found.version}, and this build needs {row.versions}."
         raise MissingTool("old-sdk", message, f"{row.install} Take a version in that range.")
     if found.missing_parts:
@@ -143,6 +150,8 @@ def find(
 
 
 def recognize(name: str, row: SdkRow, folder: Path) -> Sdk | None:
+    """Of several versions in one folder, the first that suits."""
+    found = []
     for marker in (path for pattern in row.markers for path in sorted(folder.glob(pattern))):
         if not marker.is_file():
             continue
@@ -150,8 +159,8 @@ def recognize(name: str, row: SdkRow, folder: Path) -> Sdk | None:
             match = re.search(row.version or "", stream.read(_MARKER_BYTES).decode(errors="replace"))
         if match:
             version = ".".join(map(str, version_numbers(".".join(match.groups()))))
-            return Sdk(name, row, folder, marker, version, hash_file(marker))
-    return None
+            found.append(Sdk(name, row, folder, marker, version, hash_file(marker)))
+    return min(found, key=lambda sdk: not sdk.is_in_range, default=None)
 
 
 def cmake_options(options: Mapping[str, str], sdk: Sdk, root: Path) -> dict[str, str]:
@@ -160,6 +169,7 @@ def cmake_options(options: Mapping[str, str], sdk: Sdk, root: Path) -> dict[str,
         "{root}": root.as_posix(),
         "{beside}": (root / sdk.marker.parent.relative_to(sdk.root)).as_posix(),
         "{exe}": EXE,
+        "{version}": sdk.version,
     }
     return {
         name: re.sub(r"\{\w+\}", lambda word: values.get(word[0], word[0]), value)
@@ -172,16 +182,31 @@ def _search(
 ) -> Iterator[Sdk | None]:
     for folder in _configured_folders(row, host):
         yield recognize(name, row, Path(folder).absolute())
-    if row.pinned and pinned:
-        pins = conda.pins_for(host).get(name)
-        if pins and (not offline or conda.is_installed(pins, cache)):
-            root = pins.prefix(cache)
-            yield Sdk(name, row, root, root / row.markers[0], pins.packages[name].version, pins.digest, pins)
+    if pinned:
+        own = chain(_pinned(name, row, host, cache, offline), _from_pythons(name, row))
+        yield from (sdk for sdk in own if sdk and (sdk.is_in_range or row.package))
     for pattern in row.folders:
         # The newest of several versions comes first.
         matches = glob.glob(os.path.expandvars(pattern))  # noqa: PTH207
         for folder in sorted(matches, key=lambda path: [*map(int, re.findall(r"\d+", path))], reverse=True):
             yield recognize(name, row, Path(folder).absolute())
+
+
+def _pinned(name: str, row: SdkRow, host: BuildHost, cache: Cache, offline: bool) -> Iterator[Sdk]:
+    for pins in conda.pins_for(host).values() if row.pinned else ():
+        if name in pins.packages and (not offline or conda.is_installed(pins, cache)):
+            root = pins.prefix(cache)
+            yield Sdk(name, row, root, root / row.markers[0], pins.packages[name].version, pins.digest, pins)
+
+
+def _from_pythons(name: str, row: SdkRow) -> Iterator[Sdk | None]:
+    if row.package and (spec := find_spec(row.package)) and spec.origin:
+        yield recognize(name, row, Path(spec.origin).parent)
+    if row.interpreters:
+        yield recognize(name, row, Path(sys.base_prefix))
+    for program in row.interpreters:
+        for home in _output_lines(program, "-IX", "utf8", "-c", "import sys; print(sys.base_prefix)")[-1:]:
+            yield recognize(name, row, Path(home))
 
 
 def _from_wheels(name: str, row: SdkRow, host: BuildHost, cache: Cache, offline: bool) -> Sdk | None:
@@ -205,6 +230,7 @@ def _configured_folders(row: SdkRow, host: BuildHost) -> Iterator[str]:
         yield from _output_lines(shutil.which("vswhere") or str(installer / "vswhere.exe"), *query)
     if program := row.program and shutil.which(row.program):
         yield str(Path(program).parent)
+        yield str(Path(program).resolve().parent.parent)
 
 
 def _output_lines(program: str, *arguments: str) -> list[str]:

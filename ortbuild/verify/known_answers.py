@@ -1,5 +1,6 @@
 """A small built-in model, whose expected outputs numpy computes."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ _ELEMENT_TYPES = {"float32": 1, "uint8": 2, "int32": 6}
 _Arrays = dict[str, NDArray[Any]]
 
 
-def _inputs() -> _Arrays:
+def sample_inputs() -> _Arrays:
     random = np.random.default_rng(0)
     floats = {"image": (1, 4, 10, 10), "filters": (8, 4, 3, 3), "weights": (64, 256), "scale": (256,)}
     integers = {"left": (16, 96), "right": (96, 24)}
@@ -35,13 +36,25 @@ def _expected_outputs(inputs: _Arrays) -> _Arrays:
     }
 
 
-def _matches(actual: object, expected: NDArray[Any]) -> bool:
-    if not isinstance(actual, Tensor) or not isinstance(actual.data, bytes):
-        return False
-    if (actual.element_type, actual.shape) != (_ELEMENT_TYPES[expected.dtype.name], expected.shape):
-        return False
-    rtol = 1e-3 if expected.dtype.kind == "f" else 0
-    return np.allclose(np.frombuffer(actual.data, expected.dtype), expected.ravel(), rtol, atol=0)
+def wrong_outputs(actual: Mapping[str, NDArray[Any]]) -> str | None:
+    """Which outputs for the sample inputs are not numpy's, if any."""
+
+    def matches(value: NDArray[Any] | None, expected: NDArray[Any]) -> bool:
+        if value is None or (value.dtype, value.shape) != (expected.dtype, expected.shape):
+            return False
+        return np.allclose(value, expected, 1e-3 if expected.dtype.kind == "f" else 0, atol=0)
+
+    expected = _expected_outputs(sample_inputs())
+    wrong = [name for name in expected if not matches(actual.get(name), expected[name])]
+    return f"wrong {' and '.join(wrong)} from the built-in model" if wrong else None
+
+
+def _as_array(value: object) -> NDArray[Any]:
+    """An empty one for any value that this model cannot give."""
+    types = {number: name for name, number in _ELEMENT_TYPES.items()}
+    if not isinstance(value, Tensor) or not isinstance(value.data, bytes) or value.element_type not in types:
+        return np.empty(0)
+    return np.frombuffer(value.data, types[value.element_type]).reshape(value.shape)
 
 
 def _check_error_handling(runner: ModelRunner) -> str | None:
@@ -56,17 +69,16 @@ def _check_error_handling(runner: ModelRunner) -> str | None:
 
 
 def check_known_answers(runner: ModelRunner, *, has_exceptions: bool) -> Check:
-    inputs = _inputs()
+    inputs = sample_inputs()
     feeds = {name: Tensor(_ELEMENT_TYPES[a.dtype.name], a.shape, a.tobytes()) for name, a in inputs.items()}
     try:
         with runner.open(MODEL.read_bytes()) as session:
             outputs = runner.run(session, feeds)
     except LibraryError as error:
         return Check("known-answers", "failed", str(error))
-    actual = {port.name: value for port, value in zip(session.outputs, outputs, strict=True)}
-    expected = _expected_outputs(inputs)
-    if wrong := [name for name in expected if not _matches(actual.get(name), expected[name])]:
-        return Check("known-answers", "failed", f"wrong {' and '.join(wrong)} from the built-in model")
+    actual = {port.name: _as_array(value) for port, value in zip(session.outputs, outputs, strict=True)}
+    if wrong := wrong_outputs(actual):
+        return Check("known-answers", "failed", wrong)
     if has_exceptions and (failure := _check_error_handling(runner)):
         return Check("known-answers", "failed", failure)
     return Check("known-answers", "passed", "a session from bytes gives numpy's answers, float and integer")

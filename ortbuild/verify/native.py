@@ -17,6 +17,7 @@ from ortbuild.checks.result import (
 )
 from ortbuild.util.cache import Cache
 from ortbuild.util.reporter import Reporter
+from ortbuild.verify.bindings.checks import check_bindings
 from ortbuild.verify.consumer import CONSUMER, NO_COMPILER, check_consumer, with_compiler
 from ortbuild.verify.emulation import emulate, why_not_native
 from ortbuild.verify.hosts import HOSTS, check_hosts
@@ -30,7 +31,7 @@ from ortbuild.verify.runner import Runner
 
 def check_names(record: Record, options: RunOptions) -> tuple[str, ...]:
     plugins = [PLUGINS] * loads_plugins(record.api_version, record.features)
-    return (*RUNTIME_CHECKS, *plugins, *_provider_checks(record, options))
+    return (*RUNTIME_CHECKS, *plugins, *record.bindings, *_provider_checks(record, options))
 
 
 def _provider_checks(record: Record, options: RunOptions) -> list[str]:
@@ -54,7 +55,7 @@ def check_standard(
     with ThreadPoolExecutor(1) as pool:
         consumer = pool.submit(_check_programs, record, top, options)
         checks, runner = _check_library(record, top, options)
-        checks += consumer.result()
+        checks += [*check_bindings(record, top, options, cache), *consumer.result()]
     return checks, runner
 
 

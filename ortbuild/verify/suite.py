@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from ortbuild.archive.read import read_record, unpack_archive
 from ortbuild.archive.record import Record
+from ortbuild.audit.consumers import check_consumer, read_consumer
 from ortbuild.audit.run import audit_build
 from ortbuild.checks.result import (
     NOT_EMULATED,
@@ -47,6 +48,7 @@ def verify_archive(
     *,
     models: Sequence[Path] = (),
     inputs: Sequence[Path] = (),
+    consumers: Sequence[Path] = (),
     conformance: bool = False,
     reference: Path | None = None,
     tolerance: Tolerance | None = None,
@@ -60,6 +62,7 @@ def verify_archive(
         from ortbuild.verify.inputs import user_models, with_model_hashes  # It imports onnx.
 
         given = user_models(models, inputs)
+    linked = {str(file): read_consumer(file) for file in consumers}
     standard = checks_for(record)
     tolerance = tolerance or (COARSE if options.ep in record.user_needs else Tolerance())
     extras = [*(model.name for model in given), *(["conformance"] if conformance else [])]
@@ -78,6 +81,7 @@ def verify_archive(
             runner: ModelRunner | str = "the contents are not what the record says"
             if file_checks[0].status != "failed":
                 file_checks += audit_build(record, top)
+                file_checks += [check_consumer(*each, record, top) for each in linked.items()]
                 checks, runner = standard.check_standard(record, top, options, cache, reporter)
         if isinstance(runner, str):
             done = {check.name for check in checks}

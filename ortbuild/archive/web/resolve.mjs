@@ -76,9 +76,9 @@ function isWithin(version, range, scheme) {
 }
 
 const KNOWN = "platform arch linkage features model_set glibc os cpu driver cuda_arches libraries runtime devices companions".split(" ");
-const OPT_IN = "extended-minimal minimal no-exception-catching no-exceptions reduced relaxed-simd simd simulator threads".split(" ");
+const OPT_IN = "extended-minimal minimal no-exception-catching no-exceptions reduced relaxed-simd simd simulator threads java python".split(" ");
 const ABI = ["mingw", "static-crt", "wasm-exceptions"];
-const BINDING = ["custom-ops", "full-exception-catching", "hardening", "simulator", "unversioned-soname", ...ABI];
+const BINDING = ["custom-ops", "full-exception-catching", "hardening", "simulator", "unversioned-soname", "java", "python", ...ABI];
 const isBelow = (version, floor) => version && floor && compare(numbers(version), numbers(floor)) < 0;
 const isAddOn = (entry) => Boolean(entry.requires.runtime);
 const major = (arch) => Math.floor(arch / 10);

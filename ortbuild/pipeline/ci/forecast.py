@@ -11,6 +11,7 @@ from ortbuild.checks.result import (
     why_no_builtin_models,
 )
 from ortbuild.pipeline.ci.jobs import Job, gpu_providers
+from ortbuild.recipe.bindings import BINDINGS
 from ortbuild.recipe.load import Recipe
 from ortbuild.recipe.plan import PLUGIN, Plan
 from ortbuild.recipe.tables import browser_api, platform_row, tables
@@ -43,6 +44,7 @@ def _unverified(job: Job, workers: Sequence[str]) -> Iterator[tuple[list[str], s
         names = [
             *(PLUGIN_CHECKS if PLUGIN in plan.features else RUNTIME_CHECKS),
             *[PLUGINS] * loads_plugins(plan.api_version, plan.features),
+            *(name for name in BINDINGS if name in plan.features),
             *map(ep_check, eps),
             *["fallback"] * bool(eps),
             *["model"] * bool(plan.models),

@@ -8,6 +8,7 @@ from ortbuild.model.describe import describe
 from ortbuild.model.graph import Model
 from ortbuild.model.read import read_model
 from ortbuild.pipeline.options import BuildOptions
+from ortbuild.recipe.bindings import is_for_binding
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.load import load_recipe
 from ortbuild.recipe.plan import GitCommit, Plan, Selection
@@ -40,7 +41,8 @@ def reference_plan(plan: Plan, selection: Selection, host: BuildHost) -> Plan:
     It has no CPU level, as this host may lack the one that `plan` is for.
     """
     shares_objects = targets_host(plan, host) and "minimal" not in plan.features
-    features = [name for name in plan.features if name not in _EXCLUDED] if shares_objects else []
+    excluded = (*_EXCLUDED, *filter(is_for_binding, tables(plan.own_rows).features))
+    features = [name for name in plan.features if name not in excluded] if shares_objects else []
     left_out = selection.no_features if shares_objects else ()
     recipe = load_recipe(selection.recipe)
     if recipe.release and isinstance(runtime := plan.sources[0].origin, GitCommit):
@@ -53,7 +55,7 @@ def reference_plan(plan: Plan, selection: Selection, host: BuildHost) -> Plan:
         source_dir=selection.source_dir,
         source=plan.source_set,
         features=tuple(features),
-        no_features=(*_EXCLUDED, *left_out),
+        no_features=(*excluded, *left_out),
         defines=tuple(f"{name}={plan.cmake[name]}" for name in names if name not in switches),
     )
     return resolve_recipe(recipe, full, host)

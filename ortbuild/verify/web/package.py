@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from ortbuild.util.errors import InputError
 
@@ -22,14 +23,19 @@ def browser_script(names: Collection[str]) -> str:
 
 
 def web_package_version(folder: Path) -> str:
+    return str(read_npm_package(folder, WEB_PACKAGE)["version"])
+
+
+def read_npm_package(folder: Path, name: str) -> dict[str, Any]:
+    """The `package.json` of an installed package of upstream's."""
     try:
         package = json.loads((folder / "package.json").read_bytes())
-        if package["name"] == WEB_PACKAGE and (folder / "dist").is_dir():
-            return str(package["version"])
+        if package["name"] == name and package["version"] and (folder / "dist").is_dir():
+            return dict(package)
     except (OSError, ValueError, KeyError, TypeError):
         pass
     raise InputError(
         "usage",
-        f"{folder} is not the npm package {WEB_PACKAGE}.",
-        f"Run `npm install {WEB_PACKAGE}@VERSION`, and name node_modules/{WEB_PACKAGE}.",
+        f"{folder} is not the npm package {name}.",
+        f"Run `npm install {name}@VERSION`, and name node_modules/{name}.",
     )

@@ -1,0 +1,30 @@
+# Stands in for CMake's own module in a build with the Python binding. That one takes the headers from the
+# interpreter that runs upstream's scripts, and the binding may be for another version.
+
+set(Python_FIND_COMPONENTS Interpreter)
+include("${CMAKE_ROOT}/Modules/FindPython.cmake")
+
+string(REGEX MATCH "^[0-9]+\\.[0-9]+" ortbuild_version "${ORTBUILD_CPYTHON_VERSION}")
+set(Python_INCLUDE_DIRS "${ORTBUILD_CPYTHON}/include/python${ortbuild_version}")
+if(WIN32)
+  string(REPLACE "." "" ortbuild_version "${ortbuild_version}")
+  set(Python_INCLUDE_DIRS "${ORTBUILD_CPYTHON}/include")
+  set(Python_LIBRARY_RELEASE "${ORTBUILD_CPYTHON}/libs/python${ortbuild_version}.lib")
+endif()
+set(Python_NumPy_INCLUDE_DIRS "${ORTBUILD_NUMPY}")
+set(Python_NumPy_VERSION "${ORTBUILD_NUMPY_VERSION}")
+set(Python_Development.Module_FOUND TRUE)
+set(Python_NumPy_FOUND TRUE)
+
+if(NOT TARGET Python::Module)
+  add_library(Python::Module INTERFACE IMPORTED GLOBAL)
+  target_include_directories(Python::Module INTERFACE "${Python_INCLUDE_DIRS}")
+  if(WIN32)
+    target_link_libraries(Python::Module INTERFACE "${Python_LIBRARY_RELEASE}")
+  elseif(APPLE)
+    target_link_options(Python::Module INTERFACE "LINKER:-undefined,dynamic_lookup")
+  endif()
+  add_library(Python::NumPy INTERFACE IMPORTED GLOBAL)
+  target_include_directories(Python::NumPy INTERFACE "${Python_NumPy_INCLUDE_DIRS}")
+  target_link_libraries(Python::NumPy INTERFACE Python::Module)
+endif()

@@ -1,0 +1,1 @@
+"""The checks that load an archive's bindings, each from its own language."""
