@@ -4,6 +4,11 @@ if("python" IN_LIST ORTBUILD_BINDINGS)
   list(PREPEND CMAKE_MODULE_PATH "${CMAKE_CURRENT_LIST_DIR}/python")
 endif()
 
+# CMake sets this by the version of the Mac that it runs on, and without it refuses to link to the runtime.
+if(ORTBUILD_BINDINGS AND APPLE)
+  set(CMAKE_SHARED_LIBRARY_RUNTIME_C_FLAG "-Wl,-rpath,")
+endif()
+
 # Upstream's own rules copy the Python package together, in the folder onnxruntime.
 function(ortbuild_python)
   # It has the whole runtime in it, and upstream strips it like the library.
@@ -21,7 +26,7 @@ function(ortbuild_java)
   set(main "${root}/java/src/main")
   set(out "${CMAKE_BINARY_DIR}/java")
   set(flavor jvm)
-  if(ANDROID)
+  if(ANDROID_ABI)
     set(flavor android)
   endif()
   file(GLOB_RECURSE classes RELATIVE "${main}" "${main}/java/*.java" "${main}/${flavor}/*.java")
@@ -36,7 +41,7 @@ function(ortbuild_java)
       "@${out}/sources.txt"
     COMMAND "${CMAKE_COMMAND}" -E touch "${out}/compiled")
   add_custom_target(onnxruntime4j DEPENDS "${out}/compiled")
-  if(NOT ANDROID)
+  if(NOT ANDROID_ABI)
     configure_file("${ORTBUILD_JDK}/include/jni.h" "${out}/headers/jni.h" COPYONLY)
     configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/jni_md.h" "${out}/headers/jni_md.h" COPYONLY)
   endif()

@@ -74,7 +74,7 @@ def _download(version: str, scratch: Path) -> Path:
     if not finished.ok:
         message = f"npm cannot download {NODE_PACKAGE} {version}: {scrub(finished.output.strip())[:400]}"
         raise DownloadError("download-failed", message, _INSTALLED)
-    unpack(next(scratch.glob("*.tgz")), scratch / "upstream", take={"package": "."})
+    unpack(next(scratch.glob("*.tgz")), scratch / "upstream")
     return scratch / "upstream"
 
 

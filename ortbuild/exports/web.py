@@ -30,7 +30,7 @@ def export_web(
     """
     records = {archive: read_record(archive) for archive in without_symbols(archives)}
     if not_modules := [archive for archive, record in records.items() if not record.glue]:
-        advice = "Pass archives that were built with `--platform wasm`, and without `static`."
+        advice = "Build with `--platform wasm` and without `static`, or pass `--replaces onnxruntime-node`."
         raise InputError.of(
             Problem("not-a-module", f"{name} holds no WebAssembly module.", advice) for name in not_modules
         )

@@ -194,6 +194,7 @@ def _plan(
     dependencies, spare = sources or ((), ())
     runtime = _runtime(recipe, target, folder)
     eps = {name: shared.eps[name] for name in target.eps}
+    features = [shared.features[name] for name in target.features]
     libraries = [each.target for row in eps.values() for each in row.libraries if target.meets(each.when)]
     toolchains = [entry for entry in recipe.toolchains if target.meets(entry.when)]
     return Plan(
@@ -240,7 +241,10 @@ def _plan(
         signing=recipe.signing_for(target),
         budgets=recipe.budgets_for(target),
         audit=AuditPolicy(
-            (*(name for row in eps.values() for name in row.links), *recipe.audit.allow_libraries),
+            (
+                *(name for row in (*eps.values(), *features) for name in row.links),
+                *recipe.audit.allow_libraries,
+            ),
             recipe.audit.skip,
         ),
     )

@@ -1,6 +1,9 @@
 # Stands in for CMake's own module in a build with the Python binding. That one takes the headers from the
 # interpreter that runs upstream's scripts, and the binding may be for another version.
 
+foreach(ortbuild_component IN LISTS Python_FIND_COMPONENTS)
+  unset(Python_FIND_REQUIRED_${ortbuild_component})
+endforeach()
 set(Python_FIND_COMPONENTS Interpreter)
 include("${CMAKE_ROOT}/Modules/FindPython.cmake")
 
