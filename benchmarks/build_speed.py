@@ -85,6 +85,7 @@ def measure(folder: Path, jobs: int, baseline: bool) -> dict[str, float]:
     figures["peak_bytes"] = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
     figures["unchanged"] = statistics.median(timed_build(folder)["seconds"] for _ in range(5))
     figures["static"] = timed_build(folder, *with_jobs, "--feature", "static")["seconds"]
+    figures["python"] = timed_build(folder, *with_jobs, "--feature", "python")["seconds"]
     figures["patched"] = timed_build(folder, *with_jobs, "--recipe", str(patched))["seconds"]
     models = [word for name in MODELS for word in ("--model", str(minilm(name)))]
     figures["reduced"] = timed_build(folder, *with_jobs, *models)["seconds"]
@@ -112,6 +113,7 @@ def main(jobs: int, baseline: bool, keep: Path | None) -> None:
     click.echo(f"Unchanged rebuild: {figures['unchanged']:.2f} s")
     for name, title in (
         ("static", "Static after shared"),
+        ("python", "The Python binding after shared"),
         ("patched", "After a one-file patch"),
         ("reduced", "For MiniLM alone"),
     ):

@@ -163,6 +163,8 @@ def _sdks():
                 "`vswhere`": row.vswhere,
                 "`PATH`": row.program,
                 "the pinned one": row.pinned,
+                "ortbuild's Python": row.package or row.interpreters,
+                "Pythons on `PATH`": row.interpreters,
             }
             places = [f"`${variable}`" for variable in row.variables] + [
                 key for key, used in tools.items() if used
@@ -176,7 +178,7 @@ def _sdks():
                         *(
                             f"`{c.versions}` for releases `{c.when.versions}`"
                             for c in row.cases
-                            if c.versions
+                            if c.versions and c.when.versions
                         ),
                     ]
                 ),
