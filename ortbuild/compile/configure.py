@@ -23,7 +23,7 @@ from ortbuild.toolchains.sdks import Sdk, cmake_options
 from ortbuild.toolchains.toolchain import Toolchain
 from ortbuild.util import process
 from ortbuild.util.errors import BuildError, Problem
-from ortbuild.util.files import remove, write_text
+from ortbuild.util.files import remove, write_bytes, write_text
 from ortbuild.util.programs import CMAKE, EXE, NINJA
 from ortbuild.util.secrets import scrub
 
@@ -279,5 +279,9 @@ def _link_sdk(sdk: Sdk, workspace: Workspace) -> Path:
         return workspace.link(name, sdk.root)
     remove(workspace.root / name)
     for file in files:
-        workspace.link(f"{name}/{file.as_posix()}", sdk.root / file)
+        if file.suffix == ".cmake":
+            # A CMake package follows a link to itself back to /usr.
+            write_bytes(workspace.root / name / file, (sdk.root / file).read_bytes())
+        else:
+            workspace.link(f"{name}/{file.as_posix()}", sdk.root / file)
     return workspace.root / name

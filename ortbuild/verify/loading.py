@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ortbuild.archive.record import Record
-from ortbuild.checks.result import PLUGINS, Check
+from ortbuild.checks.result import NOT_APPLICABLE, PLUGINS, Check, unverified
 from ortbuild.util.units import version_numbers
 from ortbuild.verify.capi import OLDEST_API
 from ortbuild.verify.consumer import NO_COMPILER, build_project, compiler_variables
@@ -12,6 +12,7 @@ from ortbuild.verify.options import RunOptions
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.values import LibraryError
 
+_REGISTER = "RegisterExecutionProviderLibrary"
 _EMPTY_PLUGIN = Path(__file__).with_name("empty_plugin")
 
 
@@ -39,8 +40,11 @@ def check_providers(record: Record, available: tuple[str, ...]) -> Check:
     return Check("providers", "passed", listed)
 
 
-def check_plugins(library: Path, options: RunOptions, scratch: Path) -> Check:
+def check_plugins(library: Path, options: RunOptions, scratch: Path, header: Path | None = None) -> Check:
     """Size patches and flags can take away what only a plugin's registration runs."""
+    # A fork may count its API versions on from an older release. The call would then be past its table's end.
+    if header and header.is_file() and _REGISTER.encode() not in header.read_bytes():
+        return unverified([PLUGINS], f"its C API has no {_REGISTER}", NOT_APPLICABLE)[0]
     if not options.compiler:
         return Check(PLUGINS, "unverified", NO_COMPILER)
     settings = options.toolchain.environment if options.toolchain else {}

@@ -90,7 +90,8 @@ def _check_library(record: Record, top: Path, options: RunOptions) -> tuple[list
             return checks, "the library was not loaded"
         checks.append(check_providers(record, runner.load().providers))
         if loads_plugins(record.api_version, record.features):
-            checks.append(check_plugins(library, options, top.with_name("plugin")))
+            header = top / "include/onnxruntime/onnxruntime_c_api.h"
+            checks.append(check_plugins(library, options, top.with_name("plugin"), header))
         eps = _other_providers(record, options)
         skip = why_no_builtin_models(record.features)
         if skip and ("minimal" in record.features or record.eps == ("cpu",)):

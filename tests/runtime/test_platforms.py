@@ -13,6 +13,7 @@ from ortbuild.archive.read import read_record
 from tests.conftest import run_ortbuild
 from tests.references import networks
 from tests.references.microsoft import microsoft_library, wheels
+from tests.references.migraphx import migraphx_sdk
 from tests.references.minilm import minilm
 from tests.runtime.assembled import macos_sdk, outside_toolchain
 from tests.sdks import needs_llvm, pinned, script, write
@@ -100,6 +101,16 @@ def test_firefoxs_flags_with_a_compiler_and_sysroot_from_outside(real_build, tmp
     assert (record.toolchain["name"], record.requires) == ("system", {"glibc": "2.17", "cpu": "x86-64"})
     assert (record.library, record.cmake["onnxruntime_DISABLE_EXCEPTIONS"]) == ("lib/libonnxruntime.so", "ON")
     assert "immediate binding" in verified(result, minilm("fp32"), "--require", "all")["hardening"]["detail"]
+
+
+@pytest.mark.skipif(not shutil.which("dpkg-deb"), reason="no dpkg-deb")
+def test_migraphx_builds_against_debians_packages(real_build):
+    result = real_build("--ep", "migraphx", "--sdk", migraphx_sdk(), "--no-fallback")
+    statuses = {check["name"]: check["status"] for check in result["checks"]}
+    assert {name for name in statuses if statuses[name] != "passed"} == {"ep:migraphx"}
+    assert "libmigraphx_c.so" in next(
+        c["detail"] for c in result["checks"] if c["name"] == "needed-libraries"
+    )
 
 
 def test_minilm_runs_on_openvino_from_intels_wheel(real_build):

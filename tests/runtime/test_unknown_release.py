@@ -170,6 +170,15 @@ def test_it_builds_and_gives_microsofts_answers(fork, run):
         "environment-outlives-exit.patch",
         "out-of-line-failures.patch",
         "lean-kernel-registration.patch",
+        "narrow-inline.patch",
+        "check-spans-once.patch",
+        "uniform-random.patch",
+        "faster-kernels.patch",
+        "smaller-kernels.patch",
+        "faster-session-creation.patch",
+        "eigen-with-clang.patch",
+        "onnx-without-descriptions.patch",
     ]
+    assert (checks["plugins"]["status"], checks["plugins"]["reason"]) == ("unverified", "not-applicable")
     assert read_member(archive, f"{record.stem}/licenses/acme_math/LICENSE") == b"Acme's licence\n"
     assert_gives_microsofts_answers(archive)
