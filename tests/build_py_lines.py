@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from string import Template
 
+from ortbuild.recipe.bindings import RUNNING_PYTHON
+
 
 @dataclass(frozen=True, eq=False)
 class RealLine:
@@ -96,7 +98,7 @@ LINES = [
         "microsoft/onnxruntime",
         "build_release.cmd",
         "windows",
-        "windows-x86_64-cuda-sm89ptx",
+        f"windows-x86_64-cuda-sm89ptx-python-{RUNNING_PYTHON}",
         r""".\build.bat --config Release --build_dir .\build --build_shared_lib --parallel --build_wheel ^
             --cmake_generator "Visual Studio 17 2022" ^
             --use_cuda --cuda_version 12.2 --cuda_home "C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v12.2" ^
@@ -104,6 +106,5 @@ LINES = [
             --cmake_extra_defines CMAKE_CUDA_ARCHITECTURES=89 ^
             --cmake_extra_defines onnxruntime_BUILD_UNIT_TESTS=OFF  ^
             --skip_tests""",  # noqa: E501
-        not_honoured={"--build_wheel": "onnxruntime_ENABLE_PYTHON"},
     ),
 ]

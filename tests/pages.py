@@ -19,7 +19,9 @@ INDEX_PAGE = (200, "text/html", b"<!doctype html><title>An application</title>")
 
 
 class Host(ThreadingHTTPServer):
-    """`answers[path]` replaces the next responses: None for the file, "stall", or `(status, type, body)`."""
+    """`answers[path]` replaces the next responses: None for the file, "stall", a path to redirect to,
+    or `(status, type, body)`.
+    """
 
     def __init__(self, folder, headers):
         super().__init__(("127.0.0.1", 0), lambda *request: _Handler(*request, directory=folder))
@@ -77,6 +79,10 @@ class _Handler(SimpleHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(bytes(100_000))
             server.ending.wait()
+        elif isinstance(answer, str):
+            self.send_response(302)
+            self.send_header("Location", answer)
+            self.end_headers()
         elif answer:
             self._send(*answer)
         else:

@@ -243,7 +243,12 @@ def test_the_runtimes_inside_a_build_are_listed(platform, features, toolchain, e
 def test_the_versions_of_the_pinned_emscriptens_libraries_are_known():
     version = conda.pins_for(HOST)["emscripten"].packages["emscripten"].version
     components = components_of(make_record(platform="wasm", toolchain={"emscripten": version}))
-    assert {name for name, each in components.items() if "cpe" in each} == {*LIBCXX, "compiler-rt", "musl"}
+    assert {name for name, each in components.items() if "cpe" in each} == {
+        *LIBCXX,
+        "compiler-rt",
+        "libunwind",
+        "musl",
+    }
 
 
 def test_an_sdk_is_optional_and_a_build_tool_is_left_out():

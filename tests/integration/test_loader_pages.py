@@ -252,6 +252,12 @@ def test_a_host_that_answers_with_its_index_page_is_named(site):
     assert "/service.mjs: " in script["message"]
 
 
+@pytest.mark.parametrize(("first", "last"), [("/old/list", "/ort/list"), ("/ort/list", "/signed/list")])
+def test_after_a_redirect_files_are_found_beside_either_address(site, first, last):
+    answers = {first: [last], last: [(200, "application/json", (site / "ort/builds.json").read_bytes())]}
+    assert [each["y"] for each in run(site, "sessions", [{"builds": first}], answers=answers)] == [Y]
+
+
 def test_a_running_module_outlives_a_manifest_that_cannot_be_had_but_not_a_forged_one(site):
     away, forged = (503, "text/plain", b""), json.loads((site / "store/manifest.json").read_text())
     forged["signed"]["serial"] += 1

@@ -1,4 +1,3 @@
-import hashlib
 import json
 import shutil
 import ssl
@@ -8,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ortbuild.cli.main import main
-from ortbuild.pipeline.build_logic import PACKAGE
 from ortbuild.recipe.build_host import BuildHost
 from ortbuild.release.file import read_manifest
 from ortbuild.util.files import hash_file
@@ -142,21 +140,3 @@ def test_no_manifest_is_written_that_cannot_be_read(manifest, publisher, key, mo
         status, result = manifest(command, publisher.manifest, *rest)
         assert (status, result["errors"][0]["code"]) == (2, "file-too-large")
     assert publisher.manifest.read_bytes() == before
-
-
-@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
-@pytest.mark.parametrize("folder", ["/old", "/new"])
-def test_the_web_loader_finds_files_after_a_redirect(tmp_path, folder):
-    shutil.copy(PACKAGE / "archive/web/loader.mjs", tmp_path)
-    (tmp_path / "binding.mjs").write_text(
-        "export class OrtError {}; export const start = async (glue) => glue, open = (module) => module;"
-    )
-    file = {"path": "file", "sha256": hashlib.sha256(b"bytes").hexdigest()}
-    builds = {"format": 1, "builds": [{"id": "a", "features": [], "eps": [], "glue": file, "wasm": file}]}
-    script = """const { createSession } = await import("./loader.mjs");
-        console.log((await createSession(new Uint8Array(), { builds: process.argv[1] })).session);"""
-    with serving() as server:
-        server.redirects["/old/list"] = server.add("/new/list", json.dumps(builds).encode())
-        url = server.add(f"{folder}/file", b"bytes")
-        command = ["node", "--input-type=module", "-e", script, f"{server.url}/old/list"]
-        assert subprocess.check_output(command, cwd=tmp_path, text=True).strip() == url

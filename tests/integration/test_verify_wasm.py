@@ -205,5 +205,5 @@ def test_export_keeps_earlier_builds_but_lists_only_the_new(ortbuild, good, tmp_
     ortbuild("export", "web", microsoft_archive(tmp_path), "--into", site)
     assert [build["features"] for build in json.loads((site / "builds.json").read_text())["builds"]] == [[]]
     kept = site / Path(first[0]["wasm"]["path"]).parent
-    assert sorted(path.suffix for path in kept.iterdir()) == ["", ".mjs", ".wasm"]
-    assert (kept / "licenses/LICENSE").read_text() == "A licence."
+    assert sorted(path.suffix for path in kept.iterdir()) == [".mjs", ".txt", ".wasm"]
+    assert "A licence, too long" in (kept / "LICENSES.txt").read_text()

@@ -49,6 +49,7 @@ FEATURES = {
     "simd": "--enable_wasm_simd",
     "threads": "--enable_wasm_threads",
     "firefox": "--use_lock_free_queue",
+    "python": "--enable_pybind",
 }
 # Options that only ortbuild passes: to keep a build offline and small, or to name cards or an SDK's folder.
 OURS_ALONE = {
@@ -62,6 +63,10 @@ OURS_ALONE = {
     "CUDNN_PATH",
     "OpenVINO_DIR",
     "hip_ROOT",
+    "HIP_PLATFORM",
+    "CMAKE_PREFIX_PATH",
+    *("ORTBUILD_CPYTHON", "ORTBUILD_CPYTHON_VERSION", "ORTBUILD_NUMPY", "ORTBUILD_NUMPY_VERSION"),
+    *("ORTBUILD_JDK", "ORTBUILD_JAVAC"),
     "CMAKE_LIBRARY_PATH",
     "TENSORRT_INCLUDE_DIR",
     "XNNPACK_ENABLE_RISCV_VECTOR",
@@ -103,7 +108,7 @@ def arguments_for(plan):
     words += [FEATURES[name] for name in features if name in FEATURES]
     if plan.platform == "android" and "qnn" in plan.eps:
         words.insert(words.index("--use_qnn") + 1, "static_lib")
-    if not {"cuda", "openvino", "rocm"} & {*plan.eps}:
+    if not {"cuda", "openvino", "rocm"} & {*plan.eps} and "python" not in features:
         words.append("--disable_rtti")
     if "minimal" in features:
         words += ["--minimal_build", *["extended"] * (plan.eps != ("cpu",))]
@@ -172,6 +177,10 @@ def test_each_planned_option_has_the_value_that_build_py_gives_it(compared):
         for plan, ours, theirs in compared[0]
         for name, value in ours.items()
         if (not agrees(value, theirs[name]) if name in theirs else name not in OURS_ALONE)
+        # With python-shares-objects.patch, only the binding has RTTI.
+        and not (
+            name == "onnxruntime_DISABLE_RTTI" and name in plan.optional_cmake and "python" in plan.features
+        )
     }
     assert different == {}
 
@@ -242,7 +251,7 @@ def test_a_real_line_becomes_a_recipe_with_the_options_of_build_py(
     ]
 
     ours = {
-        name: value.replace("{root}", plan.toolchain.sdks[need.name]).replace("{exe}", "")
+        name: value.replace("{root}", plan.toolchain.sdks.get(need.name, "")).replace("{exe}", "")
         for need in plan.needs
         for name, value in need.cmake.items()
     } | plan.cmake

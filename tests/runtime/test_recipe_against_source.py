@@ -62,7 +62,9 @@ def test_every_planned_dependency_is_one_that_cmake_fetches(cmake_code, plans):
     fetched = {name.lower() for name in re.findall(r"(?i)fetchcontent_declare\(\s*(\w+)", cmake_code)}
     planned = {source.name for plan in plans for source in plan.sources[1:]}
     assert planned == set(tables().dependencies)
-    assert planned - fetched == {"protoc"}
+    # A declaration under another name is known by its row of deps.txt.
+    assert re.search(r"declare\(\s*pybind11_project\s+URL \$\{DEP_URL_pybind11\}", cmake_code)
+    assert planned - fetched == {"protoc", "pybind11"}
 
 
 def test_no_table_or_recipe_names_a_patch_of_upstreams(tree):

@@ -132,7 +132,12 @@ def test_the_defaults_of_build_py_are_kept_and_listed(convert):
             [],
         ),
         ("--use_cuda --osx_arch arm64", "linux-x86_64-cuda", ["no --build_shared_lib"]),
-        ("--use_cuda --disable_rtti --build_java", "linux-x86_64-cuda", ["--disable_rtti", "--build_java"]),
+        (
+            "--use_cuda --disable_rtti --build_csharp",
+            "linux-x86_64-cuda",
+            ["--disable_rtti", "--build_csharp"],
+        ),
+        ("--build_java", "linux-x86_64-cpu-java", []),
         ("--use_xcode --enable_lto", "macos-aarch64-cpu-static", ["--enable_lto"]),
         ("--android --android_abi x86 --build_shared_lib", "android-aarch64-cpu", ["--android_abi x86"]),
         ("--use_nnapi --android_abi x86_64 --enable_lto", "linux-x86_64-cpu-lto-static", ["--use_nnapi"]),
@@ -263,7 +268,7 @@ def test_the_text_report_has_the_three_lists(run):
         ("minsizerel", "`--config MinSizeRel`"),
         ("use_cuda", "`--ep cuda`"),
         ("--build_wasm_static_lib", "`--platform wasm --feature static`"),
-        ("build_wheel", "without the Python bindings"),
+        ("build_wheel", "--feature python"),
     ],
 )
 def test_a_name_of_upstreams_has_its_translation(name, advice):
