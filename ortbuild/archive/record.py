@@ -80,20 +80,24 @@ class FileRecord(_Frozen):
 class Record(_Frozen):
     format: Literal[1] = 1
     id: str = Field(pattern=r"^[0-9a-f]{64}$")
+    """The build id."""
     recipe: str
     version: str = Field(pattern=_NAME)
     api_version: int
+    """Its `ORT_API_VERSION`."""
     snapshot: bool
+    """True for a development commit, which guarantees only `api_version - 1`."""
     variant: str = Field(pattern=_NAME)
     platform: str
     arch: str
     eps: tuple[str, ...]
+    """Its providers, in order of preference."""
     providers: tuple[str, ...]
+    """The same, as `GetAvailableProviders` names them."""
     features: tuple[str, ...]
     requires: dict[str, str]
-    """Minimum versions of the target system: `glibc: "2.28"`, or `os` with a version or API level.
-
-    A plugin also has `runtime`, a range of ONNX Runtime's versions.
+    """The floors: `glibc`, `os` with a version or API level, and `cpu`. A plugin has `runtime`, a range of
+    ONNX Runtime's versions.
     """
     devices: tuple[str, ...] = ()
     """For a plugin, the kinds of device of which a machine needs one."""
@@ -111,6 +115,7 @@ class Record(_Frozen):
     user_needs: dict[str, tuple[str, ...]] = {}
     """By provider, what the machine that runs it must have."""
     audit: AuditPolicy = AuditPolicy()
+    """The recipe's exceptions."""
     unsigned_id: str | None = None
     """For a signed build, the id that it had before."""
     slices: dict[str, str] = {}
@@ -118,7 +123,11 @@ class Record(_Frozen):
     glue: str | None = None
     """The JavaScript of a WebAssembly module. The two work only as a pair."""
     wasm: WasmRecord | None = None
+    """What a program must share with a WebAssembly build. `exceptions` is `caught`, `caught-at-api`,
+    `uncaught` or `disabled`.
+    """
     cuda: CudaRecord | None = None
+    """Its compute capabilities, the oldest driver, and the files of NVIDIA's that it loads."""
     custom_ops: tuple[CustomOpsRecord, ...] = ()
     operators: tuple[RequiredOperator, ...] | None = None
     """For a reduced build, each domain, operator, opset and list of types that it was made for."""
@@ -128,8 +137,10 @@ class Record(_Frozen):
     """The sha256 of the profile that it was optimized with."""
     source_set: str
     sources: tuple[SourceRecord, ...]
+    """Every source that was used, with its pin."""
     patches: tuple[PatchRecord, ...]
     skipped_patches: tuple[SkippedPatchRecord, ...] = ()
+    """`reason` is `already-upstream`, or for an optimization `drifted` or `build-failed`."""
     own_rows: dict[str, dict[str, dict[str, Any]]] = {}
     """The providers and features of this build that its recipe defines, by table and name."""
     cmake: dict[str, str]
@@ -141,6 +152,7 @@ class Record(_Frozen):
     sdks: dict[str, str] = {}
     """The version and digest of each SDK that is not part of the toolchain."""
     unity: bool
+    """Whether it was compiled in batches."""
     plain: bool = False
     """Whether the tuned compile failed, so that CMake's own rules compiled each file."""
     files: dict[str, FileRecord] = {}

@@ -29,8 +29,8 @@ def describe_build(record: Record, top: Path, prefix: str) -> dict[str, object]:
 
 
 def script_kind(script: Path) -> OutputKind:
-    """Every release's copy of a script is known by its first line, which therefore must not change."""
-    return OutputKind.matching("a script", re.escape(script.read_bytes().splitlines()[0]))
+    """Every release's copy of a script is known by its first sentence, which therefore must not change."""
+    return OutputKind.matching("a script", re.escape(script.read_bytes().splitlines()[0].split(b". ")[0]))
 
 
 def check_loader_replaceable(folder: Path) -> None:

@@ -30,7 +30,10 @@ _WORD = struct.Struct("<I")
 
 
 def encoder_identity() -> str:
-    """liblzma comes with Python, unpinned and with no version to ask for, so it is known by its output."""
+    """liblzma comes with Python, unpinned and with no version to ask for, so it is known by its output.
+
+    Versions 5.2.6, 5.4.1 and 5.8.3 agree on this sample, and on the default build.
+    """
     sample = b"".join(b"\xe8%x" % (n**3 % 4099) + bytes(n % 5) for n in range(3000))
     filters = [{"id": lzma.FILTER_X86}, _LZMA2 | {"dict_size": 1 << 16}]
     return hashlib.sha256(lzma.compress(sample, lzma.FORMAT_RAW, filters=filters)).hexdigest()

@@ -25,6 +25,9 @@ _SWITCHES = {
 
 
 def c_runtime(binary: AuditedFile) -> RuleResult:
+    """For Windows, fails if it needs a debug runtime or another than promised, or if its members mix `/MD`
+    and `/MT` or a setting that the linker compares. `dynamic` is the redistributable.
+    """
     if binary.format == "PE":
         return _of_linked(binary)
     return _of_objects(binary) if binary.format == "COFF" and not binary.is_import_library else None

@@ -35,7 +35,11 @@ def needed_runtime(part: BinaryInfo) -> str | None:
 
 
 def check_consumer(label: str, parts: tuple[BinaryInfo, ...], record: Record, top: Path) -> Check:
-    """Of a universal file, the slices that the archive has are checked."""
+    """The archive has the file name, symbol versions, functions and API that the binary asks for. It is
+    unverified if the binary does not name its release, as on Windows, and goes into no receipt.
+
+    Of a universal file, the slices that the archive has are checked.
+    """
     name = f"{CONSUMER}:{label}"
     if record.is_static or record.is_plugin or record.wasm:
         return Check(name, "failed", f"a {record.variant} build has no shared runtime to load")

@@ -37,6 +37,9 @@ _CXX_SINCE = {
 
 
 def architecture(binary: AuditedFile) -> RuleResult:
+    """Fails if the file is not for the platform and architecture, lacks a slice, or mixes formats,
+    architectures, systems, or device and simulator.
+    """
     required = binary.required
     machines = sorted({part.machine for part in binary.parts})
     systems = {(part.platform, part.simulator) for part in binary.parts if part.platform}
@@ -59,6 +62,9 @@ def architecture(binary: AuditedFile) -> RuleResult:
 
 
 def glibc(binary: AuditedFile) -> RuleResult:
+    """Fails if it needs a later symbol version than the floor, or imports a function that is known to be
+    later. For a static library, only the final link can show a pass.
+    """
     if not platform_row(binary.platform).glibc or binary.format != "ELF":
         return None
     floor, needed = binary.required.glibc, newest_version(binary.collect("versions"))
@@ -80,6 +86,9 @@ def glibc(binary: AuditedFile) -> RuleResult:
 
 
 def libstdcxx(binary: AuditedFile) -> RuleResult:
+    """Fails if it needs a later `GLIBCXX` or `CXXABI` version than the floor, or imports C++ symbols with no
+    version. Our own builds must need no libstdc++.
+    """
     if not platform_row(binary.platform).glibc or binary.format != "ELF":
         return None
     if binary.is_static:
@@ -113,6 +122,9 @@ def libstdcxx(binary: AuditedFile) -> RuleResult:
 
 
 def minimum_os(binary: AuditedFile) -> RuleResult:
+    """Fails if a slice or member states a later version or API level than the floor. No object for Windows or
+    Android states one.
+    """
     api_levels = platform_row(binary.platform).api_levels
     floor = binary.required.os
     states_it = binary.format in ("Mach-O", "PE") or (api_levels and not binary.is_static)
@@ -138,6 +150,7 @@ def minimum_os(binary: AuditedFile) -> RuleResult:
 
 
 def page_alignment(binary: AuditedFile) -> RuleResult:
+    """For Android, fails if a 64-bit library has a segment aligned to less than 16 KB."""
     part, page = binary.parts[0], platform_row(binary.platform).page_size
     if not page or part.alignment is None:
         return None

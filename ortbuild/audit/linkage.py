@@ -28,6 +28,9 @@ _RELATIVE_ROOTS = ("$ORIGIN", "${ORIGIN}", "@loader_path", "@executable_path")
 
 
 def exports(binary: AuditedFile) -> RuleResult:
+    """Fails if it exports more than the C API, a provider's entry points and what is allowed. A static
+    library can pass only as ELF, and a module is checked only with `--allow-export`.
+    """
     required, names = binary.required, binary.collect("exports")
     allowed = required.allow_exports
     # A module's exports are those of Emscripten and its glue, so only the user can say which are meant.
@@ -52,6 +55,10 @@ def exports(binary: AuditedFile) -> RuleResult:
 
 
 def needed_libraries(binary: AuditedFile) -> RuleResult:
+    """Fails if it needs a library that is not the system's, shipped with it or allowed, or if one that ships
+    with it lacks a symbol, ordinal or version that it takes. A static library must hold the dependencies that
+    it calls.
+    """
     if binary.format == "wasm":
         return None
     if binary.is_static:
@@ -82,6 +89,7 @@ def needed_libraries(binary: AuditedFile) -> RuleResult:
 
 
 def run_paths(binary: AuditedFile) -> RuleResult:
+    """Fails if one is not relative to the library, or if providers ship and there is no `$ORIGIN`."""
     if binary.format not in ("ELF", "Mach-O") or binary.is_static:
         return None
     paths = binary.collect("run_paths")
@@ -100,6 +108,9 @@ def run_paths(binary: AuditedFile) -> RuleResult:
 
 
 def soname(binary: AuditedFile) -> RuleResult:
+    """Fails if a library has none, or it is a fixed path, or no file or link has that name, or the link has
+    become a copy.
+    """
     if not (names := {part.soname for part in binary.parts if part.kind == "library"}):
         return None
     if len(names) > 1:

@@ -8,6 +8,7 @@ from ortbuild.recipe.processor import baseline, family_of
 
 
 def processor(binary: AuditedFile) -> RuleResult:
+    """Fails if the file declares a newer processor than the floor. Only a run can show a pass."""
     if not (family := family_of(binary.parts[0].machine)):
         return None
     least = baseline(binary.platform or "", family)

@@ -1,4 +1,9 @@
-"""Whether the libraries that ship with a file define what it takes from them."""
+"""Whether the libraries that ship with a file define what it takes from them.
+
+An ELF symbol with no version may come from any library, or from a plug-in's host. So it counts as missing
+only if it is one of ONNX Runtime's, or if the file is a Linux program whose other libraries are all the
+system's.
+"""
 
 import posixpath
 import re

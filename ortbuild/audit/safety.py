@@ -17,6 +17,7 @@ _BUILD_MACHINE_PATH = re.compile(
 
 
 def executable_stack(binary: AuditedFile) -> RuleResult:
+    """Fails if it asks for one or, as ELF, does not say, or if a DLL is not NX compatible."""
     if binary.format not in ("ELF", "Mach-O", "PE") or (binary.is_static and binary.format != "ELF"):
         return None
     if asking := [part for part in binary.parts if part.executable_stack]:
@@ -29,6 +30,9 @@ def executable_stack(binary: AuditedFile) -> RuleResult:
 
 
 def hardening(binary: AuditedFile) -> RuleResult:
+    """Fails for writable code, text relocations, no read-only relocations or no random addresses. With
+    `--hardened`, also without stack protection, immediate binding or Control Flow Guard.
+    """
     if binary.is_static:
         return _hardening_of_objects(binary)
     protections = dict.fromkeys(name for part in binary.parts for name in part.protections)
@@ -60,6 +64,9 @@ def _hardening_of_objects(binary: AuditedFile) -> RuleResult:
 
 
 def signature(binary: AuditedFile) -> RuleResult:
+    """Fails if it does not match the file, or if there is none on arm64 macOS or with `--signed`. The
+    certificate and notarization are not checked.
+    """
     if binary.format not in ("Mach-O", "PE") or binary.is_static:
         return None
     kinds = {part.signature for part in binary.parts}
@@ -78,6 +85,9 @@ def signature(binary: AuditedFile) -> RuleResult:
 
 
 def build_paths(binary: AuditedFile) -> RuleResult:
+    """Fails if it holds the absolute path of a PDB, of one of the runtime's sources, or of a source in a home
+    or temporary folder. MSVC builds skip this, as that compiler has no documented switch for it.
+    """
     data = binary.data
     found: dict[str, None] = {}
     # What stands before a section or segment, such as its length, can look like the start of a path.

@@ -1,4 +1,8 @@
-"""Detect the format of a binary file, and read each of its slices or members."""
+"""Detect the format of a binary file, and read each of its slices or members.
+
+A cut shows only if a table points past it. One exactly between two members of a static library with no index
+does not, nor one just before a WebAssembly section that no earlier one announces.
+"""
 
 import struct
 from collections.abc import Iterator

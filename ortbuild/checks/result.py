@@ -36,11 +36,18 @@ REDUCED_KERNELS = Skip("a reduced build runs only the models that it was made fo
 @dataclass(frozen=True)
 class Check:
     name: str
+    """Such as `load`, or with a subject `ep:cuda`."""
     status: Status
+    """`passed`, `failed` or `unverified`."""
     detail: str
     """Text for the user. Code must not depend on its wording."""
     reason: str | None = field(default=None, kw_only=True)
-    """A `Reason`, where the cause decides what happens next. A later release may know more of them."""
+    """Null, or a code where the cause decides what happens next. A later release may know more of them.
+
+    `ort-format-only` and `reduced-kernels`: the build cannot run that model. `no-nodes`: the provider
+    started, but took none. `not-emulated` and `not-applicable` hold nothing back, unless the check is
+    required by name.
+    """
     model_hash: str | None = field(default=None, kw_only=True)
     """Of the model and weights that it ran. Many models have one file name, and so one check name."""
 

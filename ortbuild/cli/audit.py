@@ -68,6 +68,12 @@ def command(file: Path, required: tuple[str, ...], as_json: bool, **promise: Any
     """Read a library, or an archive or folder of them, for what would keep it from loading.
 
     An archive of ortbuild's is checked against its own record. For any other file, state the floors.
+
+    \f
+    It takes an ELF, Mach-O, PE or WebAssembly file, a static library, or a folder, tar, zip or deb file of
+    them. With no floor stated, a check gives what the file needs, and is `unverified`.
+
+    JSON: `file` and `checks`.
     """
 
     for kind in ("platform", "arch"):

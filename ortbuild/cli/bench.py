@@ -62,7 +62,20 @@ def command(
     as_json: bool,
     **run_flags: Any,
 ) -> None:
-    """Time one model on several builds, against the first. A plugin runs in the first native runtime."""
+    """Time one model on several builds, against the first. A plugin runs in the first native runtime.
+
+    \f
+    A round is one run of each build, in rotating order, and four sets of fresh processes share the time. Each
+    warms up with three runs, or an engine for 1.5 s. The clock is CPU time if all builds are native, on the
+    CPU and on one thread. Otherwise it is the wall clock, with the copying of tensors. CUDA is also timed
+    `bound`, with those kept on the card. An operator's time is each node's fastest of seven runs in the
+    runtime's profiler.
+
+    JSON: `model`, `threads`, and `results`, each with `name`, `batch`, `rounds`, `session_ms`,
+    `first_run_ms`, `median_ms`, `quartiles_ms`, `operators_ms`, `placement`, `copy_nodes` and `device`. Its
+    `ratio` to the first build is the geometric mean of each set's median, with `ratio_quartiles` over all
+    rounds.
+    """
     run = RunOptions(threads=threads, **run_flags)
     options = BenchOptions(
         engines, eps, dict(map(_dimension, dims)), list(map(_batch, batches)), seconds, run

@@ -73,7 +73,25 @@ def command(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Fetch, patch, compile, pack and verify ONNX Runtime."""
+    """Fetch, patch, compile, pack and verify ONNX Runtime.
+
+    \f
+    By default it runs one job for each core and GB of free memory. That never changes the result. A second
+    run of the same build waits for the first. A build over its budget is delivered, but added to no manifest.
+    With several variants, the exit status is that of the worst failure, and 3 only if none is broken.
+
+    In a reduced build, each model's values must be within 0.1% or 0.00001 of the full runtime's. Under an
+    emulator, as WebAssembly or on XNNPACK, it is enough that an output's error has 0.1% of the output's
+    length, or 2% with 16-bit floats, or 10% if quantized. For a model with over 450 MB of weights, more types
+    may be kept. Models for a minimal build are optimized at the level `extended`, or with another provider
+    `basic`.
+
+    JSON: `id`, `variant`, `cached`, `seconds`, `checks`, and as in the record `skipped_patches` and `plain`.
+    The paths `archive`, `symbols`, `log`, `xz`, `manifest`, `profile`, and for converted ones `models`.
+    `compile` is null if cached, or else counts `files`, `compiles`, `cache_hits` and `clashes`. For several
+    variants, `builds` lists `{name, status, seconds}`, each with `errors`, or with those keys, `bytes` and
+    `archive_bytes`. `status` is `built`, `cached`, `failed` or `unavailable`.
+    """
     print_recipe_line(selection.recipe, err=as_json)
     started = time.monotonic()
     if everything and selection.variant:

@@ -22,7 +22,13 @@ _ENTRIES_SHOWN = 5
 @json_option
 @click.pass_context
 def command(context: click.Context, as_json: bool) -> None:
-    """Show what the cache holds, or prune it."""
+    """Show what the cache holds, or prune it.
+
+    \f
+    Anything in it is fetched or made again if it is gone.
+
+    JSON: `root`, `bytes`, and in `areas` every entry, with `bytes`, `last_used` and `in_use`.
+    """
     if context.invoked_subcommand:
         return
     cache = Cache.default()
@@ -69,6 +75,12 @@ def prune(
     """Remove leftovers and unused entries.
 
     By default, those unused for 30 days. Whatever another run is using stays.
+
+    \f
+    It removes only ortbuild's own entries, and follows no link. No toolchain goes while a build runs, so the
+    cache may stay above `--max-size`. An age is in `s`, `min`, `h`, `d` or `w`.
+
+    JSON: `removed`, `in_use`, `freed`, `dry_run`, and the `bytes` that are left.
     """
     limited = older_than is not None or max_size is not None
     if everything and limited:

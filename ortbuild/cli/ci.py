@@ -70,7 +70,13 @@ _expires = click.option("--expires", metavar="90d|DATE|never", help="The expiry,
 
 @click.group("ci")
 def command() -> None:
-    """Spread a recipe's variants over a CI system."""
+    """Spread a recipe's variants over a CI system.
+
+    \f
+    The steps hand files to each other in `--artifacts`: `builds/NAME/`, `checks/NAME/KIND/` and `release/`.
+    One that runs again replaces only what it wrote before. The recipe must have a commit, as jobs might
+    otherwise get different ones.
+    """
 
 
 @command.command()
@@ -78,7 +84,11 @@ def command() -> None:
 @click.option("--fail", is_flag=True, help="Exit 1 if there is.")
 @json_option
 def outdated(recipe: Recipe, fail: bool, as_json: bool) -> None:
-    """Say whether there is a newer release than the pinned one."""
+    """Say whether there is a newer release than the pinned one.
+
+    \f
+    JSON: `version`, and `newer`, a list of `{version, commit}`.
+    """
     newer = newer_releases(recipe)
     document: dict[str, object] = {
         "version": recipe.version,
@@ -102,7 +112,17 @@ def outdated(recipe: Recipe, fail: bool, as_json: bool) -> None:
 )
 @json_option
 def matrix(patterns: tuple[str, ...], recipe: Recipe, release: bool, as_json: bool) -> None:
-    """List the variants as jobs, with their runners."""
+    """List the variants as jobs, with their runners.
+
+    \f
+    A digest covers a variant's Plan, patches, models, custom operators and pinned tools, and ortbuild's own
+    code. A release is a pre-release if it is marked so, or if its tag is like `1.2.0-x` or `141.0b3`, or has
+    a word such as `rc`, `beta` or `nightly`.
+
+    JSON: `include`, with each build's `name`, `variant`, `platform`, `arch`, `worker`, `runner`, `digest`,
+    `pinned` and `arguments`; `verify`, with each check's `name`, `worker` and `runner`; `publishes`; and the
+    `blockers` of a release.
+    """
     jobs, event = jobs_of(recipe, patterns), Event.current()
     workers = {job.name: github_workers(recipe, job, hosted_only=event.is_from_fork) for job in jobs}
     blockers = [each for job in jobs for each in release_blockers(recipe, job, github_workers(recipe, job))]

@@ -36,7 +36,17 @@ from ortbuild.util.errors import OrtbuildError
 def command(
     selection: Selection, toolchain: str | None, sdks: tuple[str, ...], report: Path | None, as_json: bool
 ) -> None:
-    """Say whether this host can build a selection, and how to get what is missing."""
+    """Say whether this host can build a selection, and how to get what is missing.
+
+    \f
+    The report is written also when a tool is missing or the recipe is wrong, and nothing is sent anywhere. It
+    has the JSON below, `format`, `ortbuild`, `host`, `programs`, `variables`, `plan`, `toolchains`, and under
+    `logs` the `errors` and `end` of the last three builds. It leaves out the credentials and query of each
+    URL, private keys, and the value of anything whose name marks it as a secret.
+
+    JSON: `variant`, `source_set`, `jobs`, `cache`, `free_bytes`, and `tools`, a list of `{name, status,
+    detail, install, code}`. `status` is `found`, `missing` or `optional`.
+    """
     if report:
         REPORT.check_replaceable(report)
     print_recipe_line(selection.recipe, err=as_json)

@@ -41,7 +41,14 @@ def command() -> None:
 @click.option("--into", type=OUTPUT_FOLDER, required=True, help="The folder to serve.")
 @json_option
 def web(archives: tuple[Path, ...], into: Path, as_json: bool) -> None:
-    """Put WebAssembly modules and their loader into one folder."""
+    """Put WebAssembly modules and their loader into one folder.
+
+    \f
+    A build's folder has its id in its name, so a server may cache it for ever. Those of earlier exports stay,
+    for pages that are still open.
+
+    JSON: `folder` and `builds`.
+    """
 
     builds = export_web(archives, into)
     text = f"{into / 'loader.mjs'} chooses among {', '.join(str(build['variant']) for build in builds)}"
@@ -73,7 +80,19 @@ def npm(
     node_package: Path | None,
     as_json: bool,
 ) -> None:
-    """Pack WebAssembly modules and the loader, or native libraries for Node, into a tarball for npm."""
+    """Pack modules, or libraries for Node, for npm.
+
+    \f
+    A stand-in for `onnxruntime-web` ignores `wasmPaths` and `wasmBinary`, as libraries point those at
+    Microsoft's files, and also `preferredOutputLocation` and the options of a single run. It has no `webgl`
+    or `webnn`, and no script for a `<script>` tag.
+
+    A stand-in for `onnxruntime-node` has the scripts and add-on of Microsoft's package, and downloads nothing
+    at install. On Windows that add-on takes functions by number, so the build can have no provider besides
+    DirectML that exports one, such as CUDA.
+
+    JSON: `file` and `builds`.
+    """
 
     is_for_node = (replaces or name) == NODE_PACKAGE
     if web_package if is_for_node else node_package:
@@ -96,7 +115,15 @@ def npm(
 def wheel(
     archive: Path, out: Path, name: str | None, version: str | None, tools: bool, as_json: bool
 ) -> None:
-    """Write the wheel onnxruntime, or for a build without the feature python, one of the C library."""
+    """Write a wheel of the Python binding or the C library.
+
+    \f
+    The tag follows from an audit. On Linux it is `manylinux`, from the newest glibc symbol in use and at
+    least 2.17, or plain `linux` if `glibc` or `needed-libraries` does not pass. From macOS 11 a tag has only
+    a major version, so 13.3 gives `macosx_14_0`. No vendor's library is in the wheel.
+
+    JSON: `file` and `tag`.
+    """
 
     file = export_wheel(archive, out, name, version, tools=tools)
     print_result({"file": file, "tag": file.stem.split("-", 2)[2]}, file, as_json=as_json)
@@ -107,7 +134,13 @@ def wheel(
 @_out
 @json_option
 def jar(archives: tuple[Path, ...], out: Path, as_json: bool) -> None:
-    """Write a JAR of the Java binding, with the libraries of these desktop builds."""
+    """Write a JAR of the Java binding for desktops.
+
+    \f
+    The classes are for Java 8, and the libraries go into `ai/onnxruntime/native/SYSTEM-ARCH`.
+
+    JSON: `file`.
+    """
 
     file = export_jar(archives, out)
     print_result({"file": file}, file, as_json=as_json)
@@ -118,7 +151,14 @@ def jar(archives: tuple[Path, ...], out: Path, as_json: bool) -> None:
 @_out
 @json_option
 def aar(archives: tuple[Path, ...], out: Path, as_json: bool) -> None:
-    """Write an AAR of these Android builds, for Java, Kotlin and Prefab."""
+    """Write an AAR of Android builds, with Prefab.
+
+    \f
+    Without the feature `java` it has no classes, and serves native code alone. Its `minSdkVersion` is the
+    highest of the builds'.
+
+    JSON: `file`.
+    """
 
     file = export_aar(archives, out)
     print_result({"file": file}, file, as_json=as_json)
@@ -132,7 +172,14 @@ def aar(archives: tuple[Path, ...], out: Path, as_json: bool) -> None:
 )
 @json_option
 def swift(archive: Path, out: Path, url: str | None, as_json: bool) -> None:
-    """Write a Swift package with an iOS build's XCFramework."""
+    """Write a Swift package with an iOS build's XCFramework.
+
+    \f
+    With `--url`, the zip file goes beside the package, for you to upload. For a static build, a second target
+    names the system's libraries.
+
+    JSON: `folder`, `file` and `checksum`.
+    """
 
     package = export_swift(archive, out, url)
     text = f"{package.folder}\n{package.file} has the checksum {package.checksum}"
@@ -147,7 +194,20 @@ def swift(archive: Path, out: Path, url: str | None, as_json: bool) -> None:
 @click.option("--remote", metavar="NAME", help="Also upload it to this remote of Conan's.")
 @json_option
 def conan(archive: Path, reference: str | None, remote: str | None, as_json: bool) -> None:
-    """Put a build into Conan's cache as a binary package."""
+    """Put a build into Conan's cache as a binary package.
+
+    \f
+    One binary serves every compiler and build type. Its options are `shared`, `providers`, by default `cpu`,
+    and `features`, by default `none`, which lists `custom-ops` and those that a host must request. A consumer
+    below the build's oldest system gets an error. A universal build also serves each of its architectures.
+    For pkg-config it is `libonnxruntime`, or `onnxruntime`.
+
+    Builds that differ in none of these, as by a patch, need a reference each. Conan looks only at the newest
+    revision of a recipe, so after upgrading ortbuild, export all of a reference's builds again, or none. Log
+    in to a remote first, as Conan never prompts.
+
+    JSON: `reference`, `package_id`, `settings`, `options` and `remote`.
+    """
 
     package = export_conan(archive, reference, remote)
     if as_json:
@@ -163,7 +223,14 @@ def conan(archive: Path, reference: str | None, remote: str | None, as_json: boo
 @_out
 @json_option
 def firefox(archive: Path, out: Path, as_json: bool) -> None:
-    """Write onnxruntime-TRIPLE.tar.zst, as Firefox's build takes it."""
+    """Write onnxruntime-TRIPLE.tar.zst, as Firefox's build takes it.
+
+    \f
+    With the feature `breakpad`, it also writes `target.crashreporter-symbols-onnxruntime.tar.zst`. That name
+    is the same for every target, so give each its own `--out`.
+
+    JSON: `file`.
+    """
 
     file = export_firefox(archive, out)
     print_result({"file": file}, file, as_json=as_json)

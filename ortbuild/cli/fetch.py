@@ -29,7 +29,18 @@ from ortbuild.util.files import hash_file
 )
 @json_option
 def command(selection: Selection, bundle: Path | None, as_json: bool) -> None:
-    """Download a build's sources into the cache, and check them."""
+    """Download a build's sources into the cache, and check them.
+
+    \f
+    It does not run CMake, so it works for any target. In the `git` set it therefore also takes the other rows
+    of `deps.txt`, except large ones that only another provider needs. A dependency that is not in that file
+    gets into a bundle by a `url` in the recipe. The `debian` set needs no root, and takes a file that has
+    left Debian's pool from its snapshot service. In the `git` set your hooks do not run, and submodules and
+    Git LFS files are not fetched.
+
+    JSON: `variant`, `source_set`, `sources` as `{name, version, pin, path, bytes}`, and `bundle` as `{path,
+    sha256, bytes}` or null.
+    """
     print_recipe_line(selection.recipe, err=as_json)
     cache = Cache.default()
     plan, fetched = fetch_sources(selection, bundle, cache, make_reporter())

@@ -71,6 +71,15 @@ def command(
     """Make an archive of a runtime or plugin in a wheel, NuGet package, npm package or release archive.
 
     A wheel's bare name is looked up through pip.
+
+    \f
+    Static libraries, XCFrameworks and WebAssembly cannot be imported. `--ep` is needed for a built-in
+    `xnnpack` or `webgpu`. The archive gets the library's folder without bindings, and any headers, licences
+    and symbols. Its floors come from the binaries, and on Linux count the libstdc++ that they need, as
+    manylinux does. Its variant ends in `-imported`, and any machine writes the same bytes. It lists no
+    kernels for `model check`, and no architectures for CUDA.
+
+    JSON: as for `build`.
     """
     started = time.monotonic()
     selection = Selection(platform=platform, arch=arch, eps=eps, cpu_level=cpu_level)

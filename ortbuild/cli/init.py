@@ -53,7 +53,17 @@ _HEADINGS = {
 @click.option("--force", is_flag=True, help="Replace CI files that differ. A recipe is never replaced.")
 @json_option
 def command(folder: Path, fork: str | None, as_json: bool, **flags: Any) -> None:
-    """Write a starting recipe, and a CI set-up, into a repository."""
+    """Write a starting recipe, and a CI set-up, into a repository.
+
+    \f
+    With no network, the latest release is taken to be 1.30.0. `--from-build-py` takes one call, with the
+    quotes of sh, cmd or PowerShell, and any of `CC`, `CXXFLAGS` and their kin before it. It expands no
+    variable or command. A line that names no target is for the one that its flags point to, or else this
+    machine. What is not honoured stays as a comment in the recipe.
+
+    JSON: `folder`, `recipe` and `written`. For a line, also `variant`, and `flags`, a list of `{flag, status,
+    detail, next}`, where `status` is `translated`, `default` or `not-honoured`.
+    """
     started = init_project(folder, fork=fork, reporter=make_reporter(), **flags)
     files, conversion = started.written, started.conversion
     recipe, is_new = folder / PROJECT_RECIPE, PROJECT_RECIPE in files

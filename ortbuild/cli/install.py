@@ -32,7 +32,24 @@ from ortbuild.util.units import format_size
 @query_options
 @json_option
 def command(query_flags: QueryOptions, as_json: bool, **flags: Any) -> None:
-    """Install the best build for one release of an application into a folder."""
+    """Install the best build for one release of an application into a folder.
+
+    \f
+    It downloads nothing if the right build is intact, and that works on a full or read-only disk. Otherwise
+    it takes a delta, the `.tar.xz` or the `.tar.zst`, and resumes where it stopped. It does not load the
+    library. After a redirect, a file is looked for beside each address, from the last.
+
+    The folder keeps its owner, group and mode. A file of the build that has been changed is first saved in
+    `FOLDER.kept-*`. The swap is one step on Linux and macOS. On Windows it takes two, which the next run
+    repairs, an open file is waited for for 10 s, and links become copies.
+
+    If an add-on cannot be downloaded, the command still exits 0, and an earlier one stays if it fits. One
+    that is revoked, or no longer fits or is asked for, is removed.
+
+    JSON: `id`, `variant`, `version`, `eps`, `folder`, `library`, `serial`, `changed`, `delta`, and
+    `downloaded` in bytes. `add_ons` are those to register, each with `ep` and such keys. `add_on_errors` are
+    as `errors`.
+    """
     done = install(reporter=make_reporter(), **flags, **query_flags)
     for problem in done.add_on_errors:
         click.echo(

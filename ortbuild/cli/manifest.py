@@ -73,7 +73,18 @@ def command() -> None:
 @click.option("--name", metavar="NAME", help="The manifest's name. Default: that of its first host.")
 @json_option
 def add(manifest: Path, archives: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
-    """Offer archives to a range of a host's releases. Creates the manifest if need be."""
+    """Offer archives to a range of a host's releases. Creates the manifest if need be.
+
+    \f
+    It adds all of the archives or none, and skips symbols. Adding a build again puts it back in front.
+    `==141`, `<=141` and `>141` are rewritten, with `141` as every 141.x. Where ranges overlap, a build must
+    satisfy the `--api` of each, and giving it again for one range corrects it. A reduced or `custom-ops`
+    build cannot replace one whose operators it lacks, unless `--supersede` is given for another range or
+    release. A fix for a build with a CPU level needs both it and the baseline built again, or the old one
+    revoked.
+
+    JSON: `manifest`, `changed`, `serial` and `entries`.
+    """
     from ortbuild.archive.read import without_symbols
     from ortbuild.release.add import add_archives
 
@@ -113,7 +124,16 @@ def resolve_command(
     allow_unsigned: bool,
     as_json: bool,
 ) -> None:
-    """List the builds that one release of a host can load, best first."""
+    """List the builds that one release of a host can load, best first.
+
+    \f
+    With `cuda` or `tensorrt`, `nvidia-smi` gives the driver and the first card, and a machine without it
+    fails any floor of the driver. Devices come from `/dev` on Linux and the registry on Windows, and a Mac
+    always has `gpu:apple`. Windows on Arm and Rosetta detect no processor.
+
+    JSON: `artifacts` and `add_ons`, which are entries, each with its local `path` or a full `url`, and
+    `rejected`, a list of `{id, variant, code, reason}`.
+    """
     needs_https = pin and not (keys or allow_unsigned)
     if pin:
         _refuse_other_file(pin)
@@ -173,6 +193,9 @@ def check(manifest: str, previous: str | None, keys: tuple[str, ...], offline: b
     """Find gaps, ambiguous overlaps and dead files.
 
     With --previous, also the releases that would lose their runtime.
+
+    \f
+    JSON: `manifest` and `checks`.
     """
     from ortbuild.release import trust
     from ortbuild.release.check import check_manifest
@@ -197,7 +220,14 @@ def check(manifest: str, previous: str | None, keys: tuple[str, ...], offline: b
 @expires_option
 @json_option
 def sign(manifest: Path, keys: tuple[str, ...], expires: str | None, as_json: bool) -> None:
-    """Sign a manifest. Other keys' signatures stay, unless --expires changes it."""
+    """Sign a manifest. Other keys' signatures stay, unless --expires changes it.
+
+    \f
+    Keys are PEM as OpenSSL writes them, and every key in a file counts. `--expires` also takes `12h`, or an
+    ISO time, by default in UTC.
+
+    JSON: `manifest`, `serial`, `expires`, and the ids of its signers as `keys`.
+    """
     from ortbuild.release import trust
     from ortbuild.release.edit import sign_file
 
@@ -216,7 +246,13 @@ def sign(manifest: Path, keys: tuple[str, ...], expires: str | None, as_json: bo
 @click.option("--reason", metavar="TEXT", help="Shown by a client that has the build, and can get no other.")
 @json_option
 def revoke_command(manifest: Path, builds: tuple[str, ...], reason: str | None, as_json: bool) -> None:
-    """Have a build never chosen again. Clients move to the best one that is left."""
+    """Have a build never chosen again. Clients move to the best one that is left.
+
+    \f
+    An id needs at least 8 digits.
+
+    JSON: `manifest`, `ids`, `changed`, `serial`, and `stranded`, the releases with no build left.
+    """
     from ortbuild.release.edit import revoke
 
     done = revoke(manifest, builds, reason)

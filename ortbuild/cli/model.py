@@ -39,7 +39,16 @@ def command() -> None:
 @_format_option
 @json_option
 def inspect(model: Path, style: str, as_json: bool) -> None:
-    """Show its inputs, outputs, operators, types and parameters."""
+    """Show its inputs, outputs, operators, types and parameters.
+
+    \f
+    External weights must be there and whole, but are not read.
+
+    JSON: `file`, `format`, `producer`, `ir_version`, `opsets`, `inputs` and `outputs` as `{name, type,
+    shape}`, `dynamic_dimensions`, `operators` as `{domain, name, count}`, the counts `nodes`, `subgraphs` and
+    `functions`, `types`, `parameter_bytes`, `parameter_bytes_by_type`, `external_files`, and by scheme the
+    nodes of `quantization`.
+    """
     summary = describe(read_model(model))
     if as_json or style == "json":
         return print_json(asdict(summary))
@@ -78,7 +87,14 @@ def inspect(model: Path, style: str, as_json: bool) -> None:
 @click.option("--view", type=click.Choice(VIEWS, case_sensitive=False), default="full", show_default=True)
 @json_option
 def graph(model: Path, view: str, as_json: bool) -> None:
-    """Print its nodes, layers or operators as a Graphviz graph."""
+    """Print its nodes, layers or operators as a Graphviz graph.
+
+    \f
+    `layers` groups nodes by the names that exporters give them, or else starts a layer at each matrix of
+    weights. `summary` has one box for each operator.
+
+    JSON: `view` and `dot`.
+    """
     dot = to_dot(read_model(model), view)
     return print_json({"view": view, "dot": dot}) if as_json else click.echo(dot.encode())
 
@@ -95,6 +111,17 @@ def check(file: Path, against: Path | None, selection: Selection, style: str, as
     """Show which provider takes each node.
 
     Also what cannot run, and where data crosses to and from a GPU.
+
+    \f
+    It compares the model, before optimization, with the lists in upstream's source. For `cpu`, `cuda`,
+    `rocm`, `webgpu`, `jsep` and `xnnpack` those have operators, opsets and types. For `tensorrt` and
+    `migraphx` there are none, and for the rest only operators. It also loads the model where the lists cannot
+    tell: in a reduced build, one with custom operators, or a bare library, and for functions and rare types.
+
+    JSON: `model`, `variant`, `runs`, `loaded`, and `unchecked`, which is what only loading would have shown.
+    The lists `providers` as `{name, can_take, takes}`, `nodes` as `{node, operator, opset, providers,
+    why_not}`, `fallbacks` to the CPU as `{operator, count}`, `missing` as `{operator, opset, why, count}`,
+    and `crossings` between devices as `{value, type, bytes, source, target, node}`.
     """
 
     if against and selection != Selection():

@@ -25,7 +25,15 @@ def command() -> None:
 @selection_options
 @json_option
 def check(selection: Selection, as_json: bool) -> None:
-    """Say whether each patch applies, is upstream or has drifted."""
+    """Say whether each patch applies, is upstream or has drifted.
+
+    \f
+    It exits 5 if a build would stop. Later patches are tried without a drifted one, so one that builds on it
+    drifts too. So does one that has gone upstream, if those lines have changed again.
+
+    JSON: `variant`, and `patches`, a list of `{name, source, upstream, kind, status, fuzz, file, hunk,
+    detail}`. `status` is `applies`, `already-upstream` or `drifted`.
+    """
     print_recipe_line(selection.recipe, err=as_json)
     plan, results = try_patches(selection, Cache.default(), make_reporter())
     document: dict[str, object] = {"variant": plan.variant, "patches": list(map(asdict, results))}

@@ -45,7 +45,30 @@ _INTERNAL = (
 @selection_options
 @json_option
 def command(selection: Selection, as_json: bool) -> None:
-    """Show what a build would do. Works on any host, with no network."""
+    """Show what a build would do. Works on any host, with no network.
+
+    \f
+    It looks no tag up, so for a name such as `latest` it assumes the first release of that name, or the
+    newest that ortbuild knows.
+
+    JSON:
+
+    - `recipe`, `variant`, `platform`, `arch`, `source_set`, `version`, `api_version`, `snapshot`, `eps`,
+      `providers`, `features`, `requires`, `user_needs`, `audit`: as in the build record.
+    - `sources`, and for the other pinned dependencies `spare_sources`: lists of `{name, version, kind, pin,
+      locations, upstream_patches}`. `kind` is `git`, `web`, `debian`, `wheel`, `local` or `empty`.
+    - `locked`: false if the dependencies are not known yet. `release`: the name to look up, or null.
+    - `patches`: `{name, source, path, sha256, kind, after, sdks}`, in order. `custom_ops`: `{name, function,
+      files, flags}`, where each file is `{name, path, sha256}`.
+    - `cmake`, and `flags` as `{compile, cxx, link}`. The build adds paths, compilers and the toolchain's
+      flags.
+    - `needs`: `{name, why, install, cmake}` for each SDK. `libraries` and `plugin_target`: CMake targets.
+      `online`: whether configuring needs the network.
+    - `budgets`: `{text, of, growth, bytes, percent}`. `imports`: `{file, licences, runtimes}`.
+    - `fallback`, `toolchain`, `signing`, `models`, `ops_configs`, `model_set`, `optimize_for`,
+      `profile_file`, `cuda_arches`, `verify_with`: what the recipe and the selection say.
+    - `slices`: for a universal build, a Plan for each.
+    """
 
     print_recipe_line(selection.recipe, err=as_json)
     plan = resolve(selection, BuildHost.current())

@@ -71,7 +71,26 @@ def command(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Upload a manifest's archives, and then merge it into the published one."""
+    """Upload a manifest's archives, and then merge it into the published one.
+
+    \f
+    The merge keeps the entries, revocations and `api` rows of both, and the later expiry. A local manifest
+    with a higher serial and every published entry is a correction, and wins, so start one from a fresh copy.
+    Publishing an earlier manifest that brings nothing else puts its builds back in front. Without `--key`, a
+    signed manifest is only uploaded unchanged. No archive is ever deleted. Relative URLs keep their path, and
+    a `--base-url` must lead to the top of the store.
+
+    `--allow` takes a failed check's whole name. For unverified ones it also takes `ep`, `model`, or with no
+    receipt at all `receipt`. Checks that a reduced build cannot run do not count, once one of its own models
+    has passed.
+
+    `github://OWNER/REPOSITORY/BRANCH` names another branch. There a file must be under 2 GiB, and a manifest
+    that was signed elsewhere cannot bring new builds, as their URLs are known only after the upload.
+    `Retry-After` and rate limits are waited out for up to 10 minutes. On WebDAV, an upload must take less
+    than 60 s and 5 s for each MB.
+
+    JSON: `manifest`, `serial`, `changed`, `signed`, `uploaded`, `changes`, `waivers` and `dry_run`.
+    """
     authority = load_signing_options(keys, trusted, adopt=adopt, expires=expires)
     options = PublishOptions(authority, allowed=Allowed(allowed, allowed), **flags)
     print_published(publish(manifest, open_store(to), options, make_reporter()), as_json=as_json)

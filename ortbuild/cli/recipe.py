@@ -53,6 +53,14 @@ def update(
     """Move a recipe to another commit.
 
     It locks the dependencies, and reports what changed.
+
+    \f
+    Comments are kept. `--out` is the only way to move a shipped recipe. A drifted patch is reported, and the
+    command still exits 0: `patch check` is the gate.
+
+    JSON: `written`; `old` and `new` as `{commit, version, api_version, snapshot}`; changed `dependencies` and
+    `options` as `{name, old, new}`, or null if the old ones are unknown; `lost_options`, which the build
+    still sets; `patches`, as from `patch check`; and `untried_patches`, whose conditions do not hold.
     """
 
     print_recipe_line(selection.recipe, err=as_json)

@@ -22,7 +22,16 @@ from ortbuild.util.cache import Cache
 @out_option
 @json_option
 def command(archive: Path, recipe: str | None, out: Path, as_json: bool) -> None:
-    """Sign the libraries of an archive with a recipe's command, then repack and verify it."""
+    """Sign the libraries of an archive with a recipe's command, then repack and verify it.
+
+    \f
+    A signature holds a time, so a signed archive has an id of its own, and is never cached. A failed check of
+    the unsigned archive stays in its receipt. On iOS the command runs on each framework and then on the
+    XCFramework, which must get a `_CodeSignature/CodeResources`. Elsewhere, static libraries take no
+    signature.
+
+    JSON: `id`, `unsigned_id`, `archive`, `xz` and `checks`.
+    """
     print_recipe_line(recipe, err=as_json)
     record, checks, signed = sign_archive(archive, recipe, out, Cache.default(), make_reporter())
     document = {"id": record.id, "variant": record.variant} | {key: str(file) for key, file in signed.items()}

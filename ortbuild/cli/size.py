@@ -48,7 +48,28 @@ def command(
     receipt: bool,
     as_json: bool,
 ) -> None:
-    """Show where the bytes are in an archive or a library. Further files are compared with the first."""
+    """Show where the bytes are in an archive or a library. Further files are compared with the first.
+
+    \f
+    Names come from an archive's symbols archive, or from the `.debug`, `.dSYM`, `.pdb` or symbol map beside a
+    library. Compressed sizes are for zstd 9, gzip 6 and Brotli 6, or with `--best` 19, 9 and 11.
+
+    A symbol's name gives its component, and what has no name counts with the first code that refers to it. An
+    operator has the bytes that only its kernels reach, which is about what a reduced build without it saves.
+    These are estimates: inlined code counts for its caller, less is attributed on 32-bit Arm, and
+    WebAssembly's operators come out too small. A static library's savings are unknown, so measure the shared
+    build.
+
+    JSON:
+
+    - `file`, `variant`, `libraries`, `symbols_file`, `archive_bytes`, and the libraries' `bytes`. By codec,
+      `compressed` and `levels`.
+    - `sections` and `components`, which add up to `bytes`, and `operators` and `symbols`: lists of `{name,
+      bytes}`.
+    - `checks`, named `budget:TEXT`, and `suggestions` as `{name, action, cost, estimated_saving}`.
+    - `against` and `others`: the other files' reports. `change`: the growth in each key, with a part's size
+      now as `remaining`.
+    """
     validate_budgets(budgets, read_record(files[0]).own_rows if budgets and is_archive(files[0]) else {})
     if not against and any(budget.growth for budget in budgets):
         raise click.UsageError("A budget for growth needs --against.")

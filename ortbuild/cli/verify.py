@@ -116,7 +116,14 @@ def command(
     as_json: bool,
     **run_flags: Any,
 ) -> None:
-    """Unpack an archive somewhere else, and run it. Or run anyone's shared library."""
+    """Unpack an archive somewhere else, and run it. Or run anyone's shared library.
+
+    \f
+    `--require model` covers every model, and `--require ep` every provider. The library runs with telemetry
+    off. A browser gets an empty profile, and reaches only a loopback server.
+
+    JSON: `archive` and `checks`.
+    """
 
     required = tuple(name.lower().replace("_", "-") for name in required)
     extras = {"model": bool(models), "conformance": conformance}

@@ -1,6 +1,10 @@
 """The way down from a build that fails: without some optimizations, and then the plain compile.
 
 Where it ends does not depend on the order of failures.
+
+A file that fails to compile is tried with no optimization, then with each put back, so only the culprits go.
+The plain compile starts with the file that failed, so a real error is reported at once. A killed compiler, a
+full disk, a resource limit or a failed check of the archive causes no fallback.
 """
 
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""`--optimize-for`: run the models in an instrumented runtime for this host, and keep the profile."""
+"""`--optimize-for`: run the models in an instrumented runtime for this host, and keep the profile.
+
+Each model runs at every optimization level, and on one thread and on two, as an application may choose any.
+The lower levels also run the kernels that other processors use in place of x86's blocked convolutions.
+"""
 
 import os
 from collections.abc import Iterator, Sequence

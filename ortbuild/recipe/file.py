@@ -65,13 +65,15 @@ class RecipeFile(Settings):
     """An ortbuild recipe: one release or fork of ONNX Runtime, and how to build it."""
 
     format: Literal[1] = Field(default=1, description="The version of this file format.")
-    extends: str | None = Field(
-        default=None, description="A shipped recipe, or a file from this one's folder."
-    )
-    description: str = ""
+    extends: str | None = Field(default=None, description="A release, a shipped recipe or a file.")
+    description: str = Field(default="", description="A line for `ortbuild list`. It is not inherited.")
     version: Version | None = Field(default=None, description="As in the commit's VERSION_NUMBER.")
     api_version: int | None = Field(default=None, gt=0, description="The commit's ORT_API_VERSION.")
-    snapshot: bool | None = Field(default=None, description="Whether the commit is a development snapshot.")
+    snapshot: bool | None = Field(
+        default=None,
+        description="Whether the commit is a development snapshot, which guarantees only the API version "
+        "before its own.",
+    )
     source: SourceSetName | None = Field(
         default=None, description="The source set, unless --source names one."
     )
@@ -87,13 +89,11 @@ class RecipeFile(Settings):
     patches: list[PatchEntry] = Field(default=[], description="Applied in order, after the inherited ones.")
     patch_folders: list[Annotated[str, beside_recipe("folder", Path.is_dir)]] = Field(
         default=[],
-        description="Folders of patches, applied by name. A subfolder's go to the source of its name.",
+        description="Folders whose .patch and .diff files apply in order of name, after `patches`. A "
+        "subfolder's go to the source of its name. Start a name with a dot to turn it off.",
     )
     no_patches: list[str] = Field(default=[], description="File names of inherited patches to leave out.")
-    fallback: bool | None = Field(
-        default=None,
-        description="False makes it an error to leave out an optimization, as --no-fallback does.",
-    )
+    fallback: bool | None = Field(default=None, description="False is as --no-fallback.")
     define: Definitions = Field(default_factory=Definitions)
     custom_ops: dict[Name, CustomOpsEntry] = {}
     toolchains: list[ToolchainEntry] = Field(default=[], description="A later entry's keys win.")

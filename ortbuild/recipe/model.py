@@ -249,7 +249,7 @@ class When(Table):
     """A condition. Every key that is given must hold, and a list holds if any of its names does."""
 
     versions: VersionRange = Field(default="", description='ONNX Runtime versions, such as ">=1.21,<1.23".')
-    source_set: SourceSetName | None = None
+    source_set: SourceSetName | None = Field(default=None, description="Holds if the build uses it.")
     platforms: list[PlatformName] = []
     arches: list[ArchName] = []
     eps: list[EpName] = []
@@ -263,11 +263,15 @@ class FlagLists(Table):
 
     compile: list[Flag] = Field(default=[], description="For C and C++.")
     cxx: list[Flag] = Field(default=[], description="For C++ only.")
-    link: list[Flag] = []
+    link: list[Flag] = Field(default=[], description="For the link.")
 
 
 class Settings(Table):
-    cmake: dict[CMakeName, CMakeValue] = Field(default={}, description="CMake cache variables.")
+    cmake: dict[CMakeName, CMakeValue] = Field(
+        default={},
+        description="CMake cache variables. They win over ortbuild's, but providers and features are "
+        "chosen by name, and compiler flags go under `flags`.",
+    )
     flags: FlagLists = Field(default_factory=FlagLists)
 
 
@@ -280,9 +284,17 @@ class Case(Settings):
 class Git(Table):
     """The repository of ONNX Runtime, or of a fork."""
 
-    url: Repository | None = None
+    url: Repository | None = Field(
+        default=None,
+        description="A URL or a path. A new one drops the inherited mirrors, and makes `git` the default "
+        "source set.",
+    )
     mirrors: list[Repository] = Field(default=[], description="Tried in order when `url` fails.")
-    commit: Commit | None = None
+    commit: Commit | None = Field(
+        default=None,
+        description="A full hash. A recipe at another commit gets neither its parent's `lock` nor "
+        "Debian's copy.",
+    )
 
 
 class Pin(Table):
@@ -328,10 +340,18 @@ class Debian(Table):
 
 
 class Override(Table):
-    """A change to where one dependency comes from."""
+    """A change to where one dependency comes from, by its FetchContent name in lower case."""
 
-    url: Url | None = Field(default=None, description="Replaces the pinned file. Needs `digest`.")
-    digest: Digest | None = None
+    url: Url | None = Field(
+        default=None,
+        description="Another file, in either source set. It needs `digest`, and drops the other inherited "
+        "keys.",
+    )
+    digest: Digest | None = Field(
+        default=None,
+        description="`sha256:HEX` or `sha1:HEX`. Alone, it is for an archive that its server has "
+        "regenerated.",
+    )
     version: Name | None = Field(default=None, description="Its version, if the URL does not show it.")
     mirrors: list[Url] = Field(
         default=[], description="More addresses of the same bytes, tried after the first."
@@ -373,14 +393,16 @@ class PatchEntry(Table):
 
 
 class CustomOpsEntry(Table):
-    """Operators of your own, compiled into the runtime."""
+    """Operators of your own, compiled into the runtime. Such a build has the feature `custom-ops`."""
 
     sources: list[Annotated[str, beside_recipe("file", Path.is_file)]] = Field(
         max_length=CUSTOM_FILES_LIMIT,
-        description="C and C++ files and their headers, by their paths from the recipe's folder.",
+        description="C and C++ files and their headers. Each is compiled alone with -O3, and can include "
+        "onnxruntime_c_api.h.",
     )
     function: Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "a C function", '"RegisterMyOps"')] = Field(
-        description="A C function in them with the signature of ONNX Runtime's RegisterCustomOps."
+        description="A C function in them with the signature of ONNX Runtime's RegisterCustomOps. It is "
+        "called once, and only the domains that it adds count."
     )
     flags: list[Flag] = Field(default=[], description="Compiler flags for these files alone.")
     when: When = Field(default_factory=When)
@@ -406,7 +428,9 @@ class ToolchainEntry(Table):
         default={}, description="Folders by name, as for --sdk. A Linux sysroot is `sysroot`."
     )
     glibc: Annotated[str, _matching(r"2\.[0-9]{1,3}", "a glibc version", '"2.17"')] | None = Field(
-        default=None, description="The oldest glibc to promise. The audit fails a build that needs more."
+        default=None,
+        description="The oldest glibc to promise. The audit fails a build that needs more. For 2.17, the "
+        "pinned toolchain has a sysroot.",
     )
 
 
@@ -419,7 +443,9 @@ class SigningEntry(Table):
         "and `$VARIABLE` one of `environment`."
     )
     environment: list[Variable] = Field(
-        default=[], description="Variables that the command needs. Their values reach no log."
+        default=[],
+        description="Variables that the command gets, besides PATH, HOME and the proxy. Their values "
+        "reach no log.",
     )
     files: list[Variable] = Field(
         default=[], description="Variables that hold a file in base64. The command gets the path of a copy."
@@ -456,7 +482,7 @@ class PackagePin(Table):
     """A wheel, NuGet package, npm package or release archive that somebody else built."""
 
     file: Annotated[str, AfterValidator(_package_file)] = Field(
-        description="A URL, a wheel's name for pip to find, or a path from the recipe's folder."
+        description="A URL, a wheel's name for pip to find, or a path, such as ./NAME.whl."
     )
     digest: Digest
     version: Version | None = Field(default=None, description="Its version, if its name does not show it.")
@@ -470,9 +496,9 @@ class PackageEntry(PackagePin):
 
 
 class Variant(Table):
-    """A named selection."""
+    """A named selection. Each key stands for the flag of its name."""
 
-    description: str = ""
+    description: str = Field(default="", description="A line for `ortbuild list`.")
     platform: PlatformName | None = None
     arch: ArchName | None = None
     eps: list[EpName] = []
@@ -498,7 +524,11 @@ class Variant(Table):
     cpu_level: Annotated[str, AfterValidator(_cpu_level)] | None = Field(
         default=None, description="As for --cpu-level."
     )
-    package: PackageEntry | None = Field(default=None, description="What to import, in place of a build.")
+    package: PackageEntry | None = Field(
+        default=None,
+        description="What to import, in place of a build. Then only `platform`, `arch`, `eps`, "
+        "`cpu_level`, `verify_with` and the feature `plugin` apply.",
+    )
     verify_with: PackagePin | None = Field(
         default=None, description="For a plugin, the package of a runtime that its checks load it in."
     )
@@ -511,26 +541,37 @@ class Variant(Table):
 class Ci(Table):
     """What CI builds, and where it goes."""
 
-    variants: list[Line] = Field(default=["*"], description="Names of variants, or patterns with `*`.")
+    variants: list[Line] = Field(
+        default=["*"], description="Names of variants, or patterns with `*`. It replaces the parent's."
+    )
     host: Annotated[str, AfterValidator(_host)] | None = Field(
         default=None, description="As for `manifest add`. Default: the recipe's name."
     )
-    versions: Line = Field(default="*", description="Likewise.")
-    api: int | None = Field(default=None, gt=0, description="Likewise.")
+    versions: Line = Field(default="*", description="As for `manifest add`.")
+    api: int | None = Field(default=None, gt=0, description="As for `manifest add`.")
     xz: bool = Field(default=False, description="As for `build --xz`.")
     publish: Line | None = Field(
         default=None,
         description="As for `publish --to`. Default: GitHub Releases, or on Taskcluster the task's files.",
     )
-    expires: Line | None = Field(default=None, description="As for `publish`.")
-    allow: list[Line] = Field(default=[], description="Checks that may be unverified. None may have failed.")
+    expires: Line | None = Field(
+        default=None, description="As for `publish`. Default: 90d on GitHub, and none on Taskcluster."
+    )
+    allow: list[Line] = Field(
+        default=[],
+        description="Checks that may be unverified. None may have failed. It replaces the parent's.",
+    )
     released: Line | None = Field(
-        default=None, description="The URL of the published manifest, to compare sizes with."
+        default=None,
+        description="The URL of the published manifest, to compare sizes with. It gets no token but "
+        "GitHub's. Default: that of a store on GitHub.",
     )
     cache: Line | None = Field(default=None, description="The shared cache, as every job can read it.")
-    write_cache: Line | None = Field(default=None, description="The same, as trusted jobs write it.")
+    write_cache: Line | None = Field(default=None, description="The shared cache, as trusted jobs write it.")
     runners: dict[Worker, list[Line]] = Field(
-        default={}, description="GitHub's labels, by kind of worker. `[]`: there is no such worker."
+        default={},
+        description="GitHub's labels, by kind of worker: PLATFORM-ARCH, PLATFORM-gpu-ARCH or "
+        "PLATFORM-gpu-amd-ARCH. With `[]`, nothing is verified on that kind.",
     )
     toolchains: dict[Worker, Line] = Field(
         default={},

@@ -35,7 +35,21 @@ def check_manifest(
     offline: bool = False,
     fallbacks: Sequence[str] = (),
 ) -> list[Check]:
-    """Files that are not beside `location` are looked for beside each of `fallbacks`."""
+    """Files that are not beside `location` are looked for beside each of `fallbacks`.
+
+    \f
+    - `signature`: a `--key` has signed it.
+    - `expiry`: it has not expired.
+    - `gaps`: every release within those offered for a platform, architecture and linkage has a build there,
+      and each `api` row has an entry.
+    - `overlaps`: no two builds with equal requirements, providers and API version share a release, unless the
+      later was added with `--supersede` or is of the same variant and range.
+    - `features`: each entry requires its opt-in features, and none replaces a build that was reduced for
+      other models.
+    - `files`: each file of a build that is not revoked is there with its size, and a local one with its hash.
+    - `previous`: since `--previous`, no release has lost its runtime, no revocation is gone, the name is the
+      same, and any change has raised the serial.
+    """
     signed = manifest.signed
     expired = signed.expires and signed.expires <= timestamp(now)
     validity = f"it is valid until {signed.expires}" if signed.expires else "it never expires"

@@ -113,7 +113,5 @@ def _check_keys(path: Path, table: dict[str, Any], allowed: Iterable[str]) -> No
             raise _invalid(path, f"there is no key {key!r}", advice)
 
 
-def _invalid(
-    path: Path, reason: str, advice: str = "Fix it; docs/manifests.md has an example."
-) -> InputError:
+def _invalid(path: Path, reason: str, advice: str = "Fix it; docs/shipping.md has an example.") -> InputError:
     return InputError("bad-host", f"The host definition {path} is invalid: {reason}.", advice)

@@ -186,6 +186,7 @@ class Revocation(_Extensible):
 
     id: _Sha256
     reason: str | None = None
+    """A client that has the build shows it."""
 
 
 class Signed(_Extensible):
@@ -199,6 +200,7 @@ class Signed(_Extensible):
     expires: str | None = Field(default=None, pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$")
     """A UTC time, from which the manifest must not be used."""
     hosts: dict[str, HostApp]
+    """By name, in lower case."""
     entries: list[Entry]
     """Of two that fit a host equally well, the later wins."""
     revoked: list[Revocation] = []

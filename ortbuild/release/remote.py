@@ -5,6 +5,9 @@ read its manifest back and exited. So where a store can list files, each writer 
 it is about to write. The last writer then finds the other drafts, merges them and writes again.
 
 A server may also keep half of an upload. So each version is written to a backup first.
+
+In a race, readers can briefly see a manifest that lacks an entry. If the last writer is stopped just then,
+the entry comes back only with a publish within the hour that drafts last, or when its own job runs again.
 """
 
 import hashlib

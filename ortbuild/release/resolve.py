@@ -1,4 +1,4 @@
-"""Choose the builds that one release of a host can load. docs/manifests.md specifies these rules."""
+"""Choose the builds that one release of a host can load. docs/reference/formats.md has these rules."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field

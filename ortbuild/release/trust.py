@@ -1,4 +1,4 @@
-"""Ed25519 keys, and signatures of manifests. docs/trust.md specifies the bytes that are signed."""
+"""Ed25519 keys, and signatures of manifests. docs/reference/formats.md specifies the signed bytes."""
 
 import base64
 import hashlib

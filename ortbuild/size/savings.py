@@ -1,6 +1,6 @@
 """Estimate from a report what another selection would save. `None` means that the report cannot tell.
 
-Each share is rounded from a pair of real builds. docs/size.md compares the estimates with those.
+Each share is rounded from a pair of real builds. docs/speed.md compares the estimates with those.
 """
 
 from collections.abc import Collection

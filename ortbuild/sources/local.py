@@ -1,4 +1,8 @@
-"""A local folder as a source. It is only read."""
+"""A local folder as a source. It is only read.
+
+Its pin is a hash of names, contents and executable bits. In a git checkout, that covers the files that git
+does not ignore.
+"""
 
 import hashlib
 import io

@@ -55,7 +55,12 @@ def check_conformance(
     reporter: Reporter,
     scratch: Path,
 ) -> Check:
-    """With no record, the cases are those of the installed `onnx`."""
+    """ONNX's node cases pass, within upstream's tolerances. They come from the archive's `onnx` source, or
+    from 1.23 on and for a bare library from the installed package. `cases` lists `{name, outcome, detail,
+    excused}`, where `outcome` is `passed`, `wrong`, `refused`, `crashed` or `skipped`. A failure is excused
+    if `--reference` does not pass that case either, or without one, if upstream lists it for the CPU. No case
+    has a `com.microsoft` operator.
+    """
     sources = {source.name: source for source in (record.sources if record else ()) if source.origin}
     if record and "onnx" not in sources:
         return Check(NAME, "unverified", "the record names no onnx source to take the cases from")

@@ -99,6 +99,7 @@ def build_consumer(
 
 
 def check_consumer(record: Record, top: Path, options: RunOptions, cannot_run: str = "") -> Check:
+    """A C program builds with `find_package(onnxruntime)`, runs, and sees the record's API version."""
     build = top.with_name(_FOLDER)
     settings = options.toolchain.environment if options.toolchain else {}
     runtime = {name: value for name, value in record.cmake.items() if name == "CMAKE_MSVC_RUNTIME_LIBRARY"}

@@ -24,7 +24,12 @@ _WAYS = {
 
 
 def check_hosts(record: Record, top: Path, options: RunOptions, consumer: Check) -> Check:
-    """It builds in the folder that the check `consumer` has configured."""
+    """C programs that link the library, load it or are fully static can restart the runtime, release it
+    during exit or never, and fork. A forked child must open sessions of its own: an inherited one crashes or
+    hangs, in Microsoft's library too.
+
+    It builds in the folder that the check `consumer` has configured.
+    """
     check = _try_hosts(record, top, options, consumer)
     promised = _PATCH in {each.name for each in record.patches} | {
         each.name for each in record.skipped_patches

@@ -69,6 +69,9 @@ def _check_error_handling(runner: ModelRunner) -> str | None:
 
 
 def check_known_answers(runner: ModelRunner, *, has_exceptions: bool) -> Check:
+    """A built-in model with a convolution, float and integer matrix products, layer normalization and softmax
+    gives numpy's answers. With exceptions, a broken copy must give an error and no crash.
+    """
     inputs = sample_inputs()
     feeds = {name: Tensor(_ELEMENT_TYPES[a.dtype.name], a.shape, a.tobytes()) for name, a in inputs.items()}
     try:

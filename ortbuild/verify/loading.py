@@ -17,6 +17,9 @@ _EMPTY_PLUGIN = Path(__file__).with_name("empty_plugin")
 
 
 def check_load(record: Record | None, runner: Runner) -> Check:
+    """`dlopen` and `GetApi` work, the version is the record's, and a global thread pool starts through custom
+    callbacks. A plugin must register, and a module start a session.
+    """
     try:
         loaded = runner.load()
     except LibraryError as error:
@@ -32,6 +35,9 @@ def check_load(record: Record | None, runner: Runner) -> Check:
 
 
 def check_providers(record: Record, available: tuple[str, ...]) -> Check:
+    """The runtime lists exactly the record's providers, though an import may have more. In a module, each
+    must run a model.
+    """
     listed = ", ".join(available) or "none"
     # Another's build may have providers that ortbuild cannot ask for.
     counted = [name for name in available if name in record.providers] if record.imported else available
@@ -41,7 +47,9 @@ def check_providers(record: Record, available: tuple[str, ...]) -> Check:
 
 
 def check_plugins(library: Path, options: RunOptions, scratch: Path, header: Path | None = None) -> Check:
-    """Size patches and flags can take away what only a plugin's registration runs."""
+    """From 1.23, the runtime registers a plugin that has no providers. Size patches and flags can take away
+    what only that runs.
+    """
     # A fork may count its API versions on from an older release. The call would then be past its table's end.
     if header and header.is_file() and _REGISTER.encode() not in header.read_bytes():
         return unverified([PLUGINS], f"its C API has no {_REGISTER}", NOT_APPLICABLE)[0]
@@ -59,6 +67,7 @@ def check_plugins(library: Path, options: RunOptions, scratch: Path, header: Pat
 
 
 def check_unload(runner: Runner) -> Check:
+    """`ReleaseEnv` joins its threads, and the process exits with status 0."""
     try:
         runner.unload()
     except LibraryError as error:

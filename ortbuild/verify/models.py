@@ -82,6 +82,11 @@ def check_model(
     tolerance: Tolerance,
     reference_name: str = "the reference",
 ) -> Check:
+    """The outputs match the expected ones, the reference's, or on another provider the CPU's. A float matches
+    within `atol + rtol * abs(expected)`, by default 1e-5 and 1e-3, a 16-bit one may be a step off, and NaN
+    matches NaN. Generated floats are normal, integers are 0 or 1, and masks are all ones. A free dimension is
+    1 if it is some input's first, and otherwise 32.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         seeded = seeded_copy(model.model, Path(scratch))
         try:

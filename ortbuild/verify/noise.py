@@ -2,6 +2,9 @@
 
 Two runtimes draw the same numbers from one seed only if they have the same generator. That is the C++
 library's on the CPU, so it differs between platforms, and a GPU has its own.
+
+Outputs that differ under fixed seeds are wrong if nine runs agree, as the inputs then turn the noise off, or
+if both runtimes draw the same numbers. Otherwise the check is unverified.
 """
 
 from collections.abc import Mapping

@@ -14,7 +14,11 @@ from ortbuild.verify.values import LibraryError
 
 
 def check_processor(record: Record, library: Path, options: RunOptions, scratch: Path) -> Check:
-    """`options` has an emulator only for a build of another platform or architecture."""
+    """Under `qemu-user`, on the oldest processor that it claims, a Linux build gives the known answers. For
+    aarch64 that is a Cortex-A72 or a Neoverse N1, and there is none for AVX-512 or Armv8.3.
+
+    `options` has an emulator only for a build of another platform or architecture.
+    """
     model = oldest_model(record) if record.platform == "linux" else None
     if not model or model.option == NEWEST:
         return _unverified("no emulator has the oldest processor that it claims")

@@ -78,7 +78,11 @@ def _case_for(record: Record) -> tuple[bytes, Sample]:
 
 
 def check_provider(record: Record, runner: Runner, ep: str) -> Check:
-    """A failure is unverified only if this host's lack of hardware or a vendor's library can explain it."""
+    """On that provider a convolutional model gives numpy's answers, and the profile shows nodes there. A
+    failure is unverified only if missing hardware or a vendor's library can explain it. GPUs multiply in
+    fewer bits, so a value may be off by 0.5% of its tensor's largest. CoreML must pass in both of its
+    formats. In a reduced build, a provider other than CUDA only opens a session.
+    """
     name = ep_check(ep)
     if ep not in record.eps:
         return Check(name, "unverified", f"the build has no {ep} provider")
@@ -118,7 +122,9 @@ def _check_mode(record: Record, runner: Runner, row: EpRow) -> Check:
 
 
 def check_fallback(record: Record, top: Path, runner: Runner, requested: str) -> Check:
-    """Request a provider that is not in the build, then each that is, without its library or its GPU."""
+    """Asking for a provider that is not in the build, or whose library or GPU is taken away, gives an error.
+    The same process then gives the right answers on the CPU.
+    """
     absent = next(name for name in (requested, "qnn", "coreml", "xnnpack") if name not in record.eps)
     case = _case_for(record)
     results = [_falls_back(runner, case, absent)]

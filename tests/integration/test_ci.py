@@ -195,7 +195,7 @@ def test_a_digest_changes_with_its_own_inputs_alone(graphs, repository):
 def test_a_shipped_wasm_patch_and_the_docs_are_no_input_of_a_native_build(tmp_path):
     for name in ("ortbuild", "recipes", "patches", "docs"):
         shutil.copytree(ROOT / name, tmp_path / name)
-    for name in ("patches/wasm-simd-kernels.patch", "docs/wasm.md"):
+    for name in ("patches/wasm-simd-kernels.patch", "docs/web.md"):
         (tmp_path / name).write_text("Changed.\n" + (tmp_path / name).read_text())
     command = [sys.executable, "-m", "ortbuild", "ci", "matrix", "--json"]
     theirs = json.loads(subprocess.check_output(command, cwd=tmp_path))["include"]

@@ -248,7 +248,7 @@ def test_a_requirement_takes_the_wheels_place(ortbuild, tmp_path):
 
 
 def test_no_message_advises_the_name_on_an_index():
-    files = (*ROOT.glob("ortbuild/**/*.py"), *ROOT.glob("docs/*.md"), ROOT / "README.md")
+    files = (*ROOT.glob("ortbuild/**/*.py"), *ROOT.glob("docs/**/*.md"), ROOT / "README.md")
     assert [file for file in files if re.search(r"pip install ['\"]?ortbuild\b", file.read_text())] == []
 
 

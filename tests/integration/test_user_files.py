@@ -19,7 +19,7 @@ import pytest
 import zstandard
 
 from ortbuild.archive.record import WasmRecord
-from ortbuild.archive.wasm import WEB
+from ortbuild.archive.wasm import WEB, script_kind
 from ortbuild.archive.write import write_archive
 from ortbuild.checks.receipt import write_receipt
 from ortbuild.cli.main import cli, main
@@ -49,6 +49,9 @@ COMMANDS = {
     "export web": "export web {module} --into web",
     "export npm": "export npm {module}",
     "export wheel": "export wheel {built}",
+    "export jar": "export jar {java}",
+    "export aar": "export aar {android}",
+    "export swift": "export swift {ios}",
     "export firefox": "export firefox {archive}",
     "manifest add": f"manifest add m.json given/{{name}} given/{{module.name}} {OFFER} --delta-from {{old}}",
     "manifest resolve": f"manifest resolve {{manifest}} {QUERY} --pin pin.json",
@@ -132,6 +135,25 @@ def module_archive(folder):
     return write_archive(stage, record, folder)
 
 
+def archive_with(folder, *files, **changes):
+    record = make_record(**changes)
+    stage = make_folder(folder / record.id, name="lib/libonnxruntime.so")
+    for name in ("licenses/LICENSE", "include/onnxruntime/onnxruntime_c_api.h", *files):
+        (stage / name).parent.mkdir(parents=True, exist_ok=True)
+        (stage / name).write_text(name)
+    return write_archive(stage, record, folder)
+
+
+def packable_archives(folder):
+    jni, framework = "lib/libonnxruntime4j_jni.so", "lib/onnxruntime.xcframework/onnxruntime"
+    shared = {"library": "lib/libonnxruntime.so"}
+    return {
+        "java": archive_with(folder, jni, "share/bindings/java/A.class", bindings={"java": jni}, **shared),
+        "android": archive_with(folder, platform="android", requires={"os": "24"}, **shared),
+        "ios": archive_with(folder, framework, platform="ios", requires={"os": "15.1"}, library=framework),
+    }
+
+
 @pytest.fixture(scope="module")
 def names(tmp_path_factory):
     """The commands' inputs. `given` is copied to where each runs, for those that write beside an input."""
@@ -165,6 +187,7 @@ def names(tmp_path_factory):
         names |= {"old": old, "archive": archive, "name": archive.name, "id": entry.id, "module": module}
         names |= {"key": key, "manifest": publisher.manifest, "wheel": small_wheel(inputs / "wheel")}
         names["windows"] = make_archive(inputs, NOISE, platform="windows", variant="windows-x86_64-cpu")
+        names |= packable_archives(inputs)
         for step in ("build cpu", "verify cpu --worker linux-x86_64", "manifest"):
             status, errors = run(f"ci {step} {CI} --artifacts {{inputs}}/artifacts", names)
             assert status == 0, errors
@@ -251,13 +274,21 @@ def test_whatever_stands_at_a_path_that_a_command_touches_stays_whole(command, n
         assert not any("my notes.txt" in str(zipfile.ZipFile(each).namelist()) for each in here.glob("*.zip"))
 
 
-def test_the_loaders_scripts_keep_the_first_lines_by_which_earlier_exports_are_known():
-    assert [script.read_text().splitlines()[0] for script in sorted(WEB.iterdir())] == [
-        "// Sessions on an ONNX Runtime module, through the functions that it exports. loader.mjs is the way in.",  # noqa: E501
-        "interface Storage {",
-        "// Starts a session on the best build that works here. loader.d.mts describes the interface.",
-        "// Checks a manifest's signature and chooses among its builds. docs/manifests.md and docs/trust.md specify both.",  # noqa: E501
-    ]
+@pytest.mark.parametrize(
+    ("name", "released"),
+    [
+        (
+            "binding.mjs",
+            "// Sessions on an ONNX Runtime module, through the functions that it exports. loader",
+        ),
+        ("loader.d.mts", "interface Storage {"),
+        ("loader.mjs", "// Starts a session on the best build that works here. loader.d.mts describes"),
+        ("resolve.mjs", "// Checks a manifest's signature and chooses among its builds. docs/manifests.md"),
+    ],
+)
+def test_the_scripts_of_an_earlier_export_are_known_by_their_start(tmp_path, name, released):
+    (tmp_path / name).write_text(released)
+    script_kind(WEB / name).check_replaceable(tmp_path / name)
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_only_a_client_with_a_gpu_downloads_the_add_on(release, tmp_path, record
 
 def test_minilm_and_a_4_bit_decoder_give_the_cpus_answers_on_webgpu(release, swiftshader, tmp_path):
     source = model_file(next(model for model in real_models() if model.name == "smollm2-int4"))
-    # One token. For a prompt, this plugin's attention is wrong on SwiftShader: see docs/plugins.md.
+    # One token. For a prompt, this plugin's attention is wrong on SwiftShader: see docs/support.md.
     shutil.copytree(source.parent, tmp_path / "decoder", ignore=shutil.ignore_patterns("test_data_set_1"))
     # At accuracy level 4 each provider may round the activations to 8 bits, in a way of its own.
     model = onnx.load(decoder := tmp_path / "decoder" / source.name)

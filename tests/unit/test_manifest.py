@@ -13,7 +13,7 @@ from ortbuild.release.hosts import find_host, host_api
 from ortbuild.release.model import HostApi, HostApp, json_schema
 from ortbuild.release.resolve import Query, resolve
 from ortbuild.util.errors import CheckFailed, InputError
-from ortbuild.util.files import hash_file, shipped
+from ortbuild.util.files import hash_file
 from tests.archives import make_archive
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -55,11 +55,6 @@ def edit(path, change):
     document = json.loads(path.read_text())
     change(document)
     path.write_text(json.dumps(document))
-
-
-def test_the_committed_schema_is_current():
-    committed = json.loads((shipped("manifests") / "manifest.schema.json").read_text())
-    assert committed == json_schema(), "Run: ortbuild manifest schema > manifests/manifest.schema.json"
 
 
 def test_what_is_written(tmp_path, path):

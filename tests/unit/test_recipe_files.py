@@ -1,4 +1,3 @@
-import json
 import tomllib
 
 import jsonschema
@@ -15,7 +14,7 @@ from ortbuild.recipe.model import Context
 from ortbuild.recipe.names import canonical
 from ortbuild.recipe.plan import GitCommit, WebFile
 from ortbuild.recipe.rows import read_tables
-from ortbuild.recipe.schema import recipe_schema, schema_path
+from ortbuild.recipe.schema import recipe_schema
 from ortbuild.recipe.tables import Tables, tables
 from ortbuild.util.errors import InputError
 from ortbuild.util.files import shipped
@@ -40,10 +39,6 @@ MOVE = {"commit": COMMIT, "version": "1.23.0", "api_version": 23, "snapshot": Tr
 @pytest.fixture
 def recipe(tmp_path):
     return lambda text, name="my recipe.toml": write(tmp_path / name, text)
-
-
-def test_committed_schema_is_current():
-    assert json.loads(schema_path().read_text()) == recipe_schema(), "run python -m ortbuild.recipe.schema"
 
 
 @pytest.mark.parametrize("path", shipped_recipes().values(), ids=lambda path: path.stem)

@@ -1,4 +1,4 @@
-// Checks a manifest's signature and chooses among its builds. docs/manifests.md and docs/trust.md specify both.
+// Checks a manifest's signature and chooses among its builds. docs/reference/formats.md specifies both.
 
 export class ManifestError extends Error {
   constructor(code, message) {

@@ -39,6 +39,9 @@ def check_bindings(record: Record, top: Path, options: RunOptions, cache: Cache)
 
 
 def _check_python(record: Record, top: Path, options: RunOptions, _cache: Cache) -> Check:
+    """The binding imports, lists the providers and gives the known answers. It needs that Python with NumPy:
+    the one that runs ortbuild, or `python3.X` on `PATH`.
+    """
     (version,) = python_versions(record.features)
     python = sys.executable if version == RUNNING_PYTHON else shutil.which(f"python{version}")
     if not python or not run([python, "-c", "import numpy"], timeout=options.seconds).ok:
@@ -60,6 +63,7 @@ def _check_python(record: Record, top: Path, options: RunOptions, _cache: Cache)
 
 
 def _check_java(record: Record, top: Path, options: RunOptions, cache: Cache) -> Check:
+    """A JDK loads the binding, lists the providers and opens the built-in model."""
     try:
         jdk = sdks.find(
             "jdk", tables().sdks["jdk"], None, BuildHost.current(), cache, pinned=False, offline=True

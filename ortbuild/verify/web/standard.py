@@ -77,6 +77,9 @@ def _why_unavailable(ep: str, capabilities: Mapping[str, Any], options: RunOptio
 
 
 def _check_module(record: Record, top: Path) -> Check:
+    """A WebAssembly module is whole, has shared memory only with `threads`, and is named by its glue.
+    `builds.json` has the hashes of both.
+    """
     assert record.glue
     module = top / record.library
     data = module.read_bytes()
