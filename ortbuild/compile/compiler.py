@@ -211,8 +211,8 @@ class Compilation:
         del self._batches[failure.output_file]
         self._schedule(split(batch, blamed))
         self._clashes += 1
-        cause = first_error(failure.text).partition("\n")[0]
-        self._reporter.note(f"Splitting the batch {batch.name}: {cause}")
+        # The compiler's own words are in the log. Here they would look like a failed build.
+        self._reporter.note(f"Splitting the batch {batch.name}, as its files clash")
 
     def _drop_header(self, failure: Failure) -> bool:
         """Stop using a header that fails to precompile. If it has a real error, its batches then show it."""
