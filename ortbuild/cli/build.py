@@ -77,8 +77,9 @@ def command(
 
     \f
     By default it runs a job for each core, and at most one for each GB of free memory. That never changes the
-    result. A second run of the same build waits for the first. A build over its budget is delivered, but added
-    to no manifest. With several variants, the exit status is that of the worst failure, and 3 only if none is broken.
+    result. A second run of the same build waits for the first. A build over its budget is delivered, but
+    added to no manifest. With several variants, the exit status is that of the worst failure, and 3 only if
+    none is broken.
 
     In a reduced build, each model's values must be within 0.1% or 0.00001 of the full runtime's. Under an
     emulator, as WebAssembly or on XNNPACK, it is enough that an output's error has 0.1% of the output's

@@ -1,6 +1,10 @@
 """A real CUDA archive where there is no GPU."""
 
 import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -11,9 +15,12 @@ from ortbuild.recipe.build_host import BuildHost
 from ortbuild.recipe.plan import Selection
 from ortbuild.recipe.resolve import resolve
 from ortbuild.size.report import compare, measure
+from ortbuild.sources.fetch import fetch
 from ortbuild.toolchains.readiness import check_readiness
 from ortbuild.util.cache import Cache
+from ortbuild.util.reporter import Reporter
 from tests.conftest import run_ortbuild
+from tests.fork import patched_tree
 from tests.references import networks
 from tests.references.minilm import minilm
 
@@ -46,18 +53,19 @@ def archive(built):
     return Path(built["archive"])
 
 
-def pinned_libraries(*names):
+def cuda_plan():
+    return resolve(Selection(eps=("cuda",)), BuildHost.current())
+
+
+def pinned_sdks():
     """Those that the build was made with."""
-    host = BuildHost.current()
-    (tools,) = check_readiness(
-        resolve(Selection(eps=("cuda",)), host), host, Cache.default(), "conda"
-    ).require()
-    return [
-        word
-        for name in names
-        for folder in tools.sdks[name].library_folders
-        for word in ("--library-path", folder)
-    ]
+    (tools,) = check_readiness(cuda_plan(), BuildHost.current(), Cache.default(), "conda").require()
+    return tools.sdks
+
+
+def pinned_libraries(*names):
+    folders = (folder for name in names for folder in pinned_sdks()[name].library_folders)
+    return [word for folder in folders for word in ("--library-path", folder)]
 
 
 @pytest.mark.parametrize(
@@ -76,6 +84,25 @@ def test_it_says_why_and_answers_on_the_cpu(archive, present, cause):
     assert (checks["ep:cuda"]["status"], checks["fallback"]["status"]) == ("unverified", "passed")
     assert cause in checks["ep:cuda"]["detail"]
     assert "without libonnxruntime_providers_cuda.so" in checks["fallback"]["detail"]
+
+
+def test_the_attention_kernels_open_the_driver_only_when_they_need_it(built, tmp_path):
+    """A build with those kernels takes an hour, so the file that opens the driver is compiled alone."""
+    plan = cuda_plan()
+    fetched = fetch(plan.sources, Cache.default(), Reporter())
+    (header := tmp_path / "core/providers/cuda/cuda_common.h").parent.mkdir(parents=True)
+    header.write_text("#define ORT_THROW(...) throw 1\n#define ORT_ENFORCE(holds) if (!(holds)) throw 1\n")
+    includes = ["-I", tmp_path, "-I", pinned_sdks()["cuda-toolkit"].root / "include"]
+
+    def load(name, patches):
+        tree = patched_tree(replace(plan, patches=patches), fetched, tmp_path / name, Reporter())
+        (source,) = tree["onnxruntime"].rglob("cudaDriverWrapper.cc")
+        library = tmp_path / f"{name}.so"
+        subprocess.run(["g++", "-shared", "-fPIC", *includes, source, "-o", library], check=True)
+        return subprocess.run([sys.executable, "-c", f"import ctypes; ctypes.CDLL({str(library)!r})"])
+
+    assert load("upstream", ()).returncode == -signal.SIGABRT
+    assert load("patched", plan.patches).returncode == 0
 
 
 def test_requiring_the_card_fails(archive):

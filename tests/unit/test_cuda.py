@@ -104,9 +104,10 @@ def with_toolkit(folder, cache, version, arch="80", parts=("cublas_v2", "cufft",
 def test_patches_follow_the_toolkit(tmp_path, cache, version, patches):
     plan, readiness = with_toolkit(tmp_path, cache, version)
     (tools,) = readiness.require()
-    assert [
-        patch.name for patch in tools.filter_patches(plan).patches if patch.name.startswith("cuda-")
-    ] == ["cuda-loads-without-a-driver.patch", *patches]
+    assert [patch.name for patch in tools.filter_patches(plan).patches if patch.name.startswith("cuda-")] == [
+        "cuda-loads-without-a-driver.patch",
+        *patches,
+    ]
 
 
 @pytest.mark.parametrize(
