@@ -106,6 +106,7 @@ def test_patches_follow_the_toolkit(tmp_path, cache, version, patches):
     (tools,) = readiness.require()
     assert [patch.name for patch in tools.filter_patches(plan).patches if patch.name.startswith("cuda-")] == [
         "cuda-loads-without-a-driver.patch",
+        "cuda-attention-starts-at-zero.patch",
         *patches,
     ]
 
