@@ -82,12 +82,28 @@ SLOTS = {
     "BindOutputToDevice": 138,
     "SetGlobalIntraOpNumThreads": 147,
     "SetGlobalInterOpNumThreads": 148,
+    "SessionOptionsAppendExecutionProvider_ROCM": 153,
+    "SessionOptionsAppendExecutionProvider_TensorRT_V2": 170,
+    "CreateTensorRTProviderOptions": 171,
+    "UpdateTensorRTProviderOptions": 172,
+    "ReleaseTensorRTProviderOptions": 174,
     "HasValue": 192,
     "SetGlobalCustomCreateThreadFn": 199,
     "SetGlobalCustomJoinThreadFn": 201,
     "SynchronizeBoundInputs": 202,
     "SynchronizeBoundOutputs": 203,
+    "SessionOptionsAppendExecutionProvider_CUDA_V2": 204,
+    "CreateCUDAProviderOptions": 205,
+    "UpdateCUDAProviderOptions": 206,
+    "ReleaseCUDAProviderOptions": 208,
     "SessionOptionsAppendExecutionProvider": 216,
+    "SessionOptionsAppendExecutionProvider_Dnnl": 239,
+    "CreateDnnlProviderOptions": 240,
+    "UpdateDnnlProviderOptions": 241,
+    "ReleaseDnnlProviderOptions": 243,
+    "CreateROCMProviderOptions": 255,
+    "UpdateROCMProviderOptions": 256,
+    "ReleaseROCMProviderOptions": 258,
 }
 """Positions in `struct OrtApi`, which only ever grows at its end."""
 
@@ -103,7 +119,7 @@ PLUGIN_SLOTS = {
 _PLUGIN_API = 22
 
 OLDEST_API = 10
-"""The first version that has all of those slots but the last three, which only a provider needs."""
+"""The first version that has those slots up to 201. Only a provider needs the later ones."""
 
 _ELEMENT_BITS = {
     element_type: bits
@@ -124,6 +140,13 @@ _FROM_ONNX = {number: own for own, number in _TO_ONNX.items()}
 _KINDS: tuple[Kind, ...] = get_args(Kind)
 _LOG_ERRORS = 3
 _APPEND = "OrtSessionOptionsAppendExecutionProvider_"
+_OPTION_STRUCTS = {
+    f"{_APPEND}CUDA": ("CUDAProviderOptions", "CUDA_V2"),
+    f"{_APPEND}Tensorrt": ("TensorRTProviderOptions", "TensorRT_V2"),
+    f"{_APPEND}ROCM": ("ROCMProviderOptions", "ROCM"),
+    f"{_APPEND}Dnnl": ("DnnlProviderOptions", "Dnnl"),
+}
+"""The general function does not know these providers. Each takes options in a struct, by its own function."""
 _Argument = int | bytes
 """Bytes are passed as the address of a copy."""
 
@@ -276,6 +299,11 @@ class Library:
             if isinstance(append, PluginDevice):
                 devices = (self._env, self._pack([append.handle]), 1)
                 return self._call("SessionOptionsAppendExecutionProvider_V2", options, *devices, *pairs)
+            if given and append in _OPTION_STRUCTS:
+                kind, suffix = _OPTION_STRUCTS[append]
+                with self._handle(kind, f"Create{kind}") as filled:
+                    self._call(f"Update{kind}", filled, *pairs)
+                    return self._call(f"SessionOptionsAppendExecutionProvider_{suffix}", options, filled)
             if given or not (function := append.startswith(_APPEND) and self._ffi.symbol(append)):
                 if flags:
                     raise Refused(f"the library does not export {append}, which takes the flags {flags:#x}")

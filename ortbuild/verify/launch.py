@@ -39,6 +39,10 @@ def check_options(record: Record, options: RunOptions, file: Path) -> None:
         raise InputError(
             "usage", f"{file} has no {options.ep} provider.", f"Pass --ep {' or '.join(record.eps)}."
         )
+    if record.wasm and options.ep_options:
+        raise InputError(
+            "usage", f"{file} is WebAssembly, and gets no provider options.", "Leave out --ep-option."
+        )
     if options.runtime and not record.is_plugin:
         raise InputError("usage", f"{file} is a runtime, and no plugin.", "Leave out --runtime.")
     if record.is_plugin and options.ep not in ("cpu", *record.eps):

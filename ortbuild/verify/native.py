@@ -81,7 +81,8 @@ def _check_library(record: Record, top: Path, options: RunOptions) -> tuple[list
     library = shared_library(record, top, options.compiler)
     if isinstance(library, Check):
         return [library], "the library was not loaded"
-    with Runner(library, replace(options, ep="cpu", own_rows=record.own_rows), record.api_version) as runner:
+    with Runner(library, replace(options, own_rows=record.own_rows), record.api_version) as runner:
+        runner.provider = "cpu"
         load = check_load(record, runner)
         # Under qemu, a library may have failed to load because of the processor.
         is_worth_trying = load.status == "passed" or options.emulator

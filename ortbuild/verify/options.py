@@ -59,3 +59,7 @@ class RunOptions:
     threads: int = 2
     seconds: float = DEFAULT_SECONDS
     """The limit for each call of the library."""
+
+    def options_for(self, provider: str) -> dict[str, str]:
+        """`ep_options` go to the provider that is named, or with none named, to each."""
+        return dict(self.ep_options) if self.ep in (provider, "cpu") else {}

@@ -90,7 +90,9 @@ def check_provider(record: Record, runner: Runner, ep: str) -> Check:
     if not row or (ep != "cpu" and not row.append and not record.is_plugin):
         return Check(name, "unverified", "this ortbuild does not know how to ask for it")
     results = []
-    for mode, flags in (row.append_flags or {"": 0}).items():
+    # Provider options take the place of flags.
+    modes = {} if runner.options.options_for(ep) else row.append_flags
+    for mode, flags in (modes or {"": 0}).items():
         with runner.using(ep), runner.with_flags(flags):
             check = _check_mode(record, runner, row)
         results.append(replace(check, detail=f"{mode}: {check.detail}") if mode else check)

@@ -254,7 +254,7 @@ class Runner(ProviderSwitch):
         defaults = {
             k: v.replace("{lib}", prefix).replace("{so}", suffix) for k, v in row.append_options.items()
         }
-        return ProviderRequest(append, self._flags, defaults | dict(self.options.ep_options))
+        return ProviderRequest(append, self._flags, defaults | self.options.options_for(self.provider))
 
     def _start(self) -> None:
         self.stop()

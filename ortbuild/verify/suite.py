@@ -102,7 +102,8 @@ def verify_archive(
 
                     # An import names no source to take the cases from.
                     sourced = None if record.imported else record
-                    checks.append(check_conformance(sourced, runner, baseline, cache, reporter, scratch))
+                    check = check_conformance(sourced, runner, baseline, cache, reporter, scratch)
+                    checks.append(_note_fallback(check, runner, options.ep))
     by_name = {check.name: check for check in (with_model_hashes(checks, given) if models else checks)}
     # A run on the oldest processor shows more than the audit, unless that has found a fault.
     rows = {check.name: check for check in file_checks}
@@ -119,6 +120,12 @@ def checks_for(record: Record) -> StandardChecks:
     from ortbuild.verify.web import standard
 
     return plugin if record.is_plugin else standard
+
+
+def _note_fallback(check: Check, runner: ModelRunner, ep: str) -> Check:
+    if isinstance(runner, ProfilingRunner) and runner.provider != ep:
+        return replace(check, detail=f"{check.detail}; on the CPU, and not on {ep}")
+    return check
 
 
 def _check_user_model(
@@ -145,7 +152,7 @@ def _check_user_model(
         if check.status != "passed" or not isinstance(runner, ProfilingRunner) or ep == "cpu":
             return check
         if runner.provider != ep:
-            return replace(check, detail=f"{check.detail}; on the CPU, and not on {ep}")
+            return _note_fallback(check, runner, ep)
         with runner.open(path) as session:
             inputs = model.inputs[0] if model.inputs else replace(first_sample(path, session), expected=None)
         placed = check_placement(check.name, record, runner, path, inputs)

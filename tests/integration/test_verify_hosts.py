@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ortbuild.archive.record import WasmRecord
 from ortbuild.util.cache import Cache
+from ortbuild.util.errors import InputError
 from ortbuild.util.reporter import Reporter
 from ortbuild.verify.emulation import emulate
 from ortbuild.verify.known_answers import check_known_answers
+from ortbuild.verify.launch import check_options
 from ortbuild.verify.options import RunOptions
 from ortbuild.verify.runner import Runner
 from ortbuild.verify.suite import verify_archive
@@ -41,6 +44,16 @@ def test_asking_for_an_absent_provider_falls_back_and_is_not_passed(ortbuild, tm
         ("fallback", "passed"),
     ]
     assert (outcome.status, len(outcome.json["errors"])) == (1, 1)
+
+
+def test_provider_options_go_only_to_the_provider_that_is_named():
+    given = {"use_tf32": "0"}
+    named, unnamed = RunOptions(ep="cuda", ep_options=given), RunOptions(ep_options=given)
+    assert (named.options_for("cuda"), named.options_for("tensorrt")) == (given, {})
+    assert unnamed.options_for("cuda") == given
+    wasm = WasmRecord(emscripten="4.0.4", threads=False, exceptions="uncaught")
+    with pytest.raises(InputError, match="no provider options"):
+        check_options(make_record(wasm=wasm), unnamed, Path("web.tar.zst"))
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,15 @@ def test_it_says_why_and_answers_on_the_cpu(archive, present, cause):
     assert "without libonnxruntime_providers_cuda.so" in checks["fallback"]["detail"]
 
 
+@pytest.mark.parametrize(
+    ("option", "cause"), [("use_tf32=0", "CUDA driver version is insufficient"), ("use_tf64=0", "use_tf64")]
+)
+def test_provider_options_reach_the_provider(archive, option, cause):
+    libraries = pinned_libraries("cuda-toolkit", "cudnn")
+    outcome = run_ortbuild("verify", archive, "--ep", "cuda", "--ep-option", option, *libraries, "--json")
+    assert cause in next(check["detail"] for check in outcome.json["checks"] if check["name"] == "ep:cuda")
+
+
 def test_the_attention_kernels_open_the_driver_only_when_they_need_it(built, tmp_path):
     """A build with those kernels takes an hour, so the file that opens the driver is compiled alone."""
     plan = cuda_plan()

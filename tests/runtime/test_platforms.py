@@ -64,16 +64,19 @@ def test_four_bit_float16_weights_need_no_float16_arithmetic(real_build, tmp_pat
 
 @pytest.mark.parametrize("ep", ["xnnpack", "onednn"])
 def test_mobilenet_runs_on_the_provider(real_build, tmp_path, ep):
+    option = {"xnnpack": "intra_op_num_threads=1", "onednn": "use_arena=0"}[ep]
     onnx.save(networks.mobilenet(), model := tmp_path / "net.onnx")
     result = real_build("--ep", "xnnpack,onednn")
     assert {check["status"] for check in result["checks"]} == {"passed"}
-    vendor = ("--library-path", pinned("onednn") / "lib")
+    vendor = ("--library-path", pinned("onednn") / "lib", "--ep-option", option)
     checks = verified(result, model, "--ep", ep, *vendor, "--atol", 1e-4, "--require", "all")
     assert "nodes ran on" in checks[f"model:{model.name}"]["detail"]
 
 
 def test_without_its_vendors_library_onednn_is_unverified_and_the_cpu_takes_over(real_build):
-    checks = verified(real_build("--ep", "xnnpack,onednn"), minilm("fp32"), "--require", "fallback,model")
+    options = ("--ep", "onednn", "--conformance", "--require", "fallback,model")
+    checks = verified(real_build("--ep", "xnnpack,onednn"), minilm("fp32"), *options)
+    assert checks["conformance"]["detail"].endswith("on the CPU, and not on onednn")
     assert (checks["ep:onednn"]["status"], "libdnnl" in checks["ep:onednn"]["detail"]) == ("unverified", True)
     assert "without libonnxruntime_providers_dnnl.so" in checks["fallback"]["detail"]
 
